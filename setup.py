@@ -1,0 +1,42 @@
+"""Metadata, entry points and package data."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "trainer"]
+
+setup(
+    name="t2t",
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "t2t/__init__.py").read_text("utf-8"))[0],
+    description="An experiment runner for sequence learning, on TensorFlow and gin",
+    long_description=(HERE / "README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=find_packages(include=["t2t", "t2t.*"]),
+    package_data={"t2t": ["py.typed", "configs/*.gin"], "t2t.data_generators": ["cmudict/*"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "filelock>=3.13",
+        "gin-config>=0.5,<0.6",
+        "importlib_resources",  # tensorflow-datasets needs it and does not say so.
+        "numpy>=1.26",
+        "sacrebleu>=2.4,<3",
+        "sentencepiece>=0.2.1,<0.3",
+        "tensorboard>=2.20",
+        "tensorflow>=2.21,<2.22",
+        "tensorflow-datasets>=4.9.9,<5",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "dev": ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "setuptools>=70.1"],
+    },
+    entry_points={
+        "console_scripts": [
+            f"t2t-{name.replace('_', '-')} = t2t.bin.t2t_{name}:main" for name in COMMANDS
+        ]
+    },
+)

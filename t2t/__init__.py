@@ -1,0 +1,37 @@
+"""t2t: an experiment runner for sequence learning. Importing it does not import TensorFlow."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from t2t import registry, runtime
+from t2t.errors import UserError
+
+if TYPE_CHECKING:
+    from t2t.inference.predictor import Predictor
+
+__version__ = "0.1.0"
+__all__ = ["UserError", "load", "registry"]
+
+registry.PROBLEMS.built_ins = "t2t.data_generators.all_problems"
+registry.MODELS.built_ins = registry.HPARAMS.built_ins = "t2t.models.all_models"
+
+
+def load(
+    output_dir: str | os.PathLike[str],
+    *,
+    checkpoint_path: str | os.PathLike[str] | None = None,
+    t2t_usr_dir: str | os.PathLike[str] | None = None,
+) -> Predictor:
+    """Opens a trained run for `decode` and `score`.
+
+    Args:
+        output_dir: The run directory.
+        checkpoint_path: A checkpoint file, a step number or "best". The default is the newest.
+        t2t_usr_dir: The user directory that registers the run's model, if it is not built in.
+    """
+    runtime.import_tensorflow()
+    from t2t.inference.predictor import Predictor
+
+    return Predictor(output_dir, checkpoint_path, t2t_usr_dir)

@@ -1,0 +1,124 @@
+"""What the commands share: flags, help, logging, and errors without tracebacks."""
+
+import dataclasses
+import os
+import sys
+import textwrap
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from absl import flags
+
+from t2t import __version__, logs, runtime
+from t2t.errors import UserError, choose, unknown_name
+from t2t.experiment import usr_dir
+from t2t.experiment.settings import Experiment
+
+_DEFINERS: dict[type, Callable[..., Any]] = {
+    bool: flags.DEFINE_bool,
+    int: lambda *args, **kwargs: flags.DEFINE_integer(*args, lower_bound=0, **kwargs),
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+    list: flags.DEFINE_multi_string,
+}
+_SETTINGS = {field.name: field for field in dataclasses.fields(Experiment) if field.metadata}
+
+
+class Command:
+    """A set of flags, read as attributes of `flags`, in the syntax of absl."""
+
+    def __init__(self, name: str, description: str | None) -> None:
+        self._name, self._description = name, description or ""
+        self.flags = flags.FlagValues()
+        self._required: list[str] = []
+        self._settings: list[str] = []
+
+    def add(self, name: str, default: Any, help: str, required: bool = False) -> None:
+        """The type of the default is the flag's. A list makes a flag that can repeat."""
+        _DEFINERS[type(default)](name, default, help, flag_values=self.flags)
+        if required:
+            self._required.append(name)
+
+    def add_settings(self, names: Iterable[str] = _SETTINGS) -> None:
+        """Adds flags for these parameters of Experiment, and the flags that gin needs."""
+        for name in names:
+            kind, help = (_SETTINGS[name].metadata[key] for key in ("kind", "help"))
+            _DEFINERS[kind](name, _SETTINGS[name].default, help, flag_values=self.flags)
+            self._settings.append(name)
+        self.add("gin_file", [], "A gin file, or the name of a shipped recipe. Repeats.")
+        self.add("gin_param", [], "A gin binding, such as \"Name.option = 'value'\". Repeats.")
+        self.add("registry_help", False, "List the problems, models and hparam sets.")
+
+    def add_run_flags(self) -> None:
+        """Adds the flags that open a trained run."""
+        self.add("output_dir", "", "The run directory.", required=True)
+        self.add("checkpoint_path", "", "A checkpoint file, a step, or best. Default: the newest.")
+        self.add("t2t_usr_dir", "", "The directory that registers the run's model, if any.")
+        self.add("decode_hparams", [], "Such as beam_size=4,alpha=0.6. Repeats.")
+
+    def given_settings(self) -> dict[str, Any]:
+        return {name: self.flags[name].value for name in self._settings if self.flags[name].present}
+
+    def run(self, action: Callable[[], None], argv: Sequence[str] | None) -> int:
+        """Parses the flags, calls `action`, and returns the exit status."""
+        self.add("verbosity", "info", f"What standard error shows: {', '.join(logs.LEVELS)}.")
+        arguments = list(sys.argv[1:] if argv is None else argv)
+        try:
+            if {"-h", "--help"} & set(arguments):
+                print(self._help())
+            elif "--version" in arguments:
+                print(f"t2t {__version__}")
+            else:
+                self._parse(arguments)
+                runtime.keep_freed_memory()
+                with logs.to_console(
+                    choose("verbosity", self.flags.verbosity.lower(), logs.LEVELS)
+                ):
+                    action()
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader has gone, as `head` does. Python would complain again when it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except KeyboardInterrupt:
+            return 130
+        except (UserError, OSError) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            if isinstance(error, OSError) and any(usr_dir.is_user_file(x.filename) for x in frames):
+                raise
+            print(f"{self._name}: {_message(error, frames)}", file=sys.stderr)
+            return 1
+        return 0
+
+    def _parse(self, arguments: list[str]) -> None:
+        try:
+            _, *stray = self.flags([self._name, *arguments])
+        except flags.UnrecognizedFlagError as error:
+            known = [f"--{name}" for name in self.flags]
+            raise unknown_name("flag", f"--{error.flagname}", known, "See --help.") from None
+        except flags.Error as error:
+            raise UserError(str(error)) from None
+        if stray:
+            raise UserError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value.")
+        for name in self._required:
+            if not self.flags[name].value:
+                raise UserError(f"Pass --{name}. {self.flags[name].help}")
+
+    def _help(self) -> str:
+        lines = [f"{self._name}: {self._description}", ""]
+        for name in self.flags:
+            flag = self.flags[name]
+            lines.append(f"  --{name}" + (f"={flag.default}" if flag.default else ""))
+            lines += textwrap.wrap(
+                flag.help, 100, initial_indent=" " * 6, subsequent_indent=" " * 6
+            )
+        return "\n".join(lines)
+
+
+def _message(error: Exception, frames: traceback.StackSummary) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    # A mistake that we caught, but that lies in the user's code, still needs its place.
+    own = [frame for frame in frames if usr_dir.is_user_file(frame.filename)]
+    return f"{error} (at {own[-1].filename}:{own[-1].lineno})" if own else str(error)

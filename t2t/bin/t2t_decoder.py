@@ -1,0 +1,49 @@
+"""Decodes or scores lines with a trained run. By default it reads and writes the standard streams."""
+
+import sys
+from collections.abc import Sequence
+
+from t2t import runtime
+from t2t.bin.command import Command
+from t2t.errors import UserError
+from t2t.search.options import DecodeOptions
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command = Command("t2t-decoder", __doc__)
+    command.add_run_flags()
+    command.add("decode_from_file", "", "A file of inputs, one a line.")
+    command.add("decode_to_file", "", "Where to write. It appears only when it is whole.")
+    command.add("decode_interactive", False, "Answer each line as soon as it is typed.")
+    command.add("score_file", "", "Print the log-probability of each line, input<TAB>target.")
+    command.add("encoding", "utf-8", "Of input with no byte-order mark. Output is always UTF-8.")
+    flags = command.flags
+
+    def action() -> None:
+        modes = [flags.decode_from_file, flags.score_file, flags.decode_interactive]
+        if sum(map(bool, modes)) > 1:
+            raise UserError(
+                "Pass only one of --decode_from_file, --score_file, --decode_interactive."
+            )
+        options = DecodeOptions.create(*flags.decode_hparams)
+        runtime.import_tensorflow()
+        from t2t.inference import decoding_files
+
+        source = flags.decode_from_file or flags.score_file
+        decoding_files.run(
+            output_dir=flags.output_dir,
+            checkpoint_path=flags.checkpoint_path,
+            t2t_usr_dir=flags.t2t_usr_dir,
+            options=options,
+            source="" if source == "-" else source,
+            destination=flags.decode_to_file,
+            encoding=flags.encoding,
+            scoring=bool(flags.score_file),
+            interactive=flags.decode_interactive or (not source and sys.stdin.isatty()),
+        )
+
+    return command.run(action, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

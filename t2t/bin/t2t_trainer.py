@@ -1,0 +1,34 @@
+"""Trains a model on a problem, and evaluates it as it goes. The same command resumes a run."""
+
+import sys
+from collections.abc import Sequence
+
+from t2t import registry, runtime
+from t2t.bin.command import Command
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command = Command("t2t-trainer", __doc__)
+    command.add_settings()
+    command.add("hparams", [], "Such as batch_size=1024,num_heads=4. Repeats.")
+    command.add("dry_run", False, "Check everything, and print the settings and the variables.")
+    flags = command.flags
+
+    def action() -> None:
+        runtime.import_tensorflow()
+        from t2t.experiment import jobs
+        from t2t.experiment.configuration import Configuration
+
+        config = Configuration(flags.gin_file, flags.gin_param, command.given_settings())
+        if flags.registry_help:
+            print(registry.help_text())
+        elif flags.dry_run:
+            print("\n".join(jobs.dry_run(config, flags.hparams)))
+        else:
+            jobs.train(config, flags.hparams)
+
+    return command.run(action, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,117 @@
+"""A problem's generated data, as its manifest describes it. Reading it needs no Problem."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from t2t import storage
+from t2t.data_generators import schema
+from t2t.data_generators.problem import SPLIT_NAMES
+from t2t.errors import UserError
+from t2t.features import Feature
+
+FORMAT_VERSION = 1
+
+_KEYS = ("features", "splits", "metrics", "bleu_tokenize", "options", "given_options", "sources")
+_SWAPPED = {"inputs": "targets", "targets": "inputs"}
+
+
+def manifest_path(data_dir: Path, problem: str) -> Path:
+    return data_dir / f"{problem}.manifest.json"
+
+
+class Corpus:
+    """With `reverse`, the stored inputs serve as targets and the stored targets as inputs."""
+
+    def __init__(self, data_dir: Path, problem: str, reverse: bool = False) -> None:
+        self.data_dir, self.problem, self.reverse = data_dir, problem, reverse
+        self.remedy = f"Run t2t-datagen --problem={problem} --data_dir={data_dir}"
+        path = manifest_path(data_dir, problem)
+        if not path.is_file():
+            unfinished = any(data_dir.glob(f"{problem}-*-of-*"))
+            state = (
+                "shards but no manifest, so their generation did not finish,"
+                if unfinished
+                else "no data"
+            )
+            raise UserError(
+                f"{data_dir} has {state} for {problem}. {self.remedy}, or give the trainer "
+                "--generate_data."
+            )
+        self.manifest = storage.versioned(storage.read_json(path), path, FORMAT_VERSION, _KEYS)
+
+    @functools.cached_property
+    def stored_features(self) -> dict[str, Feature]:
+        return schema.load(self.manifest["features"], self.data_dir)
+
+    @functools.cached_property
+    def features(self) -> dict[str, Feature]:
+        stored = self.stored_features
+        if not self.reverse:
+            return stored
+        if not all(name in stored and stored[name].is_sequence for name in _SWAPPED):
+            raise UserError(f"_rev needs sequences as inputs and targets, unlike {self.problem}.")
+        return {
+            name: dataclasses.replace(stored[self.stored_name(name)], role=feature.role)
+            for name, feature in stored.items()
+        }
+
+    def stored_name(self, feature: str) -> str:
+        return _SWAPPED.get(feature, feature) if self.reverse else feature
+
+    def split(self, split: str) -> dict[str, Any]:
+        """The manifest's entry for a split. One that the problem lacks has no examples."""
+        return self.manifest["splits"].get(split, {"examples": 0, "shards": [], "lengths": []})
+
+    def shards(self, split: str) -> list[tuple[Path, int]]:
+        """Each shard that is not empty, with its number of examples."""
+        entries = [each for each in self.split(split)["shards"] if each["examples"]]
+        return [(self.data_dir / Path(each["file"]).name, each["examples"]) for each in entries]
+
+    def length_counts(self, split: str) -> list[tuple[dict[str, int], int]]:
+        """Each combination of sequence lengths, with the number of examples that have it."""
+        names = [self.stored_name(n) for n, f in self.stored_features.items() if f.is_sequence]
+        rows = self.split(split)["lengths"]
+        return [(dict(zip(names, row[:-1], strict=True)), row[-1]) for row in rows]
+
+    def fingerprint(self, split: str) -> str:
+        """Changes when the examples of a split, or their order, do."""
+        hashes = [shard["sha256"] for shard in self.split(split)["shards"]]
+        return hashlib.sha256(json.dumps([hashes, self.reverse]).encode()).hexdigest()
+
+    def files(self) -> set[str]:
+        shards = {s["file"] for split in self.manifest["splits"].values() for s in split["shards"]}
+        return {Path(x).name for x in shards | schema.vocabulary_files(self.manifest["features"])}
+
+    def check_shards(self, by_hash: bool = False) -> None:
+        """Refuses shards that are missing or of another size, or with `by_hash`, of other bytes."""
+        for split in self.manifest["splits"].values():
+            for shard in split["shards"]:
+                path = self.data_dir / Path(shard["file"]).name
+                whole = path.is_file() and path.stat().st_size == shard["bytes"]
+                if not whole or (by_hash and storage.sha256(path) != shard["sha256"]):
+                    raise UserError(f"The shard {path} is missing or damaged. {self.remedy}.")
+
+    def summary(self) -> list[str]:
+        """A line for each feature and each split."""
+        lines = []
+        for name, feature in self.features.items():
+            dims = ", ".join(f"{d.name}={d.size}" if d.size else d.name for d in feature.dims)
+            line = f"{name}: {feature.role}, {feature.dtype} [{dims}]"
+            if vocabulary := feature.vocabulary:
+                line += f", {vocabulary.kind} vocabulary of {vocabulary.vocab_size:,}"
+            lines.append(line)
+        for split, entry in self.manifest["splits"].items():
+            parts = [f"{entry['examples']:,} examples in {len(entry['shards'])} shard(s)"]
+            for name, count in entry["tokens"].items():
+                unknown = entry["unknown_tokens"].get(name)
+                note = f" ({unknown:,} unknown)" if unknown else ""
+                parts.append(f"{count:,} {self.stored_name(name)} tokens{note}")
+            parts += [
+                f"{n:,} skipped as {k.replace('_', ' ')}" for k, n in entry["skipped"].items()
+            ]
+            lines.append(f"{SPLIT_NAMES[split]}: {', '.join(parts)}")
+        return lines

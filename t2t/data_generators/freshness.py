@@ -1,0 +1,102 @@
+"""What generated data was made from, and whether that has changed since."""
+
+import ast
+import hashlib
+import inspect
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from t2t import registry, storage
+from t2t.data_generators.corpus import Corpus
+from t2t.data_generators.problem import Problem, option_values
+from t2t.errors import UserError
+
+
+def provenance(problem: Problem, tmp_dir: Path, seed: int) -> dict[str, Any]:
+    """The part of a manifest that says what went in. It fetches the problem's sources."""
+    paths = problem.source_files(str(tmp_dir))
+    return {
+        "options": option_values(problem),
+        "given_options": option_values(problem, only_given=True),
+        "seed": seed,
+        "code": _code_hash(type(problem).__mro__[1]),
+        "sources": None if paths is None else [_source(Path(path)) for path in paths],
+    }
+
+
+def _source(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        state = "is not a regular file" if path.exists() else "does not exist"
+        raise UserError(f"The source {path} {state}.")
+    return {"path": str(path.absolute()), **_stamp(path), "sha256": storage.sha256(path)}
+
+
+def _stamp(path: Path) -> dict[str, int]:
+    status = path.stat()
+    # Unlike the modification time, no program can set the change time back.
+    return {"bytes": status.st_size, "changed_ns": status.st_ctime_ns}
+
+
+def _code_hash(problem_class: type) -> str:
+    """Covers the user's own classes, without their comments and layout."""
+    digest = hashlib.sha256()
+    for cls in problem_class.__mro__:
+        if issubclass(cls, Problem) and not registry.is_built_in(cls):
+            try:
+                source = textwrap.dedent(inspect.getsource(cls))
+                digest.update(ast.unparse(ast.parse(source)).encode())
+            except (OSError, TypeError, SyntaxError):
+                digest.update(cls.__qualname__.encode())
+    return digest.hexdigest()
+
+
+def reason_to_regenerate(corpus: Corpus, current: dict[str, Any]) -> str | None:
+    """None only where the shards are known to be what generating them again would give."""
+    saved = corpus.manifest
+    if current["sources"] is None:
+        return "the problem does not list its source_files"
+    if changed := _changed_options(saved["options"], current["options"]):
+        return changed
+    hashes = [[each["sha256"] for each in x["sources"] or []] for x in (saved, current)]
+    if hashes[0] != hashes[1]:
+        return "the source files have changed"
+    return next((f"the {k} has changed" for k in ("seed", "code") if saved[k] != current[k]), None)
+
+
+def check_fresh(corpus: Corpus, options: Mapping[str, Any]) -> None:
+    """Refuses data whose code or sources have changed, or that contradicts `options`."""
+    saved, reason = corpus.manifest, None
+    if options:
+        problem = registry.problem(corpus.problem, **{**saved["given_options"], **options})
+        reason = _changed_options(saved["options"], option_values(problem, only_given=True))
+    problem_class = registry.PROBLEMS[corpus.problem]
+    if saved["code"] != _code_hash(problem_class):
+        reason = reason or f"the code of {problem_class.__name__} has changed"
+    if not reason and (source := changed_source(corpus)):
+        reason = f"{source} has changed"
+    if reason:
+        raise UserError(
+            f"The data in {corpus.data_dir} is out of date: {reason}. {corpus.remedy} with the "
+            "problem's options, or give the trainer --generate_data."
+        )
+
+
+def changed_source(corpus: Corpus) -> Path | None:
+    """A source that is still there, with other contents. One may be gone: data is often copied."""
+    for source in corpus.manifest["sources"] or []:
+        path = Path(source["path"])
+        touched = path.is_file() and not _stamp(path).items() <= source.items()
+        if touched and storage.sha256(path) != source["sha256"]:
+            return path
+    return None
+
+
+def _changed_options(saved: dict[str, Any], current: dict[str, Any]) -> str | None:
+    changes = [
+        f"{name} was {saved.get(name)!r} and is now {value!r}"
+        for name, value in current.items()
+        if saved.get(name) != value
+    ]
+    return "; ".join(changes) or None

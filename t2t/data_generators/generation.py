@@ -1,0 +1,169 @@
+"""Writes a problem's vocabularies, shards and manifest.
+
+All is made in a scratch folder, so an error or a kill leaves the old data as it was. The old
+manifest then goes, the files move in by rename, and the new manifest comes last.
+"""
+
+import itertools
+import logging
+import random
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tqdm
+
+from t2t import logs, metrics, storage
+from t2t.data_generators import freshness, records, schema
+from t2t.data_generators.corpus import FORMAT_VERSION, Corpus, manifest_path
+from t2t.data_generators.problem import (
+    SPLIT_NAMES,
+    DatasetSplit,
+    Problem,
+    Sample,
+    shard_counts,
+    split_samples,
+)
+from t2t.data_generators.shuffling import Shuffler
+from t2t.errors import UserError, unknown_name
+from t2t.features import Feature, Features
+
+_log = logging.getLogger(__name__)
+
+DEFAULT_SEED = 429459
+
+
+def generate(problem: Problem, data_dir: Path, tmp_dir: Path, seed: int = DEFAULT_SEED) -> None:
+    """Generates the data, unless what is there is known to be up to date."""
+    data_dir.mkdir(parents=True, exist_ok=True)
+    tmp_dir.mkdir(parents=True, exist_ok=True)
+    busy = f"Another process is generating {problem.name} in {data_dir}."
+    with storage.locked(data_dir / f".{problem.name}.lock", busy):
+        provenance = freshness.provenance(problem, tmp_dir, seed)
+        path, old_files = manifest_path(data_dir, problem.name), set()
+        if path.exists():
+            old_files, reason = _examine(data_dir, problem.name, provenance)
+            if reason is None:
+                _log.info("The data of %s in %s is up to date.", problem.name, data_dir)
+                storage.write_json(path, storage.read_json(path) | provenance)
+                return
+            _log.info("Generating %s again: %s.", problem.name, reason.rstrip("."))
+        scratch = data_dir / f".{problem.name}{storage.PARTIAL_SUFFIX}"
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        try:
+            manifest = _Generation(problem, data_dir, tmp_dir, scratch, seed).run() | provenance
+            path.unlink(missing_ok=True)
+            for name in SPLIT_NAMES.values():
+                old_files |= {each.name for each in data_dir.glob(f"{problem.name}-{name}-*-of-*")}
+            for name in old_files:
+                (data_dir / name).unlink(missing_ok=True)
+            for file in scratch.iterdir():
+                file.replace(data_dir / file.name)
+            storage.write_json(path, manifest)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _examine(data_dir: Path, name: str, provenance: dict[str, Any]) -> tuple[set[str], str | None]:
+    """The files of the data that is there, and the reason not to keep them."""
+    files: set[str] = set()
+    try:
+        corpus = Corpus(data_dir, name)
+        files = corpus.files()
+        if reason := freshness.reason_to_regenerate(corpus, provenance):
+            return files, reason
+        corpus.check_shards(by_hash=True)
+        schema.load(corpus.manifest["features"], data_dir)
+    except storage.NewerFormatError:
+        raise
+    except (UserError, OSError):
+        return files, "some of its files are missing or damaged"
+    return files, None
+
+
+class _Generation:
+    def __init__(
+        self, problem: Problem, data_dir: Path, tmp_dir: Path, scratch: Path, seed: int
+    ) -> None:
+        self.problem, self.seed = problem, seed
+        self.data_dir, self.tmp_dir, self.scratch = data_dir, tmp_dir, scratch
+
+    def run(self) -> dict[str, Any]:
+        problem, counts = self.problem, shard_counts(self.problem)
+        if problem.bleu_tokenize() not in metrics.BLEU_TOKENIZERS:
+            raise unknown_name("BLEU tokenizer", problem.bleu_tokenize(), metrics.BLEU_TOKENIZERS)
+        features = problem.features(lambda: self.samples(DatasetSplit.TRAIN, "vocabulary"))
+        if not features or not all(isinstance(each, Feature) for each in features.values()):
+            raise UserError(f"{type(problem).__name__}.features must return a dict of Features.")
+        return {
+            "format_version": FORMAT_VERSION,
+            "problem": problem.name,
+            "features": schema.save(features, self.scratch, f"vocab.{problem.name}"),
+            "metrics": list(problem.eval_metrics()),
+            "bleu_tokenize": problem.bleu_tokenize(),
+            "splits": {split: self.write(split, n, features) for split, n in counts.items()},
+        }
+
+    def samples(self, split: str, purpose: str) -> Iterator[Sample]:
+        # Splits that are generated apart must not draw the same random samples.
+        offset = list(SPLIT_NAMES).index(split) if self.problem.is_generate_per_split else 0
+        random.seed(self.seed + offset)
+        np.random.seed(self.seed + offset)
+        samples = split_samples(self.problem, self.data_dir, self.tmp_dir, split)
+        quiet = not logs.shows_progress()
+        with tqdm.tqdm(samples, purpose, unit=" samples", disable=quiet, leave=False) as progress:
+            yield from progress
+
+    def write(self, split: str, shards: int, features: Features) -> dict[str, Any]:
+        label = f"{self.problem.name}, {SPLIT_NAMES[split]}"
+        maker = records.RecordMaker(features, keep_text=split != DatasetSplit.TRAIN)
+        shuffler = Shuffler(random.Random(f"{self.seed} {split}"), self.scratch)
+        for number, sample in enumerate(self.samples(split, SPLIT_NAMES[split]), 1):
+            try:
+                record = maker(sample)
+            except UserError as error:
+                raise UserError(f"{label} sample {number}: {error}") from None
+            if record is not None:
+                shuffler.add(record)
+        total = maker.lengths.total()
+        if empty := maker.skipped["empty"]:
+            _log.warning("%s: skipped %d sample(s) with an empty side.", label, empty)
+        if long := maker.skipped["too_long"]:
+            limit = records.LONGEST_SEQUENCE
+            _log.warning("%s: skipped %d sample(s) longer than %d tokens.", label, long, limit)
+        if maker.ignored_keys:
+            keys = ", ".join(sorted(map(str, maker.ignored_keys)))
+            _log.warning("%s: these keys are not features, and are not saved: %s.", label, keys)
+        if not total and split == DatasetSplit.TRAIN:
+            raise UserError(f"{self.problem.name} has no training examples.")
+
+        shuffled, entries = iter(shuffler), []
+        for index in range(shards):
+            name = f"{self.problem.name}-{SPLIT_NAMES[split]}-{index:05d}-of-{shards:05d}"
+            size = len(range(index, total, shards))
+            entries.append(
+                _write_shard(self.scratch / name, itertools.islice(shuffled, size), size)
+            )
+        return {
+            "examples": total,
+            "skipped": dict(+maker.skipped),
+            "tokens": dict(maker.tokens),
+            "unknown_tokens": dict(+maker.unknown_tokens),
+            "shards": entries,
+            "lengths": sorted([*lengths, count] for lengths, count in maker.lengths.items()),
+        }
+
+
+def _write_shard(path: Path, serialized: Iterator[bytes], count: int) -> dict[str, Any]:
+    try:
+        with tf.io.TFRecordWriter(str(path)) as writer:
+            for record in serialized:
+                writer.write(record)
+    except tf.errors.OpError as error:
+        raise UserError(f"Cannot write {path}: {error.message}") from None
+    size, digest = path.stat().st_size, storage.sha256(path)
+    return {"file": path.name, "examples": count, "bytes": size, "sha256": digest}

@@ -1,0 +1,184 @@
+"""Problem: what the data is."""
+
+import inspect
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from t2t import metrics
+from t2t.errors import UserError, excerpt, unknown_name
+from t2t.features import Features
+
+__all__ = ["DatasetSplit", "Problem"]
+
+Sample = Mapping[str, Any]
+
+_PLAIN = (str, int, float, list, tuple, dict, type(None))
+
+
+class DatasetSplit:
+    TRAIN = "train"
+    EVAL = "eval"
+    TEST = "test"
+
+
+# What a split is called in the names of shards, and in messages.
+SPLIT_NAMES = {DatasetSplit.TRAIN: "train", DatasetSplit.EVAL: "dev", DatasetSplit.TEST: "test"}
+
+
+class Problem:
+    """A data set: its samples, and the features that they have.
+
+    Each constructor argument, and each public class attribute that holds plain data, is an
+    option, which gin sets as `ClassName.option = value`. A property may override an attribute.
+
+    Attributes:
+        dataset_splits: The splits, and the number of shards in each.
+        is_generate_per_split: If true, `generate_samples` is asked for each split. If false it
+            is asked only for the training split, and its samples are dealt out to all splits in
+            proportion to their shards.
+    """
+
+    dataset_splits: Sequence[Mapping[str, Any]] = (
+        {"split": DatasetSplit.TRAIN, "shards": 100},
+        {"split": DatasetSplit.EVAL, "shards": 1},
+    )
+    is_generate_per_split: bool = False
+
+    _name = ""
+    _given: Mapping[str, Any] = {}
+
+    def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterable[Sample]:
+        """Yields a dict for each example, with a value for each feature.
+
+        It may be called several times, and Python's and NumPy's global generators are seeded
+        before each. A feature with a vocabulary takes text or ids; any other takes an array.
+        """
+        raise UserError(f"{type(self).__name__} must define generate_samples.")
+
+    def features(self, training_samples: Callable[[], Iterable[Sample]]) -> Features:
+        """Describes a sample. Call `training_samples()` to build a vocabulary from them."""
+        raise UserError(f"{type(self).__name__} must define features, or be a text problem.")
+
+    def source_files(self, tmp_dir: str) -> Sequence[str | os.PathLike[str]] | None:
+        """Fetches and returns every file that the samples come from. None means unknown.
+
+        Shards of known sources are kept while those stay the same, and refused once they change.
+        """
+        return None
+
+    def eval_metrics(self) -> Sequence[str]:
+        """The metrics that evaluation reports, besides the loss."""
+        return metrics.TEACHER_FORCED
+
+    def bleu_tokenize(self) -> str:
+        """The sacreBLEU tokenizer. "none" suits text that is tokenized already."""
+        return "13a"
+
+    def _prepared(self, sample: Sample) -> Sample:
+        """Gives a sample's keys the names of the features, where a base class has its own."""
+        return sample
+
+    @property
+    def name(self) -> str:
+        """The registered name."""
+        return self._name or type(self).__name__
+
+    @classmethod
+    def configured(cls, name: str, options: Mapping[str, Any]) -> Self:
+        """Makes an instance with these options. `registry.problem` calls this."""
+        arguments, attributes = _arguments(cls), _attributes(cls)
+        for option, value in options.items():
+            if option not in arguments and option not in attributes:
+                raise unknown_name(f"option of {cls.__name__}", option, [*arguments, *attributes])
+            default = arguments[option].default if option in arguments else attributes[option]
+            if type(default) in (bool, int, str) and type(value) is not type(default):
+                raise UserError(
+                    f"{cls.__name__}.{option} must be of type {type(default).__name__}, but is "
+                    f"{excerpt(value)}."
+                )
+        if missing := missing_options(cls, options):
+            raise UserError(
+                f'The problem {name} needs --gin_param="{cls.__name__}.{missing[0]} = ...".'
+            )
+        # A subclass can override a property, which an attribute of the instance cannot.
+        overrides = {key: value for key, value in options.items() if key not in arguments}
+        overrides |= {"_name": name, "_given": dict(options), "__module__": cls.__module__}
+        subclass = type(cls.__name__, (cls,), overrides)
+        return subclass(**{key: value for key, value in options.items() if key in arguments})
+
+
+def _arguments(cls: type) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(cls).parameters
+    return {k: p for k, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def _attributes(cls: type) -> dict[str, Any]:
+    return {
+        name: value
+        for base in reversed(cls.__mro__)
+        for name, value in vars(base).items()
+        if not name.startswith("_") and isinstance(value, _PLAIN)
+    }
+
+
+def missing_options(cls: type, options: Mapping[str, Any]) -> list[str]:
+    """The options that have no default and were not given."""
+    return [k for k, p in _arguments(cls).items() if p.default is p.empty and k not in options]
+
+
+def option_values(problem: Problem, only_given: bool = False) -> dict[str, Any]:
+    """The options in effect, as the constructor left them, in their JSON form."""
+    arguments = _arguments(type(problem))
+    values = {}
+    for name in problem._given if only_given else sorted({*arguments, *_attributes(type(problem))}):
+        fallback = problem._given.get(name, arguments[name].default if name in arguments else None)
+        values[name] = getattr(problem, name, fallback)
+
+    def plain(value: object) -> str:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
+
+    return json.loads(json.dumps(values, default=plain))
+
+
+def shard_counts(problem: Problem) -> dict[str, int]:
+    """`dataset_splits`, checked."""
+    counts = {}
+    for entry in problem.dataset_splits:
+        split, shards = (
+            entry.get(k) if isinstance(entry, Mapping) else 0 for k in ("split", "shards")
+        )
+        if split not in SPLIT_NAMES or split in counts or not isinstance(shards, int) or shards < 1:
+            raise UserError(
+                f"Each of {type(problem).__name__}.dataset_splits must be like {{'split': "
+                f"DatasetSplit.TRAIN, 'shards': 10}}, with no split twice, not {excerpt(entry)}."
+            )
+        counts[split] = shards
+    if DatasetSplit.TRAIN not in counts:
+        raise UserError(f"{type(problem).__name__}.dataset_splits has no training split.")
+    return counts
+
+
+def split_samples(problem: Problem, data_dir: Path, tmp_dir: Path, split: str) -> Iterator[Sample]:
+    """The samples of one split, whether or not the problem generates it on its own."""
+    asked = split if problem.is_generate_per_split else DatasetSplit.TRAIN
+    samples = problem.generate_samples(str(data_dir), str(tmp_dir), asked)
+    if not isinstance(samples, Iterable):
+        raise UserError(f"{type(problem).__name__}.generate_samples must yield its samples.")
+    if not problem.is_generate_per_split:
+        counts = shard_counts(problem)
+        # The splits take turns, training first, so that a tiny data set has some of each.
+        rounds = range(max(counts.values()))
+        turns = [each for n in rounds for each in SPLIT_NAMES if n < counts.get(each, 0)]
+        samples = itertools.compress(samples, itertools.cycle(each == split for each in turns))
+    for sample in samples:
+        if not isinstance(sample, Mapping):
+            raise UserError(
+                f"{type(problem).__name__}.generate_samples must yield dicts, not {excerpt(sample)}."
+            )
+        yield problem._prepared(sample)

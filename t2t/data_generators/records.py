@@ -1,0 +1,110 @@
+"""Samples to `tf.train.Example` records, with every check, and records to padded batches."""
+
+import collections
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from t2t.data_generators.problem import Sample
+from t2t.data_generators.vocabularies import utf8
+from t2t.errors import UserError, excerpt
+from t2t.features import Feature, Features, Padded
+
+# A sample with a longer sequence is counted and left out.
+LONGEST_SEQUENCE = 2**16
+
+
+def text_key(name: str) -> str:
+    """Dev and test records keep each text as it was given, since its ids may have lost some."""
+    return f"{name}_text"
+
+
+class RecordMaker:
+    """Serializes the samples of one split, and keeps its statistics."""
+
+    def __init__(self, features: Features, keep_text: bool) -> None:
+        self._features, self._keep_text = features, keep_text
+        self.skipped: collections.Counter[str] = collections.Counter()
+        self.tokens: collections.Counter[str] = collections.Counter()
+        self.unknown_tokens: collections.Counter[str] = collections.Counter()
+        # How often each combination of sequence lengths occurs, in the order of the features.
+        self.lengths: collections.Counter[tuple[int, ...]] = collections.Counter()
+        self.ignored_keys: set[str] = set()
+
+    def __call__(self, sample: Sample) -> bytes | None:
+        """Returns None for a sample that is empty or too long, and counts it."""
+        if missing := self._features.keys() - sample.keys():
+            raise UserError(f"it lacks {', '.join(sorted(missing))}: {excerpt(sample, 200)}.")
+        self.ignored_keys |= sample.keys() - self._features.keys()
+        values = {name: _checked(name, sample[name], f) for name, f in self._features.items()}
+        lengths = {name: len(values[name]) for name, f in self._features.items() if f.is_sequence}
+        if 0 in lengths.values() or max(lengths.values(), default=0) > LONGEST_SEQUENCE:
+            self.skipped["empty" if 0 in lengths.values() else "too_long"] += 1
+            return None
+        self.lengths[tuple(lengths.values())] += 1
+        self.tokens.update(lengths)
+
+        example = tf.train.Example()
+        fields = example.features.feature
+        for name, feature in self._features.items():
+            flat = values[name] if feature.vocabulary else values[name].ravel().tolist()
+            field = fields[name].int64_list if feature.dtype == "int64" else fields[name].float_list
+            field.value.extend(flat)
+            if feature.vocabulary and feature.vocabulary.unknown_id is not None:
+                self.unknown_tokens[name] += flat.count(feature.vocabulary.unknown_id)
+            if self._keep_text and feature.vocabulary:
+                given = sample[name]
+                text = given if isinstance(given, str) else feature.vocabulary.decode(flat)
+                fields[text_key(name)].bytes_list.value.append(utf8(text))
+        return example.SerializeToString(deterministic=True)
+
+
+def _checked(name: str, value: Any, feature: Feature) -> Any:
+    """A list of ids, with its end of sentence, or an array of the feature's shape."""
+    vocabulary = feature.vocabulary
+    if vocabulary and isinstance(value, str):
+        ids = vocabulary.encode_with_eos(value) if value or not feature.is_sequence else []
+        return [] if ids == [vocabulary.eos_id] else ids
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise UserError(f"{name} is not a rectangular array: {excerpt(value)}.") from None
+    if feature.is_sequence and array.shape[:1] == (0,):
+        return []
+    if array.dtype.kind not in ("biu" if feature.dtype == "int64" else "biuf"):
+        wanted = "text or ids" if vocabulary else feature.dtype
+        raise UserError(f"{name} must be {wanted}, but is {excerpt(value)}.")
+    sizes = [dim.size for dim in feature.dims]
+    if sizes == [1] and not array.shape:
+        array = array[None]
+    if not tf.TensorShape(sizes).is_compatible_with(array.shape):
+        raise UserError(f"{name} must have shape {sizes}, but has {list(array.shape)}.")
+    with np.errstate(over="ignore"):
+        array = array.astype(feature.dtype)
+    if not np.isfinite(array).all():
+        raise UserError(f"{name} holds NaN, or a value too large for {feature.dtype}.")
+    if not vocabulary:
+        return array
+    if array.min() < 0 or array.max() >= vocabulary.vocab_size:
+        raise UserError(f"{name} must be from 0 to {vocabulary.vocab_size - 1}: {excerpt(value)}.")
+    ids = array.tolist()
+    return ids if vocabulary.eos_id in (None, ids[-1]) else [*ids, vocabulary.eos_id]
+
+
+def parse_ragged(records: tf.Tensor, features: Features) -> dict[str, tf.RaggedTensor]:
+    """Parses [batch] records into each feature's flat values."""
+    spec = {n: tf.io.RaggedFeature(tf.as_dtype(f.dtype)) for n, f in features.items()}
+    return tf.io.parse_example(records, spec)
+
+
+def lengths_of(flat: tf.RaggedTensor, feature: Feature) -> tf.Tensor:
+    return tf.cast(flat.row_lengths(), tf.int32) // math.prod(feature.frame_shape)
+
+
+def padded(flat: tf.RaggedTensor, feature: Feature) -> Padded:
+    lengths = lengths_of(flat, feature)
+    time = [tf.reduce_max(lengths) if feature.is_sequence else dim.size for dim in feature.dims[:1]]
+    values = tf.reshape(flat.to_tensor(), [tf.size(lengths), *time, *feature.frame_shape])
+    return Padded(values, lengths)

@@ -1,0 +1,114 @@
+"""Features as JSON, with their vocabularies as files beside it."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from t2t import storage
+from t2t.data_generators import vocabularies
+from t2t.data_generators.subwords import SubwordVocabulary
+from t2t.dims import Dim
+from t2t.errors import UserError, choose
+from t2t.features import Feature, Features, Vocabulary
+
+_KINDS: dict[str, type[Vocabulary]] = {
+    each.kind: each
+    for each in (
+        SubwordVocabulary,
+        vocabularies.TokenVocabulary,
+        vocabularies.CharacterVocabulary,
+        vocabularies.ByteVocabulary,
+        vocabularies.ClassLabels,
+    )
+}
+_SUFFIXES = {kind: f".{kind}.json" for kind in _KINDS} | {"subwords": ".spm", "bytes": ".bytes"}
+
+
+def describe(features: Features) -> dict[str, Any]:
+    """Everything about the features but the names of their files."""
+    return {
+        name: {
+            "dims": [[dim.name, dim.size] for dim in feature.dims],
+            "dtype": feature.dtype,
+            "role": feature.role,
+            "vocabulary": feature.vocabulary and _describe_vocabulary(feature.vocabulary),
+        }
+        for name, feature in features.items()
+    }
+
+
+def _describe_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:
+    if type(vocabulary) not in _KINDS.values():
+        raise UserError(
+            f"A run directory cannot hold a {type(vocabulary).__name__}, since opening one runs no "
+            "user code. Use a built-in vocabulary, and prepare the text in generate_samples."
+        )
+    return {
+        "kind": vocabulary.kind,
+        "size": vocabulary.vocab_size,
+        "sha256": vocabulary.fingerprint,
+    }
+
+
+def save(features: Features, directory: Path, prefix: str) -> dict[str, Any]:
+    """Writes each vocabulary once, and returns the JSON that `load` takes."""
+    schema, files = describe(features), {}
+    for name, feature in features.items():
+        if vocabulary := feature.vocabulary:
+            key = vocabulary.kind, vocabulary.fingerprint
+            if key not in files:
+                files[key] = f"{prefix}.{name}{_SUFFIXES[vocabulary.kind]}"
+                storage.write_bytes(directory / files[key], vocabulary.to_bytes())
+            schema[name]["vocabulary"]["file"] = files[key]
+    return schema
+
+
+def vocabulary_files(schema: Mapping[str, Any]) -> set[str]:
+    return {entry["vocabulary"]["file"] for entry in schema.values() if entry["vocabulary"]}
+
+
+def load(schema: Mapping[str, Any], directory: Path) -> dict[str, Feature]:
+    loaded: dict[str, Vocabulary] = {}
+    features = {}
+    for name, entry in schema.items():
+        vocabulary = None
+        if saved := entry["vocabulary"]:
+            path = directory / Path(saved["file"]).name
+            if path.name not in loaded:
+                data = path.read_bytes()
+                if hashlib.sha256(data).hexdigest() != saved["sha256"]:
+                    raise UserError(f"{path} has changed since it was written. Restore it.")
+                loaded[path.name] = choose("vocabulary", saved["kind"], _KINDS).from_bytes(data)
+            vocabulary = loaded[path.name]
+        dims = tuple(Dim(*dim) for dim in entry["dims"])
+        features[name] = Feature(dims, entry["dtype"], vocabulary, entry["role"])
+    return features
+
+
+def read_vocabulary(path: Path) -> Vocabulary:
+    """Opens a vocabulary file from a data or run directory. Its name tells its kind."""
+    for kind, suffix in _SUFFIXES.items():
+        if path.name.endswith(suffix):
+            try:
+                return _KINDS[kind].from_bytes(path.read_bytes())
+            except ValueError as error:
+                raise UserError(f"{path} is not a vocabulary: {error}") from None
+    raise UserError(f"The name of {path} must end in one of: {', '.join(_SUFFIXES.values())}.")
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """Says how two results of `describe` differ, in a line for each feature."""
+    return [
+        f"feature {name}: {_brief(before.get(name))} before, {_brief(after.get(name))} now"
+        for name in sorted(before.keys() | after.keys())
+        if before.get(name) != after.get(name)
+    ]
+
+
+def _brief(entry: Mapping[str, Any] | None) -> str:
+    if entry is None:
+        return "absent"
+    if saved := entry["vocabulary"]:
+        return f"a {saved['kind']} vocabulary of {saved['size']} (sha256 {saved['sha256'][:8]})"
+    return f"{entry['role']} {entry['dtype']} {entry['dims']}"

@@ -1,0 +1,112 @@
+"""Subword vocabularies: byte-pair encoding by SentencePiece, with nothing normalised."""
+
+import io
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+import sentencepiece
+
+from t2t.data_generators.vocabularies import count_tokens, utf8
+from t2t.errors import UserError
+from t2t.features import EOS_ID, PAD_ID, Vocabulary
+
+__all__ = ["SubwordVocabulary"]
+
+_SPACE_MARK = "\u2581"
+_RESERVED = 3 + 256  # Padding, end of sentence, SentencePiece's unused unknown, and the bytes.
+# Text with no spaces is counted in runs of this many characters.
+_LONGEST_WORD = 64
+# The commonest words, up to this many characters, are all that SentencePiece holds.
+_TRAINING_CHARACTERS = 4_000_000
+
+
+class SubwordVocabulary(Vocabulary):
+    """Round-trips any text: a character that it lacks is spelled in bytes."""
+
+    kind = "subwords"
+
+    def __init__(self, model: bytes) -> None:
+        self._model = model
+        self._start = sentencepiece.SentencePieceProcessor(model_proto=model)
+        # This one does not put a space before the text.
+        self._continuation = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self._continuation.override_normalizer_spec(add_dummy_prefix=False)
+        self._bytes = [self._spelling(i) for i in range(self.vocab_size)]
+        self._mark_ids = [self._start.piece_to_id(f"<0x{b:02X}>") for b in _SPACE_MARK.encode()]
+        if self._start.eos_id() != EOS_ID or not all(map(self._start.is_byte, self._mark_ids)):
+            raise ValueError("it is not a SentencePiece model with byte fallback and eos_id=1")
+
+    @classmethod
+    def build(cls, texts: Iterable[str], size: int) -> Self:
+        """Learns about `size` ids: fewer from a tiny corpus, more if its characters need them."""
+        words, held = [], 0
+        for word, count in count_tokens(map(_words, texts)):
+            held += len(word)
+            if held > _TRAINING_CHARACTERS:
+                break
+            words.append((word, count))
+        if not words:
+            raise UserError("There is no training text to build a vocabulary from.")
+        characters = len({character for word, _ in words for character in word})
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=(utf8(f"{word}\t{count}") for word, count in words),
+            input_format="tsv",
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=max(size, _RESERVED + characters + 1),
+            hard_vocab_limit=False,
+            character_coverage=0.99999,
+            byte_fallback=True,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            pad_id=PAD_ID,
+            eos_id=EOS_ID,
+            unk_id=2,
+            bos_id=-1,
+            num_threads=1,
+            minloglevel=2,
+        )
+        return cls(model.getvalue())
+
+    @property
+    def vocab_size(self) -> int:
+        return self._start.vocab_size()
+
+    def encode(self, text: str) -> list[int]:
+        # SentencePiece would read its own mark for a space as a space, so that goes as bytes.
+        first, *rest = text.split(_SPACE_MARK)
+        ids = self._start.encode(utf8(first))
+        for part in rest:
+            ids += self._mark_ids + self._continuation.encode(utf8(part))
+        return ids
+
+    def decode(self, ids: Iterable[int]) -> str:
+        data = b"".join(self._bytes[i] for i in ids if 0 <= i < len(self._bytes))
+        return data.removeprefix(b" ").decode(errors="replace")
+
+    def to_bytes(self) -> bytes:
+        return self._model
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        try:
+            return cls(data)
+        except RuntimeError:
+            raise ValueError("it is not a SentencePiece model") from None
+
+    def _spelling(self, index: int) -> bytes:
+        piece = self._start.id_to_piece(index)
+        if self._start.is_byte(index):
+            return bytes([int(piece[1:-1], 16)])
+        if self._start.is_control(index) or self._start.is_unknown(index):
+            return b""
+        return piece.replace(_SPACE_MARK, " ").encode()
+
+
+def _words(text: str) -> Iterator[str]:
+    for word in text.replace(_SPACE_MARK, " ").replace("\0", " ").split():
+        if len(word) <= _LONGEST_WORD:
+            yield word
+        else:
+            yield from (word[i : i + _LONGEST_WORD] for i in range(0, len(word), _LONGEST_WORD))

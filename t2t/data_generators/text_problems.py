@@ -1,0 +1,149 @@
+"""Base classes for text. A subclass needs only `generate_samples`."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from t2t import metrics
+from t2t.data_generators import schema, text_files, vocabularies
+from t2t.data_generators.problem import Problem, Sample
+from t2t.data_generators.subwords import SubwordVocabulary
+from t2t.dims import Dim
+from t2t.errors import UserError, choose, excerpt
+from t2t.features import Feature, Features, Vocabulary
+
+__all__ = [
+    "Text2ClassProblem",
+    "Text2SelfProblem",
+    "Text2TextProblem",
+    "VocabType",
+    "text2text_txt_iterator",
+]
+
+Samples = Callable[[], Iterable[Sample]]
+
+
+class VocabType:
+    SUBWORD = "subwords"
+    TOKEN = "tokens"
+    CHARACTER = "character"
+    BYTE = "bytes"
+
+
+_VOCABULARIES: dict[str, Any] = {
+    VocabType.SUBWORD: SubwordVocabulary,
+    VocabType.TOKEN: vocabularies.TokenVocabulary,
+    VocabType.CHARACTER: vocabularies.CharacterVocabulary,
+    VocabType.BYTE: vocabularies.ByteVocabulary,
+}
+
+
+class Text2TextProblem(Problem):
+    """Samples are `{"inputs": text, "targets": text}`. The name plus `_rev` swaps the two.
+
+    Attributes:
+        vocab_type: A VocabType.
+        approx_vocab_size: The number of ids to aim for, reserved ones included.
+        target_vocab_type: If set, targets have a vocabulary of their own, of this type.
+        vocab_file: A vocabulary file from another data or run directory, to use in place of
+            building one. A warm start needs this to keep its embeddings.
+        target_vocab_file: The same, for targets that have their own vocabulary.
+    """
+
+    vocab_type: str = VocabType.SUBWORD
+    approx_vocab_size: int = 2**15
+    target_vocab_type: str | None = None
+    vocab_file: str | None = None
+    target_vocab_file: str | None = None
+
+    def features(self, training_samples: Samples) -> Features:
+        if self.target_vocab_type or self.target_vocab_file:
+            kind = self.target_vocab_type or self.vocab_type
+            inputs = self._vocabulary(training_samples, ["inputs"])
+            targets = self._vocabulary(
+                training_samples, ["targets"], (kind, self.target_vocab_file)
+            )
+        else:
+            inputs = targets = self._vocabulary(training_samples, ["inputs", "targets"])
+        return {"inputs": _text("inputs", inputs), "targets": _text("targets", targets)}
+
+    def eval_metrics(self) -> Sequence[str]:
+        return (*metrics.TEACHER_FORCED, "bleu")
+
+    def _vocabulary(
+        self, samples: Samples, names: list[str], kind_and_file: tuple[str, Any] | None = None
+    ) -> Vocabulary:
+        kind, file = kind_and_file or (self.vocab_type, self.vocab_file)
+        builder = choose("vocab_type", kind, _VOCABULARIES)
+        if file:
+            return schema.read_vocabulary(Path(file).expanduser())
+        if self.approx_vocab_size < 4:
+            raise UserError(f"approx_vocab_size must be 4 or more, not {self.approx_vocab_size}.")
+
+        def texts() -> Iterator[str]:
+            for number, sample in enumerate(samples(), 1):
+                for name in names:
+                    if not isinstance(sample.get(name), str):
+                        raise UserError(
+                            f"{self.name}, train sample {number}: {name!r} must be text, in "
+                            f"{excerpt(sample, 200)}."
+                        )
+                    yield sample[name]
+
+        return builder.build(texts(), self.approx_vocab_size)
+
+
+class Text2SelfProblem(Text2TextProblem):
+    """A language model. Samples are `{"targets": text}`."""
+
+    def features(self, training_samples: Samples) -> Features:
+        return {"targets": _text("targets", self._vocabulary(training_samples, ["targets"]))}
+
+    def eval_metrics(self) -> Sequence[str]:
+        return ("log_perplexity", "accuracy")
+
+
+class Text2ClassProblem(Text2TextProblem):
+    """Samples are `{"inputs": text, "label": label}`, where a label is an index or a name.
+
+    Set `num_classes`, or define `class_labels` to give the classes names.
+    """
+
+    num_classes: int = 0
+
+    def class_labels(self, data_dir: str | None = None) -> Sequence[str]:
+        """The name of each class, which is what the decoder prints."""
+        return [str(index) for index in range(self.num_classes)]
+
+    def features(self, training_samples: Samples) -> Features:
+        labels = vocabularies.ClassLabels(self.class_labels(None))
+        if labels.vocab_size < 2 or self.num_classes not in (0, labels.vocab_size):
+            raise UserError(
+                f"{type(self).__name__} needs num_classes or class_labels, with two or more "
+                f"classes. It has num_classes={self.num_classes} and {labels.vocab_size} labels."
+            )
+        return {
+            "inputs": _text("inputs", self._vocabulary(training_samples, ["inputs"])),
+            "targets": Feature((Dim("label", 1),), vocabulary=labels, role="target"),
+        }
+
+    def eval_metrics(self) -> Sequence[str]:
+        return ("log_perplexity", "accuracy")
+
+    def _prepared(self, sample: Sample) -> Sample:
+        return {"targets" if key == "label" else key: value for key, value in sample.items()}
+
+
+def _text(name: str, vocabulary: Vocabulary) -> Feature:
+    return Feature((Dim(f"{name}_time"),), vocabulary=vocabulary, role=name.removesuffix("s"))
+
+
+def text2text_txt_iterator(
+    source_txt_path: str | os.PathLike[str],
+    target_txt_path: str | os.PathLike[str],
+    encoding: str = "utf-8",
+) -> Iterator[Sample]:
+    """Yields a sample for each line of two parallel files, without surrounding whitespace."""
+    for source, target in text_files.read_parallel((source_txt_path, target_txt_path), encoding):
+        yield {"inputs": source.strip(), "targets": target.strip()}

@@ -1,0 +1,154 @@
+"""Token, character, byte and class-label vocabularies, and counting in bounded memory."""
+
+import collections
+import json
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Self
+
+from t2t.errors import UserError, excerpt, unknown_name
+from t2t.features import Vocabulary
+
+__all__ = ["ByteVocabulary", "CharacterVocabulary", "ClassLabels", "TokenVocabulary"]
+
+UNKNOWN = "<UNK>"
+
+# A longer token is never given an id of its own.
+_LONGEST_TOKEN = 256
+# What counting may hold, in characters. An entry costs 64 more than its own.
+_COUNTER_BUDGET = 100_000_000
+
+
+def utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise UserError(f"{excerpt(text)} holds a lone surrogate, which is not text.") from None
+
+
+def count_tokens(groups: Iterable[Iterable[str]]) -> list[tuple[str, int]]:
+    """Returns tokens and counts, commonest first.
+
+    Past about a million distinct tokens, the rarer half is forgotten, so memory stays bounded.
+    """
+    counts: collections.Counter[str] = collections.Counter()
+    held = 0
+    for tokens in groups:
+        for token in tokens:
+            if token not in counts:
+                if len(token) > _LONGEST_TOKEN:
+                    continue
+                held += len(token) + 64
+            counts[token] += 1
+        if held > _COUNTER_BUDGET:
+            counts = collections.Counter(dict(counts.most_common(len(counts) // 2)))
+            held = sum(len(token) + 64 for token in counts)
+    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+
+
+class _Listed(Vocabulary):
+    """A list of strings, saved as JSON so that any string survives."""
+
+    first_id: ClassVar[int]
+
+    def __init__(self, tokens: Sequence[str]) -> None:
+        self.tokens = list(tokens)
+        self._ids = {token: self.first_id + index for index, token in enumerate(self.tokens)}
+        if len(self._ids) < len(self.tokens) or not all(isinstance(t, str) for t in self.tokens):
+            raise UserError(f"A vocabulary needs distinct strings, unlike {excerpt(self.tokens)}.")
+
+    @property
+    def vocab_size(self) -> int:
+        return self.first_id + len(self.tokens)
+
+    def to_bytes(self) -> bytes:
+        return utf8(json.dumps(self.tokens, ensure_ascii=False, indent=0) + "\n")
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        tokens = json.loads(data)
+        if not isinstance(tokens, list):
+            raise ValueError("it does not hold a JSON list")
+        return cls(tokens)
+
+
+class TokenVocabulary(_Listed):
+    """Splits on whitespace. Id 2 stands for any unknown token, and is written `<UNK>`."""
+
+    kind = "tokens"
+    unknown_id: ClassVar[int] = 2
+    first_id = 3
+    separator: ClassVar[str] = " "
+
+    @staticmethod
+    def split(text: str) -> Iterable[str]:
+        return text.split()
+
+    @classmethod
+    def build(cls, texts: Iterable[str], size: int) -> Self:
+        """Keeps the commonest tokens, up to `size` ids in all."""
+        tokens = [token for token, _ in count_tokens(map(cls.split, texts)) if token != UNKNOWN]
+        return cls(tokens[: max(size - cls.first_id, 1)])
+
+    def encode(self, text: str) -> list[int]:
+        return [self._ids.get(token, self.unknown_id) for token in self.split(text)]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self.separator.join(
+            self.tokens[i - self.first_id] if self.first_id <= i < self.vocab_size else UNKNOWN
+            for i in ids
+            if i not in (0, 1)
+        )
+
+
+class CharacterVocabulary(TokenVocabulary):
+    """One id for each code point seen in training."""
+
+    kind = "character"
+    separator = ""
+
+    @staticmethod
+    def split(text: str) -> Iterable[str]:
+        return text
+
+
+class ByteVocabulary(Vocabulary):
+    """Each UTF-8 byte plus 2. Bytes that spell no character decode as U+FFFD."""
+
+    kind = "bytes"
+
+    @classmethod
+    def build(cls, texts: Iterable[str], size: int) -> Self:
+        return cls()
+
+    @property
+    def vocab_size(self) -> int:
+        return 258
+
+    def encode(self, text: str) -> list[int]:
+        return [byte + 2 for byte in utf8(text)]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return bytes(i - 2 for i in ids if 2 <= i < 258).decode(errors="replace")
+
+    def to_bytes(self) -> bytes:
+        return b"UTF-8 bytes\n"
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls()
+
+
+class ClassLabels(_Listed):
+    """A whole label is one id, counted from 0."""
+
+    kind = "labels"
+    eos_id = None
+    first_id = 0
+
+    def encode(self, text: str) -> list[int]:
+        if text not in self._ids:
+            raise unknown_name("class label", text, self.tokens)
+        return [self._ids[text]]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return " ".join(self.tokens[i] if 0 <= i < self.vocab_size else UNKNOWN for i in ids)

@@ -1,0 +1,98 @@
+"""The run directory: self-contained, movable, and opened without running code that it names."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from t2t import registry, storage
+from t2t.data_generators import schema
+from t2t.data_generators.corpus import Corpus
+from t2t.errors import UserError
+from t2t.experiment import usr_dir
+from t2t.experiment.settings import Experiment
+from t2t.hparams import HParams
+from t2t.models.model import Model, build_model
+from t2t.training.checkpoints import Checkpoint, Checkpoints, describe_model
+
+_log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+_KEYS = ("model", "problem", "reverse", "data_dir", "t2t_usr_dir", "features")
+_RUN, _HPARAMS, _CONFIG = "run.json", "hparams.json", "config.gin"
+
+
+def check_writable(path: Path) -> None:
+    """Refuses a directory of a later release, and one where we would overwrite others' files."""
+    if (path / _RUN).exists():
+        RunDir(path)
+    elif taken := [
+        n for n in (_HPARAMS, _CONFIG, "metrics.jsonl", "checkpoint") if (path / n).exists()
+    ]:
+        raise UserError(
+            f"{path} is not a t2t run, yet has a file {taken[0]}. Choose another --output_dir."
+        )
+
+
+def write(experiment: Experiment, model: Model, corpus: Corpus, config: str) -> None:
+    path, data_dir = Path(experiment.output_dir), corpus.data_dir
+    run = {
+        "format_version": FORMAT_VERSION,
+        "model": experiment.model,
+        "problem": corpus.problem,
+        "reverse": corpus.reverse,
+        # Data inside the run moves with it.
+        "data_dir": str(data_dir.relative_to(path) if data_dir.is_relative_to(path) else data_dir),
+        "t2t_usr_dir": experiment.t2t_usr_dir,
+        "features": schema.save(model.features, path, "vocab"),
+    }
+    storage.write_json(path / _RUN, run)
+    storage.write_json(path / _HPARAMS, model.hparams.values())
+    storage.write_bytes(path / _CONFIG, config.encode())
+
+
+class RunDir:
+    """An existing run."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        if not (self.path / _RUN).is_file():
+            state = f"has no {_RUN}" if self.path.is_dir() else "is not a directory"
+            raise UserError(f"{path} {state}. Give the --output_dir of a training run.")
+        run = storage.read_json(self.path / _RUN)
+        self._run = storage.versioned(run, self.path / _RUN, FORMAT_VERSION, _KEYS)
+        self.checkpoints = Checkpoints(self.path)
+
+    def load_model(self, checkpoint_path: Any, t2t_usr_dir: Any) -> tuple[Model, Checkpoint]:
+        """Builds the model, with the weights of one checkpoint."""
+        checkpoint, name = self.checkpoints.find(checkpoint_path), self._run["model"]
+        if t2t_usr_dir:
+            usr_dir.import_usr_dir(t2t_usr_dir)
+        if name not in registry.list_models():
+            where = self._run["t2t_usr_dir"] or "<the directory that registers it>"
+            raise UserError(f"The model {name!r} is not built in. Pass --t2t_usr_dir={where}.")
+        hparams = HParams(**storage.read_json(self.path / _HPARAMS))
+        model = build_model(name, hparams, schema.load(self._run["features"], self.path))
+        if differences := checkpoint.differences(describe_model(name, model)):
+            raise UserError(
+                f"{checkpoint.path} is of another model than {self.path} describes: "
+                f"{'; '.join(differences)}."
+            )
+        checkpoint.restore(model.parameters)
+        _log.info("Using %s", checkpoint.path)
+        return model, checkpoint
+
+    def corpus(self, data_dir: str = "") -> Corpus:
+        """The data that it was trained on, or a copy of that in `data_dir`."""
+        path = Path(data_dir).expanduser() if data_dir else self.path / self._run["data_dir"]
+        if not path.is_dir():
+            raise UserError(f"There is no data directory {path}. Pass --data_dir.")
+        return Corpus(path, self._run["problem"], self._run["reverse"])
+
+    def copy_description(self, destination: Path) -> None:
+        """Copies all but the checkpoints, the logs and the data."""
+        for name in (*schema.vocabulary_files(self._run["features"]), _HPARAMS, _CONFIG):
+            storage.write_bytes(destination / Path(name).name, (self.path / name).read_bytes())
+        data_dir = (self.path / self._run["data_dir"]).absolute()
+        storage.write_json(destination / _RUN, self._run | {"data_dir": str(data_dir)})

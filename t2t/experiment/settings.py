@@ -1,0 +1,50 @@
+"""Experiment: every setting that is both a gin parameter and a flag. This imports no TensorFlow."""
+
+import dataclasses
+import math
+import os
+import tempfile
+from collections.abc import Mapping
+from typing import Any
+
+from t2t.errors import UserError, excerpt, unknown_name
+from t2t.training.options import TrainerOptions, setting
+
+_PATHS = ("data_dir", "tmp_dir", "output_dir", "t2t_usr_dir", "warm_start_from")
+_WORDS = {bool: "True or False", int: "a whole number from 0 to 2**31 - 1", str: "a string"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment(TrainerOptions):
+    problem: str = setting("g2p_cmudict", "The problem. A suffix _rev swaps inputs and targets.")
+    model: str = setting("transformer", "The model.")
+    hparams_set: str = setting("transformer_tiny", "The hparams to start from.")
+    output_dir: str = setting("", "The run directory. A run that is there resumes.")
+    data_dir: str = setting("", "Where the shards are. The trainer's default: <output_dir>/data.")
+    tmp_dir: str = setting(
+        os.path.join(tempfile.gettempdir(), "t2t_datagen"), "Where problems keep their downloads."
+    )
+    t2t_usr_dir: str = setting("", "A directory with your own problems, models and hparam sets.")
+    generate_data: bool = setting(False, "Generate the data first, unless it is up to date.")
+
+    @classmethod
+    def create(cls, values: Mapping[str, Any]) -> "Experiment":
+        """Checks names and types, and makes paths absolute."""
+        fields = {field.name: field for field in dataclasses.fields(cls)}
+        for name, value in values.items():
+            if name not in fields:
+                raise unknown_name("parameter of Experiment", name, fields)
+            kind = fields[name].metadata.get("kind")
+            if kind and value is not fields[name].default and not _fits(value, kind):
+                wanted = _WORDS.get(kind, "a number, 0 or more")
+                raise UserError(f"{name} must be {wanted}, but is {excerpt(value)}.")
+        paths = {k: os.path.abspath(os.path.expanduser(values[k])) for k in _PATHS if values.get(k)}
+        if "output_dir" in paths:
+            paths.setdefault("data_dir", os.path.join(paths["output_dir"], "data"))
+        return cls(**{**values, **paths})
+
+
+def _fits(value: Any, kind: type) -> bool:
+    if kind is float:
+        return type(value) in (int, float) and 0 <= value < math.inf
+    return type(value) is kind and (kind is not int or 0 <= value < 2**31)

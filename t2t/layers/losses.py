@@ -1,0 +1,64 @@
+"""Losses. Each is a total and a count, so that batches and replicas add up before dividing."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from t2t.layers.embedding import Embedding
+
+__all__ = ["Sum", "cross_entropy"]
+
+
+class Sum(NamedTuple):
+    """Stands for the mean `total / count`. Both are scalars."""
+
+    total: tf.Tensor
+    count: tf.Tensor  # type: ignore[assignment]
+
+
+class CrossEntropy(NamedTuple):
+    """One value for each row, in nats."""
+
+    exact: tf.Tensor
+    smoothed: tf.Tensor
+
+
+def cross_entropy(
+    x: tf.Tensor, head: Embedding, labels: tf.Tensor, smoothing: float = 0.0
+) -> CrossEntropy:
+    """The cross-entropy of `head.logits(x)`, for x of [rows, hidden] and labels of [rows].
+
+    The smoothed target gives `1 - smoothing` to the label and shares the rest among the other
+    ids. Its own entropy is subtracted, so that the best loss is 0 (Szegedy et al., 2016).
+
+    All but the log-partition is linear in the logits, so it is computed from x and the table,
+    which are far smaller.
+    """
+    table = tf.convert_to_tensor(head.table)
+    log_partition = _log_partition(x, tf.cast(table, x.dtype))
+    x = tf.cast(x, tf.float32)
+    label_logit = tf.reduce_sum(x * tf.gather(table, labels), 1)
+    exact = log_partition - label_logit
+    if not smoothing or table.shape[0] == 1:
+        return CrossEntropy(exact, exact)
+    low = smoothing / (table.shape[0] - 1)
+    logit_sum = tf.linalg.matvec(x, tf.reduce_sum(table, 0))
+    entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(low)
+    return CrossEntropy(exact, exact + (smoothing + low) * label_logit - low * logit_sum - entropy)
+
+
+@tf.custom_gradient
+def _log_partition(x: tf.Tensor, table: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    """The log-sum-exp of each row of `x @ table.T`."""
+    logits = tf.cast(tf.matmul(x, table, transpose_b=True), tf.float32)
+    probabilities = tf.nn.softmax(logits)
+    # The largest probability is at least 1 / vocab, so its logarithm is safe.
+    result = tf.reduce_max(logits, 1) - tf.math.log(tf.reduce_max(probabilities, 1))
+
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        weights, scale = tf.cast(probabilities, x.dtype), tf.cast(upstream[:, None], x.dtype)
+        return tf.matmul(weights, table) * scale, tf.matmul(weights, x * scale, transpose_a=True)
+
+    return result, gradient

@@ -1,0 +1,145 @@
+"""Module, which owns variables by path, and Context, which a call carries in place of any mode."""
+
+import contextlib
+import contextvars
+import dataclasses
+import hashlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from t2t.dims import Dim, check_distinct
+from t2t.errors import UserError
+from t2t.state import Slot
+
+__all__ = ["Context", "Module", "glorot", "normal", "ones", "zeros"]
+
+Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
+
+_SEED: contextvars.ContextVar[int] = contextvars.ContextVar("seed", default=0)
+
+
+def zeros(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return np.zeros(shape)
+
+
+def ones(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return np.ones(shape)
+
+
+def normal(stddev: float) -> Initializer:
+    return lambda random, shape: stddev * random.standard_normal(shape, np.float32)
+
+
+def glorot(gain: float = 1.0) -> Initializer:
+    """Uniform, with variance `gain` over the mean of fan-in and fan-out. Outputs are last."""
+
+    def initialize(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        limit = math.sqrt(6 * gain / (math.prod(shape[:-1]) + shape[-1]))
+        return limit * (2 * random.random(shape, np.float32) - 1)
+
+    return initialize
+
+
+@contextlib.contextmanager
+def initialized_from(seed: int) -> Iterator[None]:
+    """Sets the seed of the variables made inside. Each depends only on it and its own path."""
+    token = _SEED.set(seed)
+    try:
+        yield
+    finally:
+        _SEED.reset(token)
+
+
+def _hash(*parts: object) -> int:
+    """31 bits, since XLA keeps only 32 of each half of a stateless seed."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4]) >> 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    variable: tf.Variable
+    dims: tuple[Dim, ...]
+
+
+@dataclasses.dataclass
+class Inventory:
+    """What a root module and all below it have declared, by path."""
+
+    parameters: dict[str, Parameter] = dataclasses.field(default_factory=dict)
+    slots: dict[str, Slot] = dataclasses.field(default_factory=dict)
+    is_closed: bool = False
+
+
+class Module(tf.Module):
+    """A layer. It takes its parent and a name, and makes all its variables in its constructor."""
+
+    def __init__(self, parent: "Module | None" = None, name: str = "") -> None:
+        super().__init__()
+        self.path: str = name if parent is None else parent._path_of(name)
+        self.inventory: Inventory = Inventory() if parent is None else parent.inventory
+
+    def param(
+        self, name: str, dims: Sequence[Dim], init: Initializer, *, trainable: bool = True
+    ) -> tf.Variable:
+        """Makes a float32 variable. `init(random, shape)` returns its value as a NumPy array."""
+        path = self._claim(name)
+        check_distinct(dims)
+        shape = tuple(dim.size for dim in dims if dim.size is not None)
+        if len(shape) < len(dims):
+            raise UserError(f"The variable {path} needs static dims, but has {list(dims)}.")
+        value = np.asarray(init(np.random.default_rng([_SEED.get(), _hash(path)]), shape), "f")
+        if value.shape != shape:
+            raise UserError(f"The initializer of {path} gave shape {value.shape}, not {shape}.")
+        variable = tf.Variable(value, trainable=trainable, name=path)
+        self.inventory.parameters[path] = Parameter(variable, tuple(dims))
+        return variable
+
+    def slot(self, name: str, dims: Sequence[Dim]) -> Slot:
+        """Declares a tensor of decoding state. `dims` includes `BATCH`."""
+        path = self._claim(name)
+        self.inventory.slots[path] = Slot(path, tuple(dims))
+        return self.inventory.slots[path]
+
+    def _path_of(self, name: str) -> str:
+        if not name.isidentifier():
+            raise UserError(f"Name a module or variable like a Python variable, not {name!r}.")
+        return f"{self.path}/{name}" if self.path else name
+
+    def _claim(self, name: str) -> str:
+        path = self._path_of(name)
+        if self.inventory.is_closed:
+            raise UserError(f"{path} is made after the model was built. Make it in a constructor.")
+        if path in self.inventory.parameters or path in self.inventory.slots:
+            raise UserError(f"{path} is made twice. Give each layer and variable its own name.")
+        return path
+
+
+@dataclasses.dataclass
+class Context:
+    """The circumstances of one call. Make a new one for each.
+
+    Attributes:
+        training: Whether dropout is on.
+        dtype: Of activations. Variables, norms, softmax and losses stay float32.
+        step: The number of the update being computed, from 1.
+        seed: The run's seed.
+        batch_index: Tells apart all the batches of a run, also those within one update.
+        static_shapes: Set under XLA, where no shape may depend on the values in a tensor.
+    """
+
+    training: bool = False
+    dtype: tf.DType = tf.float32
+    step: Any = 0
+    seed: int = 0
+    batch_index: Any = 0
+    static_shapes: bool = False
+    _draws: Iterator[int] = dataclasses.field(default_factory=itertools.count, repr=False)
+
+    def next_seed(self) -> tf.Tensor:
+        """A new seed for one `tf.random.stateless_*` call."""
+        return tf.stack([_hash(self.seed, next(self._draws)), tf.cast(self.batch_index, tf.int32)])

@@ -1,0 +1,84 @@
+"""Ways to tell attention where it is. `start` is the position of the first frame of x."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from t2t import dims
+from t2t.dims import Dim
+from t2t.layers.module import Module, glorot
+
+__all__ = ["add_timing_signal"]
+
+
+def _angles(start: Any, length: tf.Tensor, frequencies: np.ndarray) -> tf.Tensor:
+    return tf.cast(start + tf.range(length), tf.float32)[:, None] * frequencies.astype("f")
+
+
+def add_timing_signal(x: tf.Tensor, start: Any = 0) -> tf.Tensor:
+    """Adds all sines, then all cosines, to [batch, time, hidden] (Vaswani et al., 2017)."""
+    half, odd = divmod(x.shape[-1], 2)
+    angles = _angles(start, tf.shape(x)[1], 10000.0 ** -(np.arange(half) / max(half - 1, 1)))
+    signal = tf.pad(tf.concat([tf.sin(angles), tf.cos(angles)], 1), [[0, 0], [0, odd]])
+    return x + tf.cast(signal, x.dtype)
+
+
+class AttentionPositions(Module):
+    """The places where position can enter self-attention. This base class uses none of them."""
+
+    def __init__(self, parent: Module, name: str, head: Dim) -> None:
+        super().__init__(parent, name)
+        self.head = head
+
+    def rotate(self, x: tf.Tensor, start: Any) -> tf.Tensor:
+        """Changes queries or keys of [batch, heads, time, head]."""
+        return x
+
+    def adjust_logits(self, logits: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
+        """Changes [batch, heads, time, keys]. The queries are the last `time` of the keys."""
+        return logits
+
+    def adjust_output(self, output: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """Changes [batch, heads, time, head], given the attention weights."""
+        return output
+
+
+class RotaryPositions(AttentionPositions):
+    """Turns channels i and i + head / 2 by an angle that grows with position (Su et al., 2021)."""
+
+    def rotate(self, x: tf.Tensor, start: Any) -> tf.Tensor:
+        half = x.shape[-1] // 2
+        angles = _angles(start, tf.shape(x)[2], 10000.0 ** -(np.arange(half) / half))
+        cos, sin = tf.cast(tf.cos(angles), x.dtype), tf.cast(tf.sin(angles), x.dtype)
+        first, second = tf.split(x, 2, -1)
+        return tf.concat([first * cos - second * sin, second * cos + first * sin], -1)
+
+
+class RelativePositions(AttentionPositions):
+    """Adds a learned vector for each clipped distance to keys and values (Shaw et al., 2018)."""
+
+    _QUERY, _KEY = Dim("query_time"), Dim("key_time")
+    _OUTER = (dims.BATCH, Dim("heads"), _QUERY)
+
+    def __init__(self, parent: Module, name: str, head: Dim, max_distance: int) -> None:
+        super().__init__(parent, name, head)
+        self.max_distance = max_distance
+        distances = Dim("distance", 2 * max_distance + 1)
+        self.keys = self.param("keys", [distances, head], glorot())
+        self.values = self.param("values", [distances, head], glorot())
+
+    def adjust_logits(self, logits: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
+        vectors = self._vectors(self.keys, logits)
+        return logits + dims.dot((queries, (*self._OUTER, self.head)), vectors, self.head).tensor
+
+    def adjust_output(self, output: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        vectors = self._vectors(self.values, weights)
+        return output + dims.dot((weights, (*self._OUTER, self._KEY)), vectors, self._KEY).tensor
+
+    def _vectors(self, table: tf.Variable, logits: tf.Tensor) -> dims.Named:
+        queries, keys = tf.shape(logits)[2], tf.shape(logits)[3]
+        distance = tf.range(keys) - (keys - queries + tf.range(queries))[:, None]
+        rows = tf.clip_by_value(distance, -self.max_distance, self.max_distance) + self.max_distance
+        vectors = tf.cast(tf.gather(table, rows), logits.dtype)
+        return dims.Named(vectors, (self._QUERY, self._KEY, self.head))

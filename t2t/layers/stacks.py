@@ -1,0 +1,134 @@
+"""The Transformer block, and stacks of it (Vaswani et al., 2017; pre-norm: Xiong et al., 2020)."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from t2t.dims import Dim
+from t2t.features import Padded
+from t2t.layers import attention
+from t2t.layers.dropout import dropout
+from t2t.layers.module import Context, Module
+from t2t.state import State
+
+
+@dataclasses.dataclass(frozen=True)
+class BlockOptions:
+    """Sizes, and a maker for each part that varies. A maker takes a parent and a name."""
+
+    hidden: Dim
+    attention: attention.AttentionOptions
+    feed_forward: Callable[[Module, str], Callable[[tf.Tensor, Context], tf.Tensor]]
+    norm: Callable[[Module, str], Callable[[tf.Tensor], tf.Tensor]]
+    pre_norm: bool = True
+    dropout: float = 0.0
+
+
+class Memory(NamedTuple):
+    """An encoder's output, as each block of a decoder needs it."""
+
+    keys_values: list[attention.KeysValues]
+    bias: tf.Tensor
+
+
+class Residual(Module):
+    """What surrounds a sublayer f: `leave(x, f(enter(x)))`."""
+
+    def __init__(self, parent: Module, name: str, options: BlockOptions) -> None:
+        super().__init__(parent, name)
+        self.options = options
+        self.norm = options.norm(parent, f"{name}_norm")
+
+    def enter(self, x: tf.Tensor) -> tf.Tensor:
+        return self.norm(x) if self.options.pre_norm else x
+
+    def leave(self, x: tf.Tensor, y: tf.Tensor, context: Context) -> tf.Tensor:
+        x += dropout(y, self.options.dropout, context)
+        return x if self.options.pre_norm else self.norm(x)
+
+
+class Block(Module):
+    """Self-attention, cross-attention if `has_memory`, and a feed-forward layer."""
+
+    def __init__(
+        self, parent: Module, name: str, options: BlockOptions, cached: bool, has_memory: bool
+    ) -> None:
+        super().__init__(parent, name)
+        sizes = options.hidden, options.attention
+        self.self_attention = attention.SelfAttention(self, "self_attention", *sizes, cached)
+        self.around_self = Residual(self, "self_attention", options)
+        if has_memory:
+            self.cross_attention = attention.CrossAttention(self, "cross_attention", *sizes)
+            self.around_cross = Residual(self, "cross_attention", options)
+        self.feed_forward = options.feed_forward(self, "feed_forward")
+        self.around_feed_forward = Residual(self, "feed_forward", options)
+
+    def __call__(
+        self,
+        x: tf.Tensor,
+        bias: tf.Tensor,
+        memory: tuple[attention.KeysValues, tf.Tensor] | None,
+        state: State,
+        context: Context,
+    ) -> tuple[tf.Tensor, State]:
+        y, state = self.self_attention(self.around_self.enter(x), bias, state, context)
+        x = self.around_self.leave(x, y, context)
+        if memory is not None:
+            y = self.cross_attention(self.around_cross.enter(x), *memory, context)
+            x = self.around_cross.leave(x, y, context)
+        y = self.feed_forward(self.around_feed_forward.enter(x), context)
+        return self.around_feed_forward.leave(x, y, context), state
+
+
+class _Stack(Module):
+    def __init__(
+        self,
+        parent: Module,
+        name: str,
+        options: BlockOptions,
+        depth: int,
+        cached: bool = False,
+        has_memory: bool = False,
+    ) -> None:
+        super().__init__(parent, name)
+        self.blocks = [Block(self, f"layer_{i}", options, cached, has_memory) for i in range(depth)]
+        self.norm = options.norm(self, "norm") if options.pre_norm else None
+
+    def _run(
+        self, x: tf.Tensor, bias: tf.Tensor, memory: Memory | None, state: State, context: Context
+    ) -> tuple[tf.Tensor, State]:
+        for index, block in enumerate(self.blocks):
+            own = None if memory is None else (memory.keys_values[index], memory.bias)
+            x, state = block(x, bias, own, state, context)
+        return (x if self.norm is None else self.norm(x)), state
+
+
+class Encoder(_Stack):
+    """Every position sees every other that is not padding."""
+
+    def __call__(self, x: Padded, context: Context) -> Padded:
+        values, _ = self._run(
+            x.values, attention.padding_bias(x.mask), None, State.start(), context
+        )
+        return Padded(values, x.lengths)
+
+
+class Decoder(_Stack):
+    """Each position sees itself and earlier ones. One call serves a whole sequence or a step."""
+
+    def __init__(
+        self, parent: Module, name: str, options: BlockOptions, depth: int, has_memory: bool
+    ) -> None:
+        super().__init__(parent, name, options, depth, cached=True, has_memory=has_memory)
+
+    def remember(self, encoded: Padded) -> Memory:
+        keys_values = [block.cross_attention.keys_values(encoded.values) for block in self.blocks]
+        return Memory(keys_values, attention.padding_bias(encoded.mask))
+
+    def __call__(
+        self, x: tf.Tensor, memory: Memory | None, state: State, context: Context
+    ) -> tuple[tf.Tensor, State]:
+        bias = attention.causal_bias(state.position, tf.shape(x)[1])
+        return self._run(x, bias, memory, state, context)

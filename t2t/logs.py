@@ -1,0 +1,67 @@
+"""Where log messages go. Only commands set this up; as a library, t2t just logs under "t2t"."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import tqdm
+
+LEVELS = {
+    "debug": logging.DEBUG,
+    "info": logging.INFO,
+    "warning": logging.WARNING,
+    "error": logging.ERROR,
+}
+
+_ROOT = logging.getLogger("t2t")
+
+
+class _Console(logging.Handler):
+    """Writes to standard error, above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not getattr(record, "file_only", False):
+            prefix = f"{record.levelname.title()}: " if record.levelno > logging.INFO else ""
+            with contextlib.suppress(OSError):  # A closed terminal must not end a run.
+                tqdm.tqdm.write(prefix + record.getMessage(), sys.stderr)
+
+
+@contextlib.contextmanager
+def _attached(handler: logging.Handler) -> Iterator[None]:
+    before = _ROOT.level, _ROOT.propagate
+    _ROOT.setLevel(min(handler.level, _ROOT.getEffectiveLevel()))
+    _ROOT.propagate = False
+    _ROOT.addHandler(handler)
+    try:
+        yield
+    finally:
+        _ROOT.removeHandler(handler)
+        _ROOT.setLevel(before[0])
+        _ROOT.propagate = before[1]
+        with contextlib.suppress(OSError):
+            handler.close()
+
+
+def to_console(level: int) -> contextlib.AbstractContextManager[None]:
+    return _attached(_Console(level))
+
+
+class _File(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """Stays silent on a full disk. The next checkpoint or line of metrics reports that."""
+
+
+def to_file(path: Path) -> contextlib.AbstractContextManager[None]:
+    """Appends all messages from the info level up, whatever the console shows."""
+    handler = _File(path, encoding="utf-8", errors="backslashreplace")
+    handler.setLevel(min(logging.INFO, _ROOT.getEffectiveLevel()))
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    return _attached(handler)
+
+
+def shows_progress() -> bool:
+    """Whether to draw progress bars."""
+    consoles = [handler for handler in _ROOT.handlers if isinstance(handler, _Console)]
+    return sys.stderr.isatty() and any(handler.level <= logging.INFO for handler in consoles)

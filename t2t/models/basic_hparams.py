@@ -1,0 +1,62 @@
+"""The hparams that the trainer and T2TModel read. Every set starts from these."""
+
+from t2t import registry
+from t2t.hparams import HParams
+
+__all__ = ["basic_params1"]
+
+
+def training_hparams() -> HParams:
+    """Those that say how to train, and not what."""
+    hparams = HParams(precision="auto", frozen_prefixes=[])
+
+    hparams.add_hparam("batch_size", 4096, minimum=1)
+    hparams.add_hparam("use_fixed_batch_size", False)
+    hparams.add_hparam("batch_shuffle_size", 512, minimum=1)
+    hparams.add_hparam("min_length", 0, minimum=0)
+    hparams.add_hparam("max_length", 256, minimum=0)
+    hparams.add_hparam("max_input_seq_length", 0, minimum=0)
+    hparams.add_hparam("max_target_seq_length", 0, minimum=0)
+    hparams.add_hparam("min_length_bucket", 8, minimum=1)
+    hparams.add_hparam("length_bucket_step", 1.1, minimum=1)
+
+    hparams.add_hparam("label_smoothing", 0.1, minimum=0, below=1)
+    hparams.add_hparam("clip_grad_norm", 2.0, minimum=0)
+    hparams.add_hparam("weight_decay", 0.0, minimum=0)
+    hparams.add_hparam("optimizer", "adam")
+    hparams.add_hparam("optimizer_adam_beta1", 0.9, minimum=0, below=1)
+    hparams.add_hparam("optimizer_adam_beta2", 0.997, minimum=0, below=1)
+    hparams.add_hparam("optimizer_adam_epsilon", 1e-6, minimum=1e-30)
+    hparams.add_hparam("optimizer_momentum_momentum", 0.9, minimum=0, below=1)
+    hparams.add_hparam("optimizer_momentum_nesterov", False)
+    hparams.add_hparam("optimizer_adafactor_beta1", 0.0, minimum=0, below=1)
+    hparams.add_hparam("optimizer_adafactor_memory_exponent", 0.8, minimum=0)
+    hparams.add_hparam("optimizer_adafactor_clipping_threshold", 1.0, minimum=0)
+    hparams.add_hparam("optimizer_adafactor_factored", True)
+    hparams.add_hparam("optimizer_adafactor_multiply_by_parameter_scale", True)
+    hparams.add_hparam("optimizer_multistep_accumulate_steps", 0, minimum=0)
+
+    hparams.add_hparam("learning_rate_schedule", "constant*linear_warmup")
+    hparams.add_hparam("learning_rate_constant", 1e-3, minimum=0)
+    hparams.add_hparam("learning_rate", 0.1, minimum=0)
+    hparams.add_hparam("learning_rate_warmup_steps", 100, minimum=0)
+    hparams.add_hparam("learning_rate_decay_steps", 5000, minimum=1)
+    hparams.add_hparam("learning_rate_decay_rate", 1.0, minimum=0)
+    hparams.add_hparam("learning_rate_decay_staircase", False)
+    hparams.add_hparam("learning_rate_minimum", 0.0, minimum=0)
+    return hparams
+
+
+def may_change(name: str) -> bool:
+    """Whether the same weights still mean the same under another value of this hparam."""
+    return name in training_hparams() or "dropout" in name or name.startswith("initializer")
+
+
+@registry.register_hparams("basic_1")
+def basic_params1() -> HParams:
+    """What every model needs: batching, Adam, a schedule and embeddings."""
+    hparams = training_hparams()
+    hparams.add_hparam("hidden_size", 64, minimum=1)
+    hparams.add_hparam("shared_embedding", False)
+    hparams.add_hparam("shared_embedding_and_softmax_weights", False)
+    return hparams

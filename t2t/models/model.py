@@ -1,0 +1,107 @@
+"""What the trainer and the decoder need from any model."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from t2t import registry
+from t2t.dims import Dim
+from t2t.errors import UserError
+from t2t.features import Batch, Features
+from t2t.hparams import HParams
+from t2t.layers.losses import Sum
+from t2t.layers.module import Context, Module, Parameter, initialized_from
+from t2t.search.options import DecodeOptions
+from t2t.search.task import Hypotheses, Request
+
+__all__ = ["Model", "Outputs"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Outputs:
+    """Training minimises the sum of the losses' means. Evaluation reports the metrics too."""
+
+    losses: Mapping[str, Sum]
+    metrics: Mapping[str, Sum] = dataclasses.field(default_factory=dict)
+
+
+class Model(Module):
+    """The root module. It sees hparams and features, and never a Problem.
+
+    Its methods are traced without AutoGraph: branch on a tensor with `tf.cond`.
+    """
+
+    def __init__(self, hparams: HParams, features: Features) -> None:
+        super().__init__()
+        self.hparams = hparams
+        self.features = dict(features)
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        return self.inventory.parameters
+
+    def vocab_dim(self, feature: str) -> Dim:
+        """The dim over a feature's ids. Only features with the same vocabulary share it."""
+        vocabulary = self.features[feature].vocabulary if feature in self.features else None
+        if vocabulary is None:
+            raise UserError(
+                f"{type(self).__name__} needs a feature {feature!r} with a vocabulary. "
+                f"The problem has: {', '.join(self.features)}."
+            )
+        targets = self.features.get("targets")
+        like_targets = targets and targets.vocabulary and targets.vocabulary.fingerprint
+        name = "vocab" if vocabulary.fingerprint == like_targets else f"{feature}_vocab"
+        return Dim(name, vocabulary.vocab_size)
+
+    def __call__(self, batch: Batch, context: Context) -> Outputs:
+        """Computes the losses and metrics of a batch."""
+        raise UserError(f"{type(self).__name__} returns no loss. Define its `__call__`.")
+
+    def score(self, batch: Batch, context: Context) -> tf.Tensor:
+        """[batch]: the log-probability of each example's targets."""
+        raise UserError(f"{type(self).__name__} cannot score. Define its `score`.")
+
+    def decode(
+        self, batch: Batch, request: Request, options: DecodeOptions, context: Context
+    ) -> Hypotheses:
+        """Predicts targets from a batch that has only the input features."""
+        raise UserError(f"{type(self).__name__} cannot decode. Define its `decode`.")
+
+
+def build_model(name: str, hparams: HParams, features: Features, seed: int = 0) -> Model:
+    """Makes a registered model, and checks that a checkpoint will hold all of it."""
+    with initialized_from(seed):
+        model = registry.model(name)(hparams, features)
+    if not isinstance(model, Model):
+        raise UserError(f"The model {name!r} must be a subclass of T2TModel or Model.")
+    model.inventory.is_closed = True
+    refuse_foreign_variables(model, model.variables)
+    return model
+
+
+def refuse_foreign_variables(model: Model, variables: tuple[tf.Variable, ...]) -> None:
+    own = {id(parameter.variable) for parameter in model.parameters.values()}
+    if foreign := [variable.name for variable in variables if id(variable) not in own]:
+        raise UserError(
+            f"{type(model).__name__} has variables that would be neither trained nor saved: "
+            f"{', '.join(foreign)}. Make each with `self.param`, in a layer whose parent is the "
+            "model."
+        )
+
+
+def checked_outputs(model: Model, batch: Batch, context: Context) -> Outputs:
+    """Calls the model, and returns its totals and counts as float32 scalars."""
+    outputs = model(batch, context)
+    who = type(model).__name__
+    if not isinstance(outputs, Outputs) or not outputs.losses:
+        raise UserError(f"{who} returns no loss. Return Outputs({{'name': Sum(total, count)}}).")
+
+    def checked(sums: Mapping[str, Sum]) -> dict[str, Sum]:
+        for name, value in sums.items():
+            is_pair = isinstance(value, tuple) and len(value) == 2
+            if not is_pair or any(tf.convert_to_tensor(part).shape.rank for part in value):
+                raise UserError(f"{who} must give {name!r} as Sum(total, count), of two scalars.")
+        return {name: Sum(*(tf.cast(x, tf.float32) for x in sums[name])) for name in sums}
+
+    return Outputs(checked(outputs.losses), checked(outputs.metrics))

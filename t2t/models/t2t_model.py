@@ -1,0 +1,186 @@
+"""The base of models that predict their targets one token at a time."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from t2t import dims
+from t2t.dims import BATCH, Dim
+from t2t.errors import UserError
+from t2t.features import Batch, Features, Padded
+from t2t.hparams import HParams
+from t2t.layers.embedding import Embedding
+from t2t.layers.losses import CrossEntropy, Sum, cross_entropy
+from t2t.layers.module import Context
+from t2t.models.model import Model, Outputs
+from t2t.search.beam import beam_search
+from t2t.search.greedy import greedy_search, sample
+from t2t.search.options import DecodeOptions
+from t2t.search.task import Hypotheses, Request, Task
+from t2t.state import State, StateLayout
+
+__all__ = ["T2TModel"]
+
+_TIME = Dim("time")
+
+
+class T2TModel(Model):
+    """Supplies embeddings, the output head, the loss and decoding. A subclass writes `body`.
+
+    Attributes:
+        hidden: The dim of embeddings and of what `body` returns.
+        has_inputs: False for a language model.
+        incremental: Set it in a subclass whose `body` keeps all it needs of earlier positions in
+            the state, and lets neighbouring rows share a row of memory. Each decoding step then
+            gives it one new position. Otherwise each gives it the whole prefix again, and one row
+            of memory for each of its rows: slower, and right for any causal body.
+    """
+
+    incremental = False
+
+    def __init__(self, hparams: HParams, features: Features) -> None:
+        super().__init__(hparams, features)
+        self.hidden = Dim("hidden_size", hparams.hidden_size)
+        self.has_inputs = "inputs" in features
+        vocab = self.vocab_dim("targets")
+        tied = hparams.shared_embedding_and_softmax_weights
+        self.target_embedding = Embedding(self, "embedding", vocab, self.hidden)
+        self.head = self.target_embedding if tied else Embedding(self, "head", vocab, self.hidden)
+        if self.has_inputs:
+            input_vocab = self.vocab_dim("inputs")
+            self.input_embedding = (
+                self.target_embedding
+                if input_vocab == vocab and (hparams.shared_embedding or tied)
+                else Embedding(self, "input_embedding", input_vocab, self.hidden)
+            )
+        if not self.incremental:
+            self._prefix = self.slot("prefix", [BATCH, _TIME, self.hidden])
+
+    def encode(self, inputs: Padded, context: Context) -> Any:
+        """Turns embedded inputs into the `memory` of `body`, once for each batch.
+
+        The result is any nest of tensors with the batch first. By default it is `inputs` itself,
+        whose values are [batch, time, hidden].
+        """
+        return inputs
+
+    def body(
+        self, targets: tf.Tensor, memory: Any, state: State, context: Context
+    ) -> tuple[tf.Tensor, State]:
+        """Maps [batch, time, hidden] to the same shape. No position may see a later one.
+
+        Args:
+            targets: The embedding of each position's previous token; zeros at the first.
+            memory: What `encode` returned, or None for a language model.
+            state: What came before `targets`. Return it, changed or not.
+            context: Says whether this is training, and gives seeds.
+        """
+        raise UserError(f"{type(self).__name__} must define `body`.")
+
+    def __call__(self, batch: Batch, context: Context) -> Outputs:
+        targets = batch["targets"]
+        x, labels, losses = self._predict(batch, context, self.hparams.label_smoothing)
+        mask = tf.cast(targets.mask, tf.float32)
+        tokens = tf.reduce_sum(mask)
+        # A traced training step does not ask for the metrics, so it does not compute them.
+        best = tf.argmax(self.head.logits(x.tensor), 1)
+        wrong = x.restore(tf.cast(best != labels, tf.float32))
+        errors = tf.reduce_sum(wrong, 1)
+        is_example = tf.cast(targets.lengths > 0, tf.float32)
+        all_right = is_example * tf.cast(errors == 0, tf.float32)
+        return Outputs(
+            {"cross_entropy": Sum(tf.reduce_sum(x.restore(losses.smoothed)), tokens)},
+            {
+                "log_perplexity": Sum(tf.reduce_sum(x.restore(losses.exact)), tokens),
+                "accuracy": Sum(tokens - tf.reduce_sum(errors), tokens),
+                "accuracy_per_sequence": Sum(tf.reduce_sum(all_right), tf.reduce_sum(is_example)),
+            },
+        )
+
+    def logits(self, batch: Batch, context: Context) -> tf.Tensor:
+        """[batch, time, vocab]: the logits of each target, given the true ones before it."""
+        x = self._teacher_forced(batch, context)
+        logits = self.head.logits(tf.reshape(x, [-1, self.hidden.size]))
+        return tf.reshape(logits, [tf.shape(x)[0], tf.shape(x)[1], logits.shape[1]])
+
+    def score(self, batch: Batch, context: Context) -> tf.Tensor:
+        x, _, losses = self._predict(batch, context, smoothing=0.0)
+        return -tf.reduce_sum(x.restore(losses.exact), 1)
+
+    def decode(
+        self, batch: Batch, request: Request, options: DecodeOptions, context: Context
+    ) -> Hypotheses:
+        memory = self._memory(batch, context)
+        if memory is not None and not self.incremental:
+            memory = tf.nest.map_structure(lambda x: tf.repeat(x, options.beam_size, 0), memory)
+
+        def step(previous: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+            x = self.target_embedding(previous[:, None], context.dtype)
+            x *= tf.cast(state.position > 0, x.dtype)
+            if self.incremental:
+                x, state = self.body(x, memory, state, context)
+            else:
+                x, state = state.append(self._prefix, x, _TIME)
+                x, _ = self.body(x, memory, State.start(), context)
+            return self.head.logits(x[:, -1]), state._replace(position=state.position + 1)
+
+        vocabulary = self.features["targets"].vocabulary
+        assert vocabulary is not None
+        layout = StateLayout(list(self.inventory.slots.values()), context.dtype)
+        task = Task(step, layout, request, options, vocabulary.vocab_size, vocabulary.eos_id)
+        if options.temperature:
+            return sample(task)
+        return beam_search(task) if options.beam_size > 1 else greedy_search(task)
+
+    def _memory(self, batch: Batch, context: Context) -> Any:
+        if not self.has_inputs:
+            return None
+        inputs = batch["inputs"]
+        embedded = self.input_embedding(_clean_ids(inputs), context.dtype)
+        return self.encode(Padded(embedded, inputs.lengths), context)
+
+    def _teacher_forced(self, batch: Batch, context: Context) -> tf.Tensor:
+        previous = self.target_embedding(_clean_ids(batch["targets"])[:, :-1], context.dtype)
+        previous = tf.pad(previous, [[0, 0], [1, 0], [0, 0]])
+        result = self.body(previous, self._memory(batch, context), State.start(), context)
+        if not isinstance(result, tuple) or result[0].shape[2:].as_list() != [self.hidden.size]:
+            raise UserError(
+                f"The `body` of {type(self).__name__} must return a tensor of "
+                f"[batch, time, {self.hidden.size}] and the state."
+            )
+        return result[0]
+
+    def _predict(
+        self, batch: Batch, context: Context, smoothing: float
+    ) -> tuple["_Tokens", tf.Tensor, CrossEntropy]:
+        targets = batch["targets"]
+        x = _Tokens(self._teacher_forced(batch, context), targets.mask, context.static_shapes)
+        labels = x.select(_clean_ids(targets))
+        return x, labels, cross_entropy(x.tensor, self.head, labels, smoothing)
+
+
+class _Tokens:
+    """The positions of a batch as rows. Padding is left out, unless shapes must be static."""
+
+    def __init__(self, x: tf.Tensor, mask: tf.Tensor, static_shapes: bool) -> None:
+        self._mask = mask
+        self._packing = None if static_shapes else dims.pack(*[(mask, (BATCH, _TIME))] * 2)[1]
+        self.tensor = self.select(x)
+
+    def select(self, x: tf.Tensor) -> tf.Tensor:
+        """[batch, time, ...] to [rows, ...]."""
+        named = x, (BATCH, _TIME, *(Dim("channels", size) for size in x.shape[2:]))
+        if self._packing is None:
+            return dims.merge(named, [BATCH, _TIME]).tensor
+        return dims.pack(named, self._packing)[0].tensor
+
+    def restore(self, rows: tf.Tensor) -> tf.Tensor:
+        """[rows] to [batch, time], with zeros in the padding."""
+        if self._packing is None:
+            return tf.where(self._mask, tf.reshape(rows, tf.shape(self._mask)), 0.0)
+        return dims.unpack((rows, [self._packing.dim]), self._packing).tensor
+
+
+def _clean_ids(ids: Padded) -> tf.Tensor:
+    """Whatever the padding held, it now holds an id that can be looked up."""
+    return ids.values * tf.cast(ids.mask, ids.values.dtype)

@@ -1,0 +1,160 @@
+"""Names for problems, models and hparam sets.
+
+Each `register_*` works bare, where CamelCase becomes snake_case, or with a name:
+
+    @registry.register_problem
+    class PoetryLines(text_problems.Text2TextProblem): ...      # poetry_lines
+
+    @registry.register_hparams("my_set")
+    def anything(): ...
+"""
+
+import importlib
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+from t2t import runtime
+from t2t.errors import UserError, unknown_name
+from t2t.hparams import HParams
+
+__all__ = [
+    "hparams",
+    "list_hparams",
+    "list_models",
+    "list_problems",
+    "model",
+    "problem",
+    "register_hparams",
+    "register_model",
+    "register_problem",
+]
+
+Entry = TypeVar("Entry", bound=Callable[..., Any])
+
+_REVERSED = "_rev"
+
+
+class Registry:
+    """One table of names."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        # The module that registers what ships with t2t. It is imported on the first look-up.
+        self.built_ins: str | None = None
+        self._entries: dict[str, Any] = {}
+
+    @overload
+    def register(self, entry_or_name: str | None = None) -> Callable[[Entry], Entry]: ...
+    @overload
+    def register(self, entry_or_name: Entry) -> Entry: ...
+    def register(self, entry_or_name: Any = None) -> Any:
+        """Registers a class or function, under its own name or the one given."""
+        if callable(entry_or_name):
+            return self._add(entry_or_name, None)
+        return lambda entry: self._add(entry, entry_or_name)
+
+    def _add(self, entry: Entry, name: str | None) -> Entry:
+        name = snake_case(entry.__name__) if name is None else name
+        if not re.fullmatch(r"\w[\w.]*", name):
+            raise UserError(f"The {self.kind} name {name!r} must be letters, digits, _ and dots.")
+        if self._entries.setdefault(name, entry) is not entry:
+            raise UserError(
+                f"The {self.kind} {name!r} is registered twice: by {_origin(self._entries[name])} "
+                f"and by {_origin(entry)}. Rename one of them."
+            )
+        return entry
+
+    def entries(self) -> dict[str, Any]:
+        if self.built_ins:
+            runtime.import_tensorflow()
+            importlib.import_module(self.built_ins)
+        return dict(sorted(self._entries.items()))
+
+    def __getitem__(self, name: str) -> Any:
+        entries = self.entries()
+        if name not in entries:
+            hint = "--registry_help lists all, and --t2t_usr_dir adds your own."
+            raise unknown_name(self.kind, name, entries, hint)
+        return entries[name]
+
+
+PROBLEMS = Registry("problem")
+MODELS = Registry("model")
+HPARAMS = Registry("hparams set")
+
+register_problem = PROBLEMS.register
+register_model = MODELS.register
+register_hparams = HPARAMS.register
+
+
+def snake_case(name: str) -> str:
+    """`TranslateEndeWmt32k` gives `translate_ende_wmt32k`, and `LSTMNet` gives `lstm_net`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", name).lower()
+
+
+def _origin(entry: Any) -> str:
+    try:
+        place = f"{inspect.getsourcefile(entry)}:{inspect.getsourcelines(entry)[1]}"
+    except (OSError, TypeError):
+        place = entry.__module__
+    return f"{entry.__qualname__} ({place})"
+
+
+def is_built_in(entry: Any) -> bool:
+    """Whether a class or function ships with t2t."""
+    return bool(entry.__module__.startswith("t2t."))
+
+
+def split_problem_name(name: str) -> tuple[str, bool]:
+    """Returns a problem's registered name, and whether `_rev` swaps its inputs and targets."""
+    if name.endswith(_REVERSED) and name not in PROBLEMS.entries():
+        return name.removesuffix(_REVERSED), True
+    return name, False
+
+
+def problem(name: str, /, **options: Any) -> Any:
+    """Returns a new instance of the named Problem, with these options."""
+    registered, _ = split_problem_name(name)
+    return PROBLEMS[registered].configured(registered, options)
+
+
+def model(name: str) -> Any:
+    """Returns the named model class."""
+    return MODELS[name]
+
+
+def hparams(name: str) -> HParams:
+    """Returns a new copy of the named hparam set."""
+    values = HPARAMS[name]()
+    if not isinstance(values, HParams):
+        raise UserError(
+            f"The hparams set {name!r} returned {type(values).__name__}. End it with "
+            "`return hparams`."
+        )
+    return values
+
+
+def list_problems() -> list[str]:
+    return list(PROBLEMS.entries())
+
+
+def list_models() -> list[str]:
+    return list(MODELS.entries())
+
+
+def list_hparams() -> list[str]:
+    return list(HPARAMS.entries())
+
+
+def help_text() -> str:
+    """Lists every name, with the first line of its docstring."""
+    sections = []
+    for title, table in ("Problems", PROBLEMS), ("Models", MODELS), ("Hparams sets", HPARAMS):
+        lines = [f"{title}:"]
+        for name, entry in table.entries().items():
+            summary = (entry.__doc__ or "").strip().partition("\n")[0]
+            lines.append(f"  {name:<30} {summary}".rstrip())
+        sections.append("\n".join(lines))
+    return "\n\n".join(sections)

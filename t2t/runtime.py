@@ -1,0 +1,86 @@
+"""Starting TensorFlow quietly, and what the machine can do. Importing this module starts nothing."""
+
+import contextlib
+import ctypes
+import logging
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+_log = logging.getLogger(__name__)
+
+
+def import_tensorflow() -> None:
+    """Imports TensorFlow with our defaults. Its start-up messages go to the debug log."""
+    if "tensorflow" in sys.modules:
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if cpu_has_bfloat16():
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    with _captured_stderr():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    tf.get_logger().setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def _captured_stderr() -> Iterator[None]:
+    """Holds back what native code writes to descriptor 2, and shows it only on a failure."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held:
+        original = os.dup(2)
+        os.dup2(held.fileno(), 2)
+        level = logging.ERROR
+        try:
+            yield
+            level = logging.DEBUG
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
+            held.seek(0)
+            if text := held.read().decode(errors="replace").strip():
+                _log.log(level, "TensorFlow wrote:\n%s", text)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing large freed blocks back to the kernel.
+
+    Each step frees and allocates the same tensors, and would fault all their pages in again.
+    This changes the whole process, so commands call it and the library does not.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    trim_threshold, mmap_max = -1, -4  # From malloc.h.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    libc.mallopt(mmap_max, 0)
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether the processor multiplies bfloat16 natively."""
+    try:
+        words = set(Path("/proc/cpuinfo").read_text().split())
+    except OSError:
+        return False
+    return bool(words & {"avx512_bf16", "amx_bf16"})
+
+
+def has_gpu() -> bool:
+    import tensorflow as tf
+
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def bfloat16_is_faster() -> bool:
+    """Whether the device that will train runs bfloat16 faster than float32."""
+    import tensorflow as tf
+
+    if gpus := tf.config.get_visible_devices("GPU"):
+        details = tf.config.experimental.get_device_details(gpus[0])
+        return tuple(details.get("compute_capability", (0, 0))) >= (8, 0)
+    return cpu_has_bfloat16() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"

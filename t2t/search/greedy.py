@@ -1,0 +1,82 @@
+"""Greedy search and sampling: one token at a time, with no way back."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from t2t.search.options import DecodeOptions
+from t2t.search.task import Hypotheses, Task, take
+from t2t.state import State
+
+
+def greedy_search(task: Task) -> Hypotheses:
+    """Takes the likeliest token at each step. The score is the log-probability."""
+    return _extend(task, lambda log_probs, _: tf.argmax(log_probs, -1, tf.int32))
+
+
+def sample(task: Task) -> Hypotheses:
+    """Draws `beam_size` independent outputs, and orders them by the model's log-probability.
+
+    An example's draws depend on the seed and its own key, and not on the rest of the batch.
+    """
+    options, request = task.options, task.request
+    shape = [tf.reduce_max(request.limits), options.beam_size]
+    draws = tf.map_fn(
+        lambda key: tf.random.stateless_uniform(shape, [options.seed, key], alg="philox"),
+        request.keys,
+        fn_output_signature=tf.float32,
+    )
+
+    def choose(log_probs: tf.Tensor, generated: tf.Tensor) -> tf.Tensor:
+        uniform = take(draws, tf.clip_by_value(generated[:, 0], 0, shape[0] - 1))
+        return draw(log_probs, uniform, options)
+
+    return _extend(task, choose).best(options.beam_size)
+
+
+def draw(log_probs: tf.Tensor, uniform: tf.Tensor, options: DecodeOptions) -> tf.Tensor:
+    """Turns numbers in [0, 1), of [batch, beam], into ids, by the inverse distribution function.
+
+    The temperature applies first, then `top_k`, then `top_p` (Holtzman et al., 2020).
+    """
+    ids, vocab_size = None, log_probs.shape[-1]
+    if options.top_k or options.top_p < 1:
+        log_probs, ids = tf.math.top_k(log_probs, min(options.top_k or vocab_size, vocab_size))
+    log_probs = tf.cast(log_probs - tf.reduce_max(log_probs, -1, keepdims=True), tf.float64)
+    weights = tf.nn.softmax(log_probs / options.temperature)
+    if options.top_p < 1:
+        weights *= tf.cast(tf.cumsum(weights, -1, exclusive=True) < options.top_p, tf.float64)
+    bounds = tf.cumsum(weights, -1)
+    below = bounds <= tf.cast(uniform, tf.float64)[..., None] * bounds[..., -1:]
+    index = tf.reduce_sum(tf.cast(below, tf.int32), -1)
+    return index if ids is None else tf.gather(ids, index, batch_dims=2)
+
+
+def _extend(task: Task, choose: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]) -> Hypotheses:
+    limits = task.request.limits[:, None]
+    shape = [tf.shape(limits)[0], task.options.beam_size]
+
+    def step(
+        previous: tf.Tensor, found: Hypotheses, running: tf.Tensor, state: State
+    ) -> tuple[Any, ...]:
+        generated = task.generated(state.position)
+        log_probs, state = task.log_probs(previous, state)
+        ids = choose(log_probs, generated)
+        found = Hypotheses(
+            tf.concat([found.ids, tf.where(running, ids, 0)[..., None]], 2),
+            found.lengths + tf.cast(running, tf.int32),
+            found.scores + tf.where(running, tf.gather(log_probs, ids, batch_dims=2), 0.0),
+        )
+        running &= ~task.is_eos(ids) & (generated + 1 < limits)
+        return ids, found, running, state
+
+    zeros, each = tf.zeros(shape, tf.int32), tf.TensorShape([None, shape[1]])
+    empty = Hypotheses(tf.zeros([*shape, 0], tf.int32), zeros, tf.zeros(shape))
+    _, found, _, _ = tf.while_loop(
+        lambda previous, found, running, state: tf.reduce_any(running),
+        step,
+        (zeros, empty, tf.ones(shape, tf.bool), task.layout.zeros(shape[0] * shape[1])),
+        (each, Hypotheses(each.concatenate([None]), each, each), each, task.layout.shapes()),
+    )
+    return found

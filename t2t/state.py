@@ -1,0 +1,83 @@
+"""Decoding state: what layers carry from one step to the next.
+
+A layer declares a Slot with its dims. Zeros, loop shapes and the reordering of beams all follow
+from those dims, so no layer knows about beams.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from t2t.dims import BATCH, Dim, axis_of
+
+__all__ = ["Slot", "State"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """One tensor of the state. It has the batch dim; any other dynamic dim starts empty."""
+
+    path: str
+    dims: tuple[Dim, ...]
+
+    def __post_init__(self) -> None:
+        axis_of(self.dims, BATCH)
+
+    def zeros(self, rows: Any, dtype: tf.DType) -> tf.Tensor:
+        return tf.zeros([rows if dim == BATCH else dim.size or 0 for dim in self.dims], dtype)
+
+
+class State(NamedTuple):
+    """How many positions came before, and the value of each slot by path.
+
+    `State.start()` begins a sequence: a slot that is absent counts as zeros.
+    """
+
+    position: Any
+    values: dict[str, tf.Tensor]
+
+    @classmethod
+    def start(cls) -> "State":
+        return cls(0, {})
+
+    def read(self, slot: Slot, like: tf.Tensor) -> tf.Tensor:
+        """The slot's value. `like` gives the dtype and, by its first axis, the batch size."""
+        if slot.path in self.values:
+            return self.values[slot.path]
+        return slot.zeros(tf.shape(like)[0], like.dtype)
+
+    def write(self, slot: Slot, value: tf.Tensor) -> "State":
+        return State(self.position, {**self.values, slot.path: value})
+
+    def append(self, slot: Slot, value: tf.Tensor, along: Dim) -> tuple[tf.Tensor, "State"]:
+        """Extends a slot along one of its dims. Returns all that it now holds, and the state."""
+        if slot.path in self.values:
+            value = tf.concat([self.values[slot.path], value], axis_of(slot.dims, along))
+        return value, self.write(slot, value)
+
+
+@dataclasses.dataclass(frozen=True)
+class StateLayout:
+    """All the slots of a model, for a search to create and rearrange."""
+
+    slots: Sequence[Slot]
+    dtype: tf.DType
+
+    def zeros(self, rows: tf.Tensor) -> State:
+        return State(tf.constant(0), {s.path: s.zeros(rows, self.dtype) for s in self.slots})
+
+    def shapes(self) -> State:
+        """The shapes that hold at every turn of a loop."""
+        return State(
+            tf.TensorShape([]),
+            {slot.path: tf.TensorShape([dim.size for dim in slot.dims]) for slot in self.slots},
+        )
+
+    def take_rows(self, state: State, rows: tf.Tensor) -> State:
+        values = {
+            slot.path: tf.gather(state.values[slot.path], rows, axis=axis_of(slot.dims, BATCH))
+            for slot in self.slots
+        }
+        return State(state.position, values)

@@ -1,0 +1,24 @@
+"""The mean of several checkpoints' weights."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from t2t.errors import UserError
+from t2t.training.checkpoints import WEIGHTS, Checkpoint, Checkpoints
+
+
+def save_average(checkpoints: Sequence[Checkpoint], destination: Checkpoints) -> None:
+    """Saves it under the step of the last. It has no optimizer slots and no data position."""
+    last = checkpoints[-1]
+    for checkpoint in checkpoints:
+        if checkpoint.differences(last.state) or checkpoint.paths() != last.paths():
+            raise UserError(f"{checkpoint.path} and {last.path} are of different models.")
+
+    def means() -> Iterator[tuple[str, np.ndarray]]:
+        for path in last.paths():
+            total = sum(checkpoint.read(path).astype(np.float64) for checkpoint in checkpoints)
+            yield WEIGHTS + path, np.asarray(total / len(checkpoints), np.float32)
+
+    state = {key: last.state[key] for key in ("step", "model", "hparams", "features")}
+    destination.save({**state, "averaged_steps": [each.step for each in checkpoints]}, means())

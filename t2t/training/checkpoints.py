@@ -1,0 +1,175 @@
+"""Checkpoints: one `.npz` file each, which appears whole or not at all.
+
+It holds `weights/<path>`, `slots/<path>/<name>` and `state`, which is JSON. Nothing is pickled,
+and the zip format's checksums catch damage. One reader serves every use.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from t2t import storage
+from t2t.data_generators import schema
+from t2t.errors import UserError
+from t2t.layers.module import Parameter
+from t2t.models.basic_hparams import may_change
+from t2t.models.model import Model
+
+_log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+WEIGHTS, SLOTS = "weights/", "slots/"
+
+
+def describe_model(name: str, model: Model) -> dict[str, Any]:
+    """The part of a checkpoint's state that says what its weights mean."""
+    features = schema.describe(model.features)
+    return {"model": name, "hparams": model.hparams.values(), "features": features}
+
+
+class Checkpoint:
+    """An open checkpoint. It stays readable even if a trainer deletes the file meanwhile."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._reading():
+            self._archive = zipfile.ZipFile(path)
+            state = json.loads(self._archive.read("state"))
+        self.state = storage.versioned(state, path, FORMAT_VERSION, ("step", "model", "hparams"))
+        self.step: int = self.state["step"]
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+            raise UserError(f"{self.path} is damaged, or is not a checkpoint: {error}.") from None
+
+    def paths(self, group: str = WEIGHTS) -> list[str]:
+        names = self._archive.namelist()
+        return [name[len(group) : -len(".npy")] for name in names if name.startswith(group)]
+
+    def read(self, path: str, group: str = WEIGHTS) -> np.ndarray:
+        with self._reading(), self._archive.open(f"{group}{path}.npy") as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+    def restore(self, parameters: Mapping[str, Parameter], group: str = WEIGHTS) -> None:
+        """Sets every variable. The checkpoint must hold exactly these, in the same shapes."""
+        saved = set(self.paths(group))
+        if saved != set(parameters):
+            sides = (
+                ("it lacks", parameters.keys() - saved),
+                ("it also has", saved - set(parameters)),
+            )
+            found = "; ".join(f"{side} {_some(sorted(paths))}" for side, paths in sides if paths)
+            raise UserError(f"The {group[:-1]} in {self.path} do not fit: {found}.")
+        for path, parameter in parameters.items():
+            value = self.read(path, group)
+            if value.shape != tuple(parameter.variable.shape):
+                raise UserError(
+                    f"{path} has shape {value.shape} in {self.path}, but "
+                    f"{parameter.variable.shape} in the model."
+                )
+            parameter.variable.assign(value)
+
+    def differences(self, description: Mapping[str, Any]) -> list[str]:
+        """Why these weights would not mean the same in a model that `describe_model` described."""
+        found = schema.differences(self.state["features"], description["features"])
+        if self.state["model"] != description["model"]:
+            found.append(f"model: {self.state['model']} before, {description['model']} now")
+        changes = self.changed_hparams(description["hparams"])
+        return found + [line for name, line in changes.items() if not may_change(name)]
+
+    def changed_hparams(self, now: Mapping[str, Any]) -> dict[str, str]:
+        before = self.state["hparams"]
+        return {
+            name: f"{name}: {before[name]} before, {now[name]} now"
+            for name in sorted(before.keys() & now.keys())
+            if before[name] != now[name]
+        }
+
+
+def _some(paths: list[str]) -> str:
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+
+
+class Checkpoints:
+    """The checkpoints of a run directory."""
+
+    def __init__(self, run_dir: Path) -> None:
+        self.run_dir = run_dir
+        self.folder = run_dir / "checkpoints"
+
+    def path(self, step: int) -> Path:
+        return self.folder / f"model.ckpt-{step}.npz"
+
+    def steps(self) -> list[int]:
+        matches = (re.fullmatch(r"model\.ckpt-(\d+)\.npz", p.name) for p in self.folder.glob("*"))
+        return sorted(int(match[1]) for match in matches if match)
+
+    def newest(self) -> Checkpoint:
+        """The last whole checkpoint. One that a copy or a disk has cut short is passed over."""
+        failure = UserError(f"{self.run_dir} has no checkpoint yet.")
+        for step in reversed(self.steps()):
+            try:
+                return Checkpoint(self.path(step))
+            except storage.NewerFormatError:
+                raise
+            except UserError as error:
+                _log.warning("%s", error)
+                failure = UserError(f"{self.run_dir} has no whole checkpoint.")
+        raise failure
+
+    def find(self, which: str | os.PathLike[str] | None) -> Checkpoint:
+        """Opens a file, a step number, "best", or by default the newest."""
+        which = str(which or "")
+        if not which:
+            return self.newest()
+        if which == "best":
+            if (best := self.newest().state.get("best_step")) is None:
+                raise UserError(f"{self.run_dir} was never evaluated, so no checkpoint is best.")
+            which = str(best)
+        for name in which, f"{which}.npz":
+            for path in Path(name), self.folder / name, self.folder / f"model.ckpt-{name}":
+                if path.is_file():
+                    return Checkpoint(path)
+        steps = ", ".join(map(str, self.steps()[-20:])) or "none"
+        raise UserError(f"There is no checkpoint {which}. The steps in {self.run_dir}: {steps}.")
+
+    def save(self, state: Mapping[str, Any], arrays: Iterable[tuple[str, np.ndarray]]) -> Path:
+        """Writes one array at a time, and refuses to save one that is not finite."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        path = self.path(state["step"])
+        with storage.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+            text = json.dumps({"format_version": FORMAT_VERSION, **state})
+            archive.writestr(zipfile.ZipInfo("state"), text)
+            for name, array in arrays:
+                if not np.isfinite(array).all():
+                    raise NotFiniteError(name)
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+        return path
+
+    def prune(self, last_step: int, keep: int, best_step: int | None) -> None:
+        """Keeps the `keep` newest up to `last_step`, and the best. Clears away killed saves."""
+        for step in [step for step in self.steps() if step <= last_step][:-keep]:
+            if step != best_step:
+                self.path(step).unlink()
+        for partial in self.folder.glob(f".*{storage.PARTIAL_SUFFIX}"):
+            partial.unlink()
+
+
+class NotFiniteError(UserError):
+    """Its message is the name of the array."""
+
+
+def arrays_of(parameters: Mapping[str, Parameter], group: str) -> Iterator[tuple[str, np.ndarray]]:
+    return ((group + path, each.variable.numpy()) for path, each in parameters.items())

@@ -1,0 +1,116 @@
+"""Evaluation: every example of a split once, and BLEU from real decoding."""
+
+import collections
+import dataclasses
+import itertools
+import logging
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from t2t import metrics
+from t2t.data_generators import streams
+from t2t.data_generators.batching import Batching
+from t2t.data_generators.corpus import Corpus
+from t2t.errors import UserError, unknown_name
+from t2t.features import Batch, batch_signature
+from t2t.layers.losses import Sum
+from t2t.layers.module import Context
+from t2t.models.decoding import Decoding
+from t2t.models.model import Model, checked_outputs
+from t2t.search.options import DecodeOptions
+
+_log = logging.getLogger(__name__)
+
+# Attention over longer examples could exhaust memory. A larger max_length raises this.
+_LONGEST_EXAMPLE = 4096
+
+
+class Evaluator:
+    """Reports `loss`, the metrics that the problem asks for, and any of the model's own.
+
+    It also reports `examples`, the number that it saw, and `bleu_signature` beside `bleu`.
+    """
+
+    def __init__(
+        self, model: Model, corpus: Corpus, split: str, options: DecodeOptions, max_batches: int = 0
+    ) -> None:
+        self._model, self._corpus, self._split = model, corpus, split
+        self._options = dataclasses.replace(options, return_beams=False)
+        self._max_batches = max_batches or None
+        batching = Batching.from_hparams(model.hparams)
+        longest = max(batching.max_length, _LONGEST_EXAMPLE)
+        self._batching = dataclasses.replace(batching, min_length=0, max_length=longest)
+        self._decoding = Decoding(model)
+        self._sums = tf.function(self._traced, [batch_signature(model.features)], autograph=False)
+
+        _, given = self._sums.get_concrete_function().structured_outputs
+        wanted = corpus.manifest["metrics"]
+        known = [*metrics.TEACHER_FORCED, *metrics.DECODED, *given]
+        if unknown := [name for name in wanted if name not in known]:
+            raise unknown_name(f"metric in the eval_metrics of {corpus.problem}", unknown[0], known)
+        self._reported = [n for n in given if n in wanted or n not in metrics.TEACHER_FORCED]
+        self._decodes = "bleu" in wanted
+        if self._decodes and "inputs" not in model.features:
+            raise UserError(f"bleu needs inputs to decode from, and {corpus.problem} has none.")
+        self.metric_names = ["loss", *self._reported, *(["bleu"] if self._decodes else [])]
+
+        census = self._batching.census(corpus, split)
+        self.examples = census["kept"]
+        if census["long"]:
+            message = "Evaluation leaves out %d example(s) longer than %d tokens (see max_length)."
+            _log.warning(message, census["long"], longest)
+        if census["cut"]:
+            message = (
+                "Evaluation cuts %d example(s) at max_input_seq_length or max_target_seq_length."
+            )
+            _log.warning(message, census["cut"])
+
+    def _traced(self, batch: Batch) -> tuple[dict[str, Sum], dict[str, Sum]]:
+        context = Context(dtype=tf.as_dtype(self._options.precision))
+        outputs = checked_outputs(self._model, batch, context)
+        return dict(outputs.losses), dict(outputs.metrics)
+
+    def __call__(self, check_interrupt: Callable[[], None] = lambda: None) -> dict[str, Any]:
+        """`check_interrupt` is called between batches, and may raise."""
+        losses, others = (collections.defaultdict(lambda: np.zeros(2)) for _ in range(2))  # type: ignore[var-annotated]
+        examples, inputs, references = 0, [], []
+        batches = streams.one_pass(self._corpus, self._split, self._batching)
+        for batch, texts in itertools.islice(batches, self._max_batches):
+            check_interrupt()
+            for totals, sums in zip((losses, others), self._sums(batch), strict=True):
+                for name, pair in sums.items():
+                    totals[name] += [float(part) for part in pair]
+            examples += len(texts)
+            if self._decodes:
+                values, lengths = (part.numpy() for part in batch["inputs"])
+                inputs += [
+                    row[:length].tolist() for row, length in zip(values, lengths, strict=True)
+                ]
+                references += texts
+        results: dict[str, Any] = {"loss": sum(map(_mean, losses.values()))}
+        results |= {name: _mean(others[name]) for name in self._reported}
+        if not all(map(math.isfinite, results.values())):
+            raise UserError(f"Evaluation gave values that are not finite: {results}.")
+        if self._decodes:
+            translations = self._translate(inputs, check_interrupt)
+            bleu = metrics.bleu(translations, [references], self._corpus.manifest["bleu_tokenize"])
+            results |= {"bleu": bleu.score, "bleu_signature": bleu.signature}
+        if examples < self.examples:
+            _log.info("--eval_steps limited this to %d of %d examples.", examples, self.examples)
+        return results | {"examples": examples}
+
+    def _translate(self, inputs: list[list[int]], check_interrupt: Callable[[], None]) -> list[str]:
+        vocabulary = self._model.features["targets"].vocabulary
+        assert vocabulary is not None
+        examples = [{"inputs": ids} for ids in inputs]
+        found = self._decoding.decode(examples, self._options, range(len(inputs)), check_interrupt)
+        self._decoding.warn()
+        return [vocabulary.decode(outputs[0].ids) for outputs in found]
+
+
+def _mean(pair: np.ndarray) -> float:
+    return float(pair[0] / pair[1]) if pair[1] else 0.0

@@ -1,0 +1,165 @@
+"""Optimizers. Their slots are saved by path, and have dims like the variables that they serve."""
+
+import abc
+from collections.abc import Mapping, Sequence
+
+import tensorflow as tf
+
+from t2t.dims import Dim
+from t2t.errors import choose
+from t2t.hparams import HParams
+from t2t.layers.module import Parameter
+
+
+class Optimizer(abc.ABC):
+    """Updates a fixed set of parameters.
+
+    `weight_decay` applies to variables of two or more axes, so not to biases or norms. It adds
+    `weight_decay * w` to the gradient, except in AdamW.
+    """
+
+    def __init__(self, hparams: HParams, parameters: Mapping[str, Parameter]) -> None:
+        self.hparams = hparams
+        self.parameters = dict(parameters)
+        self.slots: dict[str, Parameter] = {}
+        for path, parameter in parameters.items():
+            for name, dims in self._slot_dims(parameter.dims).items():
+                zeros = tf.Variable(tf.zeros([dim.size for dim in dims]), trainable=False)
+                self.slots[f"{path}/{name}"] = Parameter(zeros, tuple(dims))
+
+    def apply(self, gradients: Mapping[str, tf.Tensor], rate: tf.Tensor, step: tf.Tensor) -> None:
+        """Makes update number `step`, counting from 1, from dense gradients."""
+        count = tf.cast(step, tf.float32)
+        for path, gradient in gradients.items():
+            variable = self.parameters[path].variable
+            if self.hparams.weight_decay and variable.shape.rank > 1:
+                gradient = self._decay(variable, gradient, rate)
+            self._update(path, variable, gradient, rate, count)
+
+    def _slot(self, path: str, name: str) -> tf.Variable:
+        return self.slots[f"{path}/{name}"].variable
+
+    def _decay(self, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        return gradient + self.hparams.weight_decay * variable
+
+    @abc.abstractmethod
+    def _slot_dims(self, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]: ...
+
+    @abc.abstractmethod
+    def _update(
+        self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
+    ) -> None: ...
+
+
+class Adam(Optimizer):
+    """Kingma and Ba, 2015, in the form of their section 2: epsilon is not bias-corrected."""
+
+    def _slot_dims(self, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
+        return {"adam_m": dims, "adam_v": dims}
+
+    def _update(
+        self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
+    ) -> None:
+        beta1, beta2 = self.hparams.optimizer_adam_beta1, self.hparams.optimizer_adam_beta2
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._slot(path, "adam_m").handle,
+            v=self._slot(path, "adam_v").handle,
+            beta1_power=beta1**t,
+            beta2_power=beta2**t,
+            lr=rate,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=self.hparams.optimizer_adam_epsilon,
+            grad=gradient,
+        )
+
+
+class AdamW(Adam):
+    """Adam that shrinks weights by `rate * weight_decay` (Loshchilov and Hutter, 2019)."""
+
+    def _decay(self, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        # The backward pass may still be reading the weights, until their gradient is there.
+        with tf.control_dependencies([gradient]):
+            variable.assign(variable * (1 - rate * self.hparams.weight_decay), read_value=False)
+        return gradient
+
+
+class Momentum(Optimizer):
+    """`v = momentum * v + g`, then `w -= rate * v`, or Nesterov's form of that."""
+
+    def _slot_dims(self, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
+        return {"momentum": dims}
+
+    def _update(
+        self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
+    ) -> None:
+        tf.raw_ops.ResourceApplyMomentum(
+            var=variable.handle,
+            accum=self._slot(path, "momentum").handle,
+            lr=rate,
+            grad=gradient,
+            momentum=self.hparams.optimizer_momentum_momentum,
+            use_nesterov=self.hparams.optimizer_momentum_nesterov,
+        )
+
+
+class Adafactor(Optimizer):
+    """Shazeer and Stern, 2018. A matrix keeps its second moment as row and column means."""
+
+    _SQUARE_FLOOR = 1e-30
+    _SCALE_FLOOR = 1e-3
+
+    def _is_factored(self, rank: int) -> bool:
+        return self.hparams.optimizer_adafactor_factored and rank > 1
+
+    def _slot_dims(self, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
+        slots = {"adafactor_m": dims} if self.hparams.optimizer_adafactor_beta1 else {}
+        if not self._is_factored(len(dims)):
+            return {**slots, "adafactor_v": dims}
+        return {**slots, "adafactor_rows": dims[:-1], "adafactor_columns": [*dims[:-2], dims[-1]]}
+
+    def _update(
+        self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
+    ) -> None:
+        def average(name: str, value: tf.Tensor, decay: tf.Tensor | float) -> tf.Tensor:
+            slot = self._slot(path, f"adafactor_{name}")
+            mean = decay * slot + (1 - decay) * value
+            slot.assign(mean, read_value=False)
+            return mean
+
+        decay = 1 - t**-self.hparams.optimizer_adafactor_memory_exponent
+        square = tf.square(gradient) + self._SQUARE_FLOOR
+        if self._is_factored(variable.shape.rank):
+            rows = average("rows", tf.reduce_mean(square, -1), decay)
+            columns = average("columns", tf.reduce_mean(square, -2), decay)
+            row_factor = tf.math.rsqrt(rows) * tf.sqrt(tf.reduce_mean(rows, -1, keepdims=True))
+            update = gradient * row_factor[..., None] * tf.math.rsqrt(columns)[..., None, :]
+        else:
+            update = gradient * tf.math.rsqrt(average("v", square, decay))
+        if threshold := self.hparams.optimizer_adafactor_clipping_threshold:
+            update /= tf.maximum(1.0, _root_mean_square(update) / threshold)
+        if self.hparams.optimizer_adafactor_multiply_by_parameter_scale:
+            rate *= tf.maximum(_root_mean_square(variable), self._SCALE_FLOOR)
+        update *= rate
+        if beta1 := self.hparams.optimizer_adafactor_beta1:
+            update = average("m", update, beta1)
+        variable.assign_sub(update, read_value=False)
+
+
+def _root_mean_square(x: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(tf.reduce_mean(tf.square(x)))
+
+
+_OPTIMIZERS: dict[str, type[Optimizer]] = {
+    "adam": Adam,
+    "adamw": AdamW,
+    "adafactor": Adafactor,
+    "momentum": Momentum,
+}
+
+
+def make_optimizer(hparams: HParams, parameters: Mapping[str, Parameter]) -> Optimizer:
+    """Reads `optimizer` in any case, with or without an underscore: `AdamW` is `adam_w`."""
+    name = hparams.optimizer.lower().replace("_", "")
+    return choose("optimizer", name, _OPTIMIZERS)(hparams, parameters)

@@ -1,0 +1,34 @@
+"""How long to train, and how often to report, evaluate and save. This imports no TensorFlow."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+
+def setting(default: Any, help: str, kind: type | None = None) -> Any:
+    """A field that is both a gin parameter and a flag. Numbers must not be negative."""
+    return dataclasses.field(
+        default=default, metadata={"help": help, "kind": kind or type(default)}
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainerOptions:
+    train_steps: int = setting(250_000, "The step to train up to, counting earlier runs.")
+    random_seed: int = setting(0, "Fixes the initial weights, the data order and dropout.")
+    xla_compile: bool | None = setting(None, "Compile the step. Default: only on a GPU.", bool)
+    log_step_count_steps: int = setting(100, "Steps between lines of training metrics.")
+    local_eval_frequency: int = setting(1000, "Steps between evaluations. 0 turns them off.")
+    eval_steps: int = setting(0, "The most batches in an evaluation. 0 means all.")
+    decode_hparams: str = setting("", "How evaluation decodes, such as beam_size=1.")
+    eval_early_stopping_metric: str = setting("loss", "Picks the best checkpoint, and stops early.")
+    eval_early_stopping_metric_minimize: bool | None = setting(
+        None, "Whether lower is better. Default: as the metric's name implies.", bool
+    )
+    eval_early_stopping_metric_delta: float = setting(0.0, "The least gain that counts as one.")
+    eval_early_stopping_steps: int = setting(0, "Stop after this many steps with no gain.")
+    save_checkpoints_steps: int = setting(1000, "Steps between checkpoints. Evaluations save too.")
+    save_checkpoints_secs: int = setting(0, "Also save this often, in seconds.")
+    keep_checkpoint_max: int = setting(20, "Checkpoints kept besides the best. 0 keeps all.")
+    warm_start_from: str = setting("", "A run or checkpoint whose weights a new run starts from.")
+    hooks: Sequence[Any] = ()

@@ -1,0 +1,101 @@
+"""Progress on the terminal, `metrics.jsonl` and TensorBoard events."""
+
+import contextlib
+import json
+import logging
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+import tqdm
+
+from t2t import logs, storage
+from t2t.errors import UserError
+from t2t.training.step import StepResult
+
+_log = logging.getLogger(__name__)
+
+
+class Reporter(contextlib.AbstractContextManager):
+    """Shows a bar on a terminal. The plain lines then go only to `train.log`."""
+
+    def __init__(self, run_dir: Path, first_step: int, last_step: int, every: int) -> None:
+        self._path = run_dir / "metrics.jsonl"
+        self._events_dir = run_dir / "tensorboard"
+        self._writers: dict[str, Any] = {}
+        self._last_step, self._every = last_step, every
+        self._forget_after(first_step)
+        self._bar = tqdm.tqdm(
+            total=last_step,
+            initial=first_step,
+            unit="step",
+            dynamic_ncols=True,
+            smoothing=0.02,
+            disable=not logs.shows_progress(),
+        )
+        self._window: list[StepResult] = []
+        self._seconds = 0.0
+
+    def __exit__(self, *exception: object) -> None:
+        self._bar.close()
+        for writer in self._writers.values():
+            with contextlib.suppress(tf.errors.OpError):
+                writer.close()
+
+    def _forget_after(self, step: int) -> None:
+        """Drops what a killed run wrote after its last checkpoint, and any torn line."""
+        kept = []
+        for line in self._path.read_bytes().splitlines() if self._path.exists() else []:
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                if json.loads(line)["step"] <= step:
+                    kept.append(line + b"\n")
+        storage.write_bytes(self._path, b"".join(kept))
+
+    def step(self, step: int, result: StepResult, rate: float, seconds: float) -> None:
+        """Each line of metrics covers the steps since the one before."""
+        self._window.append(result)
+        self._seconds += seconds
+        is_due = step == self._last_step or (self._every and step % self._every == 0)
+        self._bar.update()
+        if not is_due and self._bar.disable:
+            return
+        tokens = sum(each.tokens for each in self._window)
+        loss = sum(each.loss * each.tokens for each in self._window) / (tokens or 1)
+        speed = tokens / self._seconds
+        self._bar.set_postfix_str(f"loss {loss:.3f}, {speed:,.0f} tokens/s", refresh=False)
+        if not is_due:
+            return
+        values = {"loss": loss, "learning_rate": rate, "tokens_per_second": speed}
+        self._record(step, "train", values | {"gradient_norm": result.gradient_norm})
+        left = tqdm.tqdm.format_interval(
+            (self._last_step - step) * self._seconds / len(self._window)
+        )
+        _log.info(
+            f"step {step}/{self._last_step}  loss {loss:.4f}  learning_rate {rate:.3g}  "
+            f"{speed:,.0f} tokens/s  {left} left",
+            extra={"file_only": not self._bar.disable},
+        )
+        self._window, self._seconds = [], 0.0
+
+    def evaluation(self, step: int, results: Mapping[str, Any], started: float) -> None:
+        self._record(step, "eval", results)
+        shown = (f"{k} {v:.4f}" if isinstance(v, float) else f"{k} {v}" for k, v in results.items())
+        _log.info(
+            "eval at step %d  %s  (%.1f s)", step, "  ".join(shown), time.monotonic() - started
+        )
+
+    def _record(self, step: int, split: str, values: Mapping[str, Any]) -> None:
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"step": step, "split": split, **values}) + "\n")
+        try:
+            if split not in self._writers:
+                self._writers[split] = tf.summary.create_file_writer(str(self._events_dir / split))
+            with self._writers[split].as_default(step):
+                for name, value in values.items():
+                    if isinstance(value, float):
+                        tf.summary.scalar(name, value)
+            self._writers[split].flush()
+        except tf.errors.OpError as error:
+            raise UserError(f"Cannot write to {self._events_dir}: {error.message}") from None

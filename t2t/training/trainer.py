@@ -1,0 +1,222 @@
+"""The training loop."""
+
+import itertools
+import logging
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from t2t import runtime
+from t2t.data_generators.batching import Batching
+from t2t.data_generators.corpus import Corpus
+from t2t.data_generators.problem import DatasetSplit
+from t2t.data_generators.streams import Position, TrainingStream
+from t2t.errors import UserError, excerpt
+from t2t.models.model import Model
+from t2t.search.options import DecodeOptions
+from t2t.training import checkpoints, schedules, warm_start
+from t2t.training.evaluation import Evaluator
+from t2t.training.history import Criterion
+from t2t.training.hooks import Hook
+from t2t.training.interrupts import Interrupted, deferred_interrupts
+from t2t.training.options import TrainerOptions
+from t2t.training.reporting import Reporter
+from t2t.training.step import TrainStep
+
+_log = logging.getLogger(__name__)
+
+
+class Trainer:
+    """The constructor checks, restores and traces, and writes nothing. `train` does the rest."""
+
+    def __init__(
+        self, model_name: str, model: Model, corpus: Corpus, options: TrainerOptions, run_dir: Path
+    ) -> None:
+        self._model, self._options, self._run_dir = model, options, run_dir
+        self._description = checkpoints.describe_model(model_name, model)
+        self._checkpoints = checkpoints.Checkpoints(run_dir)
+        self._data = {split: corpus.fingerprint(split) for split in ("train", "eval")}
+        self._step, self._position = 0, Position()
+        self._history: list[dict[str, Any]] = []
+        self._saved: tuple[int, int] | None = None  # The step, and the length of the history.
+        self._saved_at = time.monotonic()
+        self._best_step: int | None = None
+        if not isinstance(options.hooks, list | tuple) or not all(
+            isinstance(hook, Hook) for hook in options.hooks
+        ):
+            raise UserError(f"hooks must be like [@MyHook()], not {excerpt(options.hooks)}.")
+
+        newest = self._checkpoints.newest() if self._checkpoints.steps() else None
+        if newest:
+            self._check_resumable(newest)
+        xla = runtime.has_gpu() if options.xla_compile is None else options.xla_compile
+        batching = Batching.from_hparams(model.hparams, static_shapes=xla)
+        self._stream = TrainingStream(
+            corpus, batching, options.random_seed, model.hparams.batch_shuffle_size
+        )
+        self._stream.report()
+        self._rate(1)
+        self._evaluator, self._criterion = self._make_evaluator(corpus)
+        self.update = TrainStep(model, options.random_seed, xla)
+        if newest:
+            self._resume(newest)
+        elif options.warm_start_from:
+            warm_start.warm_start(model, warm_start.open_source(options.warm_start_from))
+
+    def _make_evaluator(self, corpus: Corpus) -> tuple[Evaluator | None, Criterion]:
+        options = self._options
+        decode_options = DecodeOptions.create(options.decode_hparams)
+        if options.local_eval_frequency:
+            evaluator = Evaluator(
+                self._model, corpus, DatasetSplit.EVAL, decode_options, options.eval_steps
+            )
+            if evaluator.examples:
+                return evaluator, Criterion.create(options, evaluator.metric_names)
+            _log.warning("%s has 0 dev examples, so there is no evaluation.", corpus.problem)
+        if options.eval_early_stopping_steps:
+            raise UserError("Early stopping needs dev examples, and local_eval_frequency above 0.")
+        return None, Criterion("", minimize=True)
+
+    def _check_resumable(self, checkpoint: checkpoints.Checkpoint) -> None:
+        afresh = f"use a new --output_dir, perhaps with --warm_start_from={self._run_dir}"
+        if differences := checkpoint.differences(self._description):
+            raise UserError(
+                f"{self._run_dir} holds another model: {'; '.join(differences)}. To go on with it, "
+                f"pass --gin_file={self._run_dir / 'config.gin'}. Otherwise {afresh}."
+            )
+        if "position" not in checkpoint.state:
+            raise UserError(f"{checkpoint.path} holds only weights. To train from them, {afresh}.")
+
+    def _resume(self, checkpoint: checkpoints.Checkpoint) -> None:
+        state = checkpoint.state
+        checkpoint.restore(self._model.parameters)
+        try:
+            checkpoint.restore(self.update.optimizer.slots, checkpoints.SLOTS)
+        except UserError as error:
+            raise UserError(
+                f"{error} Another optimizer or frozen_prefixes needs a new --output_dir, with "
+                f"--warm_start_from={self._run_dir}."
+            ) from None
+        self._step, self._position = checkpoint.step, Position(*state["position"])
+        self._history = state["history"]
+        self._saved = self._step, len(self._history)
+        self._best_step = state["best_step"]
+        _log.info("Resuming from %s", checkpoint.path)
+        changes = list(checkpoint.changed_hparams(self._description["hparams"]).values())
+        if state["random_seed"] != self._options.random_seed:
+            changes.append(f"random_seed: {state['random_seed']} before")
+        if state["data"]["train"] != self._data["train"]:
+            changes.append("the training data, so a new epoch starts")
+            self._position = Position(self._position.epoch + 1)
+        if state["data"]["eval"] != self._data["eval"]:
+            changes.append("the dev data, so earlier evaluations no longer count")
+            self._history = []
+        if changes:
+            _log.warning("Changed since that checkpoint: %s.", "; ".join(changes))
+
+    def train(self) -> None:
+        """Trains up to `train_steps`. On SIGTERM or Ctrl-C it saves, then raises Interrupted."""
+        options = self._options
+        with (
+            deferred_interrupts() as check_interrupt,
+            Reporter(
+                self._run_dir, self._step, options.train_steps, options.log_step_count_steps
+            ) as reporter,
+        ):
+            try:
+                self._loop(reporter, check_interrupt)
+            except Interrupted:
+                self._save()
+                _log.warning("Stopped at step %d. The same command resumes.", self._step)
+                raise
+        best = f" The best is at step {self._best_step}." if self._best_step is not None else ""
+        _log.info("Done. The newest checkpoint is %s.%s", self._checkpoints.path(self._step), best)
+
+    def _loop(self, reporter: Reporter, check_interrupt: Callable[[], None]) -> None:
+        options = self._options
+        stream = self._stream.batches(self._position)
+        while True:
+            is_last = self._step >= options.train_steps
+            # This comes before the step, so that an evaluation that was cut off is made up for.
+            if self._evaluation_is_due(is_last):
+                self._evaluate(reporter, check_interrupt)
+            if self._criterion.should_stop(self._history):
+                _log.info("Stopping early: %s has stopped improving.", self._criterion.metric)
+                is_last = True
+            if is_last or self._save_is_due():
+                self._save()
+            if is_last:
+                return
+            check_interrupt()
+
+            started, rate = time.monotonic(), self._rate(self._step + 1)
+            batches, positions = zip(
+                *itertools.islice(stream, self.update.batches_per_step), strict=True
+            )
+            result = self.update(batches, self._step + 1, rate)
+            self._step, self._position = self._step + 1, positions[-1]
+            if not math.isfinite(result.loss + result.gradient_norm):
+                raise self._diverged("gradient" if math.isfinite(result.loss) else "loss")
+            reporter.step(self._step, result, rate, time.monotonic() - started)
+            for hook in options.hooks:
+                hook.after_step(self._step, self._model)
+
+    def _rate(self, step: int) -> float:
+        return schedules.learning_rate(self._model.hparams, step, self._options.train_steps)
+
+    def _is_multiple(self, period: int) -> bool:
+        return bool(period and self._step and self._step % period == 0)
+
+    def _evaluation_is_due(self, is_last: bool) -> bool:
+        is_done = bool(self._history) and self._history[-1]["step"] == self._step
+        return not is_done and (is_last or self._is_multiple(self._options.local_eval_frequency))
+
+    def _save_is_due(self) -> bool:
+        waited, period = time.monotonic() - self._saved_at, self._options.save_checkpoints_secs
+        return self._is_multiple(self._options.save_checkpoints_steps) or 0 < period <= waited
+
+    def _evaluate(self, reporter: Reporter, check_interrupt: Callable[[], None]) -> None:
+        if self._evaluator is None:
+            return
+        self._save()  # Decoding can take long, and a kill meanwhile should lose no training.
+        started = time.monotonic()
+        results = self._evaluator(check_interrupt)
+        values = {name: results[name] for name in self._evaluator.metric_names}
+        self._history.append({"step": self._step, **values})
+        self._best_step = self._criterion.best_step(self._history, self._checkpoints.steps())
+        reporter.evaluation(self._step, results, started)
+        self._save()
+        for hook in self._options.hooks:
+            hook.after_evaluation(self._step, values)
+
+    def _save(self) -> None:
+        if self._saved == (self._step, len(self._history)):
+            return
+        state = {
+            "step": self._step,
+            "position": self._position,
+            "random_seed": self._options.random_seed,
+            "data": self._data,
+            "history": self._history,
+            "best_step": self._best_step,
+            **self._description,
+        }
+        arrays = itertools.chain(
+            checkpoints.arrays_of(self._model.parameters, checkpoints.WEIGHTS),
+            checkpoints.arrays_of(self.update.optimizer.slots, checkpoints.SLOTS),
+        )
+        try:
+            _log.debug("Saved %s", self._checkpoints.save(state, arrays))
+        except checkpoints.NotFiniteError as error:
+            raise self._diverged(f"variable {error}") from None
+        self._saved, self._saved_at = (self._step, len(self._history)), time.monotonic()
+        self._checkpoints.prune(self._step, self._options.keep_checkpoint_max, self._best_step)
+
+    def _diverged(self, what: str) -> UserError:
+        kept = self._checkpoints.path(self._saved[0]) if self._saved else "none"
+        return UserError(
+            f"The {what} is NaN or infinite at step {self._step}. The last good checkpoint: {kept}. "
+            "Try a lower learning_rate_constant, a longer warm-up, or clip_grad_norm."
+        )
