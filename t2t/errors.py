@@ -1,6 +1,7 @@
 """The error for a user's mistake, and helpers that word it."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -33,5 +34,5 @@ def choose(kind: str, name: object, table: Mapping[str, T]) -> T:
 
 def excerpt(value: object, width: int = 80) -> str:
     """Returns `repr(value)`, shortened to fit in a message."""
-    text = repr(value)
+    text = re.sub(r"\n\s*", " ", repr(value))  # An array prints on several lines.
     return text if len(text) <= width else text[: width - 3] + "..."

@@ -91,7 +91,7 @@ register_hparams = HPARAMS.register
 
 def snake_case(name: str) -> str:
     """`TranslateEndeWmt32k` gives `translate_ende_wmt32k`, and `LSTMNet` gives `lstm_net`."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", name).lower()
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z0-9])", "_", name).lower()
 
 
 def _origin(entry: Any) -> str:

@@ -1,4 +1,4 @@
-"""Starting TensorFlow quietly, and what the machine can do. Importing this module starts nothing."""
+"""Starting TensorFlow quietly, and what the machine can do. Importing this starts nothing."""
 
 import contextlib
 import ctypes

@@ -1,4 +1,4 @@
-"""Decodes or scores lines with a trained run. By default it reads and writes the standard streams."""
+"""Decodes or scores lines with a trained run. By default it uses the standard streams."""
 
 import sys
 from collections.abc import Sequence

@@ -1,7 +1,7 @@
 """Multi30k: 29,000 image captions in English and German, with the 2016 test set.
 
-By Desmond Elliott, Stella Frank, Khalil Sima'an and Lucia Specia (2016), from the Flickr30K captions
-of Young, Lai, Hodosh and Hockenmaier (2014). For non-commercial research and education.
+By Desmond Elliott, Stella Frank, Khalil Sima'an and Lucia Specia (2016), from the Flickr30K
+captions of Young, Lai, Hodosh and Hockenmaier (2014). For non-commercial research and education.
 """
 
 from collections.abc import Iterator, Sequence

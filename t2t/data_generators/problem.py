@@ -179,6 +179,6 @@ def split_samples(problem: Problem, data_dir: Path, tmp_dir: Path, split: str) -
     for sample in samples:
         if not isinstance(sample, Mapping):
             raise UserError(
-                f"{type(problem).__name__}.generate_samples must yield dicts, not {excerpt(sample)}."
+                f"{type(problem).__name__}.generate_samples gave {excerpt(sample)}, not a dict."
             )
         yield problem._prepared(sample)

@@ -27,13 +27,12 @@ class SubwordVocabulary(Vocabulary):
 
     def __init__(self, model: bytes) -> None:
         self._model = model
-        self._start = sentencepiece.SentencePieceProcessor(model_proto=model)
-        # This one does not put a space before the text.
-        self._continuation = sentencepiece.SentencePieceProcessor(model_proto=model)
-        self._continuation.override_normalizer_spec(add_dummy_prefix=False)
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
         self._bytes = [self._spelling(i) for i in range(self.vocab_size)]
-        self._mark_ids = [self._start.piece_to_id(f"<0x{b:02X}>") for b in _SPACE_MARK.encode()]
-        if self._start.eos_id() != EOS_ID or not all(map(self._start.is_byte, self._mark_ids)):
+        self._mark_ids = [self._processor.piece_to_id(f"<0x{b:02X}>") for b in _SPACE_MARK.encode()]
+        if self._processor.eos_id() != EOS_ID or not all(
+            map(self._processor.is_byte, self._mark_ids)
+        ):
             raise ValueError("it is not a SentencePiece model with byte fallback and eos_id=1")
 
     @classmethod
@@ -71,14 +70,16 @@ class SubwordVocabulary(Vocabulary):
 
     @property
     def vocab_size(self) -> int:
-        return self._start.vocab_size()
+        return self._processor.vocab_size()
 
     def encode(self, text: str) -> list[int]:
         # SentencePiece would read its own mark for a space as a space, so that goes as bytes.
         first, *rest = text.split(_SPACE_MARK)
-        ids = self._start.encode(utf8(first))
+        ids = self._processor.encode(utf8(first))
         for part in rest:
-            ids += self._mark_ids + self._continuation.encode(utf8(part))
+            # It puts a space before any text. A newline, always one byte, shows where that ends.
+            more = self._processor.encode(utf8("\n" + part))
+            ids += self._mark_ids + more[more.index(self._processor.piece_to_id("<0x0A>")) + 1 :]
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -96,10 +97,10 @@ class SubwordVocabulary(Vocabulary):
             raise ValueError("it is not a SentencePiece model") from None
 
     def _spelling(self, index: int) -> bytes:
-        piece = self._start.id_to_piece(index)
-        if self._start.is_byte(index):
+        piece = self._processor.id_to_piece(index)
+        if self._processor.is_byte(index):
             return bytes([int(piece[1:-1], 16)])
-        if self._start.is_control(index) or self._start.is_unknown(index):
+        if self._processor.is_control(index) or self._processor.is_unknown(index):
             return b""
         return piece.replace(_SPACE_MARK, " ").encode()
 

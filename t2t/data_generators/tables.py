@@ -1,4 +1,4 @@
-"""Reads pairs of texts from one TSV, CSV or JSON Lines file. Where it would have to guess, it says so."""
+"""Reads pairs of texts from one TSV, CSV or JSON Lines file. It names any doubt."""
 
 import csv
 import dataclasses
@@ -166,7 +166,7 @@ class _Table:
             return
         csv.field_size_limit(max(csv.field_size_limit(), text_files.LONGEST_LINE))
         reader = csv.reader(
-            (line.replace("\r", _CR).rstrip(" ") + "\n" for line in lines),
+            _for_csv(lines),
             delimiter=delimiter,
             strict=True,
             skipinitialspace=delimiter != " ",
@@ -291,6 +291,14 @@ class _Table:
                 f"{self.options.owner}columns to {tuple(first.cells[:2])}; otherwise to (0, 1).",
             )
         return 0, 1
+
+
+def _for_csv(lines: Iterable[str]) -> Iterator[str]:
+    is_open = False
+    for line in lines:
+        is_open ^= line.count('"') % 2 == 1
+        # The csv module would refuse blanks after a row's last quote.
+        yield (line if is_open else line.rstrip(" ")).replace("\r", _CR) + "\n"
 
 
 def _looks_like_header(first: _Row, others: list[_Row]) -> bool:

@@ -18,7 +18,7 @@ _HELD_OUT = range(1, 100_000, 50)
 _SHARD_BYTES = 2**25
 
 
-@registry.register_problem
+@registry.register_problem("text2text_files")
 class Text2TextFiles(Text2TextProblem):
     """Your own pairs: two parallel files, or one TSV, CSV or JSON Lines file."""
 

@@ -82,14 +82,27 @@ def stream_lines(file: Any, name: str, encoding: str, encoding_option: str) -> I
         yield line.lstrip("\ufeff")
 
 
+class _Rewound(io.RawIOBase):
+    """A stream that cannot seek, with its first bytes put back."""
+
+    def __init__(self, head: bytes, rest: io.BufferedReader) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._head.readinto(buffer)
+        return count + self._rest.readinto(memoryview(buffer)[count:])
+
+
 def _chunks(file: io.BufferedReader, name: str) -> Iterator[bytes]:
-    start = file.peek(16)
-    opener = next((each for magic, each in _COMPRESSIONS.items() if re.match(magic, start)), None)
+    # This holds any signature or byte-order mark, and does not wait on a pipe past one line.
+    head = file.readline(16)
+    opener = next((each for magic, each in _COMPRESSIONS.items() if re.match(magic, head)), None)
     if opener is None:
+        yield head
         yield from iter(lambda: file.read1(_CHUNK), b"")
         return
     try:
-        with opener(file) as unpacked:
+        with opener(_Rewound(head, file)) as unpacked:
             yield from iter(lambda: unpacked.read(_CHUNK), b"")
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         raise UserError(f"{name} is a damaged or cut-off compressed file: {error}.") from None

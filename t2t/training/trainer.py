@@ -217,6 +217,6 @@ class Trainer:
     def _diverged(self, what: str) -> UserError:
         kept = self._checkpoints.path(self._saved[0]) if self._saved else "none"
         return UserError(
-            f"The {what} is NaN or infinite at step {self._step}. The last good checkpoint: {kept}. "
+            f"The {what} is NaN or infinite at step {self._step}. Last good checkpoint: {kept}. "
             "Try a lower learning_rate_constant, a longer warm-up, or clip_grad_norm."
         )

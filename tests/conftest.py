@@ -1,0 +1,105 @@
+import dataclasses
+import importlib
+import io
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from t2t import runtime
+
+os.environ["NO_GCE_CHECK"] = "true"  # Keeps tensorflow-datasets off the network.
+runtime.import_tensorflow()
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data and known answers, which is not part of the project."""
+    named = os.environ.get("T2T_TEST_DATA")
+    path = Path(named) if named else Path(__file__).parents[2] / "shared"
+    if not (path / "t2t1").is_dir():
+        if named:
+            pytest.fail(f"T2T_TEST_DATA={named} does not hold the test data.")
+        pytest.skip("needs the real data sets; set T2T_TEST_DATA")
+    return path.absolute()
+
+
+@dataclasses.dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        assert self.out == "" or self.out.endswith("\n")
+        return self.out.split("\n")[:-1]
+
+
+class Commands:
+    """Runs a command's `main` in this process, which saves importing TensorFlow each time."""
+
+    def attempt(self, name, *flags, stdin=b""):
+        main = importlib.import_module(f"t2t.bin.t2t_{name}").main
+        streams = [io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin)), "utf-8")]
+        streams += [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)]
+        before = sys.stdin, sys.stdout, sys.stderr
+        sys.stdin, sys.stdout, sys.stderr = streams
+        try:
+            status = main([str(flag) for flag in flags])
+        finally:
+            sys.stdin, sys.stdout, sys.stderr = before
+        return Result(status, *(stream.buffer.getvalue().decode() for stream in streams[1:]))
+
+    def __call__(self, name, *flags, **options):
+        result = self.attempt(name, *flags, **options)
+        assert result.status == 0, result.err
+        return result
+
+    def fails(self, name, *flags, **options):
+        """Returns the one-line message of a refusal."""
+        result = self.attempt(name, *flags, **options)
+        assert result.status == 1, result.err
+        message = result.err.splitlines()[-1]
+        assert message.startswith(f"t2t-{name.replace('_', '-')}: ")
+        return message
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Commands()
+
+
+@pytest.fixture(scope="session")
+def toy(cli, tmp_path_factory):
+    """Generated data for a toy translation, and the flags that train a tiny model on it."""
+    from tests import helpers
+
+    folder = tmp_path_factory.mktemp("toy")
+    bindings = ["--gin_param=Text2TextFiles.vocab_type='tokens'"]
+    for split, count in ("train", 1500), ("dev", 40), ("test", 25):
+        path = helpers.write_tsv(folder / f"{split}.tsv", helpers.toy_pairs(count, split))
+        bindings.append(f"--gin_param=Text2TextFiles.{split}='{path}'")
+    data = ["--problem=text2text_files", f"--data_dir={folder / 'data'}"]
+    cli("datagen", *data, *bindings)
+    return helpers.Toy(folder, [*data, f"--hparams={helpers.TINY}"])
+
+
+@pytest.fixture(scope="session")
+def trained(cli, toy):
+    """A run that has mostly learned the toy translation. Tests must not change it."""
+    run = toy.folder / "run"
+    flags = ["--train_steps=300", "--local_eval_frequency=150", "--save_checkpoints_steps=100"]
+    cli("trainer", *toy.flags, *flags, f"--output_dir={run}")
+    return run
+
+
+@pytest.fixture
+def run_copy(trained, tmp_path):
+    return Path(shutil.copytree(trained, tmp_path / "copy"))

@@ -1,0 +1,102 @@
+import hashlib
+import http.server
+import io
+import tarfile
+import threading
+import zipfile
+
+import pytest
+
+from t2t import UserError
+from t2t.data_generators.download import extract, maybe_download
+
+BODY = b"some data\n" * 1000
+SHA256 = hashlib.sha256(BODY).hexdigest()
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        if self.path == "/missing":
+            return self.send_error(404)
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(BODY)))
+        self.end_headers()
+        self.wfile.write(BODY[:500] if self.path == "/short" else BODY)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_download_is_checked_and_happens_once(server, tmp_path):
+    path = tmp_path / "set" / "file"
+    assert maybe_download(f"{server.url}/file", path, SHA256).read_bytes() == BODY
+    path.write_bytes(b"the user's own")
+    assert maybe_download(f"{server.url}/file", path, SHA256).read_bytes() == b"the user's own"
+    assert server.requests == ["/file"]
+
+
+@pytest.mark.parametrize(
+    ("route", "sha256", "message"),
+    [("short", SHA256, "cut short"), ("file", "0" * 64, "has changed"), ("missing", SHA256, "404")],
+)
+def test_a_bad_download_leaves_nothing(server, tmp_path, route, sha256, message):
+    with pytest.raises(UserError, match=message):
+        maybe_download(f"{server.url}/{route}", tmp_path / "file", sha256)
+    assert not list(tmp_path.iterdir())
+
+
+def test_multi30k_checks_what_it_downloads(server, cli, tmp_path):
+    flags = "--problem=translate_ende_multi30k", f"--data_dir={tmp_path}", f"--tmp_dir={tmp_path}"
+    mirror = f"--gin_param=TranslateEndeMulti30k.base_url='{server.url}'"
+    assert f"put the file at {tmp_path}/multi30k/raw/train.en.gz" in cli.fails(
+        "datagen", *flags, mirror
+    )
+    assert server.requests == ["/raw/train.en.gz"]
+
+
+def archive(path, name, link=None):
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w") as zipped:
+            zipped.writestr(name, BODY)
+        return path
+    member = tarfile.TarInfo(name)
+    member.size = 0 if link else len(BODY)
+    if link:
+        member.type, member.linkname = tarfile.SYMTYPE, link
+    with tarfile.open(path, "w:gz") as tar:
+        tar.addfile(member, io.BytesIO(BODY))
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tgz"])
+def test_archives_unpack(tmp_path, name):
+    assert (extract(archive(tmp_path / name, "x/y"), tmp_path / "out") / "x/y").read_bytes() == BODY
+
+
+@pytest.mark.parametrize(
+    ("name", "member", "link"),
+    [("a.zip", "../x", None), ("a.tgz", "y/../../x", None), ("a.tgz", "x", "../../elsewhere")],
+)
+def test_an_archive_cannot_leave_its_folder(tmp_path, name, member, link):
+    with pytest.raises(UserError, match=r"Refusing to unpack .* outside"):
+        extract(archive(tmp_path / name, member, link), tmp_path / "inner" / "out")
+    assert {path.name for path in tmp_path.rglob("*")} == {name, "inner"}
+
+
+def test_a_cut_off_archive_leaves_no_folder(tmp_path):
+    path = archive(tmp_path / "a.tgz", "x")
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(UserError, match="Refusing to unpack"):
+        extract(path, tmp_path / "out")
+    assert not (tmp_path / "out").exists()

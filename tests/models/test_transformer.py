@@ -1,0 +1,115 @@
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from t2t import UserError, registry
+from t2t.layers.module import Context
+from t2t.training.schedules import learning_rate
+from tests.helpers import NO_DROPOUT, batch_of, log_softmax, make_model, random_rows
+from tests.models import numpy_transformer
+
+INPUTS, TARGETS = random_rows([4, 7], seed=1), random_rows([6, 3], seed=2)
+UNTIED = "shared_embedding_and_softmax_weights=false"
+SETS = ["base", "base_single_gpu", "big", "small", "tiny", "relative"]
+
+
+@pytest.mark.parametrize("has_inputs", [True, False])
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "num_encoder_layers=1,num_decoder_layers=2",
+        "layer_preprocess_sequence=none,layer_postprocess_sequence=dan",
+        UNTIED,
+        "pos=rotary,num_kv_heads=2",
+        "pos=none,self_attention_type=dot_product_relative,max_relative_position=2,num_kv_heads=1",
+        "norm_type=rms,ffn_layer=swiglu",
+        "ffn_layer=dense_gelu_dense",
+    ],
+)
+def test_logits_and_metrics_match_numpy(overrides, has_inputs):
+    model = make_model(overrides, inputs=has_inputs)
+    weights = {path: each.variable.numpy() for path, each in model.parameters.items()}
+    batch = batch_of(model, INPUTS, TARGETS)
+    found, scores, right = model.logits(batch, Context()), [], 0
+    for row, (inputs, targets) in enumerate(zip(INPUTS, TARGETS, strict=True)):
+        expected = numpy_transformer.logits(
+            weights, model.hparams, inputs if has_inputs else None, targets
+        )
+        np.testing.assert_allclose(found[row, : len(targets)], expected, atol=1e-4)
+        scores.append(log_softmax(expected)[range(len(targets)), targets].sum())
+        right += (expected.argmax(1) == targets).sum()
+    np.testing.assert_allclose(model.score(batch, Context()), scores, atol=1e-4)
+    metrics = model(batch, Context()).metrics
+    np.testing.assert_allclose(metrics["log_perplexity"], [-sum(scores), 9], atol=1e-4)
+    assert metrics["accuracy"] == (right, 9)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "tables"),
+    [
+        ("", {"embedding"}),
+        (UNTIED, {"embedding", "input_embedding", "head"}),
+        (f"{UNTIED},shared_embedding=true", {"embedding", "head"}),
+    ],
+)
+def test_which_embeddings_are_shared(overrides, tables):
+    paths = make_model(overrides).parameters
+    assert {path.removesuffix("/table") for path in paths if path.endswith("/table")} == tables
+
+
+@pytest.mark.parametrize(
+    "name", ["layer_prepostprocess_dropout", "attention_dropout", "relu_dropout"]
+)
+def test_each_dropout_acts_only_in_training(name):
+    def score(overrides, training):
+        model = make_model(overrides)
+        return model.score(batch_of(model, INPUTS, TARGETS), Context(training)).numpy().tolist()
+
+    with_one = f"{NO_DROPOUT},{name}=0.3"
+    assert score(NO_DROPOUT, True) == score(with_one, False) != score(with_one, True)
+
+
+def test_bfloat16_is_near_float32():
+    model = make_model()
+    batch = batch_of(model, INPUTS, TARGETS)
+    exact, rough = (model.score(batch, Context(dtype=each)) for each in (tf.float32, tf.bfloat16))
+    assert 0 < np.abs(rough / exact - 1).max() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("num_heads=5", r"num_heads \(5\) must divide hidden_size \(32\)"),
+        ("num_kv_heads=3", "must divide num_heads"),
+        ("pos=rotery", "Did you mean rotary"),
+        ("pos=rotary,num_heads=32", "needs an even"),
+        ("norm_type=batch", "Choose from: layer, rms"),
+        ("layer_postprocess_sequence=dan", "pre-norm"),
+        ("self_attention_type=dot_product_relative", "needs max_relative_position"),
+    ],
+)
+def test_impossible_settings(overrides, message):
+    with pytest.raises(UserError, match=message):
+        make_model(overrides)
+
+
+def test_every_shipped_set_builds():
+    names = [n for n, f in registry.HPARAMS.entries().items() if registry.is_built_in(f)]
+    assert set(names) == {"basic_1", *(f"transformer_{name}" for name in SETS)}
+    for name in SETS:
+        model = make_model("num_hidden_layers=1", base=f"transformer_{name}")
+        assert np.isfinite(model.score(batch_of(model, INPUTS, TARGETS), Context())).all()
+
+
+@pytest.mark.parametrize("name", [f"transformer_{name}" for name in SETS])
+def test_the_well_known_sets_have_tensor2tensors_values(shared, name):
+    known = json.loads((shared / "t2t1/hparams_sets.json").read_text())
+    hparams, theirs = registry.hparams(name), known["sets"][name]
+    ours = hparams.values()
+    assert ours.keys() - theirs.keys() == {"frozen_prefixes", "num_kv_heads", "precision"}
+    for key in ours.keys() & theirs.keys():
+        assert ours[key] in (["none", 0] if theirs[key] is None else [theirs[key]]), key
+    for step, rate in known["learning_rates"].get(name, {}).items():
+        assert learning_rate(hparams, int(step), 250_000) == pytest.approx(rate, rel=1e-5)
