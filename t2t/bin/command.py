@@ -1,6 +1,8 @@
 """What the commands share: flags, help, logging, and errors without tracebacks."""
 
 import dataclasses
+import functools
+import io
 import os
 import sys
 import textwrap
@@ -17,7 +19,7 @@ from t2t.experiment.settings import Experiment
 
 _DEFINERS: dict[type, Callable[..., Any]] = {
     bool: flags.DEFINE_bool,
-    int: lambda *args, **kwargs: flags.DEFINE_integer(*args, lower_bound=0, **kwargs),
+    int: functools.partial(flags.DEFINE_integer, lower_bound=0, upper_bound=2**31 - 1),
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
     list: flags.DEFINE_multi_string,
@@ -64,6 +66,8 @@ class Command:
         """Parses the flags, calls `action`, and returns the exit status."""
         self.add("verbosity", "info", f"What standard error shows: {', '.join(logs.LEVELS)}.")
         arguments = list(sys.argv[1:] if argv is None else argv)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # The locale may be ASCII.
         try:
             if {"-h", "--help"} & set(arguments):
                 print(self._help())

@@ -43,7 +43,8 @@ def generate(problem: Problem, data_dir: Path, tmp_dir: Path, seed: int = DEFAUL
     busy = f"Another process is generating {problem.name} in {data_dir}."
     with storage.locked(data_dir / f".{problem.name}.lock", busy):
         provenance = freshness.provenance(problem, tmp_dir, seed)
-        path, old_files = manifest_path(data_dir, problem.name), set()
+        path = manifest_path(data_dir, problem.name)
+        old_files: set[str] = set()
         if path.exists():
             old_files, reason = _examine(data_dir, problem.name, provenance)
             if reason is None:

@@ -105,7 +105,8 @@ class _Table:
                 record = json.loads(line, strict=False, object_pairs_hook=_flattened)
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", error)
-                message = f"each line must be one whole JSON object ({cause})."
+                shown = excerpt(line, 40)
+                message = f"JSON Lines has one whole object on each line, not {shown} ({cause})."
                 raise self.error(number, message) from None
             source, target = (self._text(number, x) for x in self._json_values(number, record))
             yield source, target
@@ -187,7 +188,7 @@ class _Table:
         """The one under which a header shows, or else the one that splits every row."""
         scores = {}
         for delimiter in _DELIMITERS:
-            rows = []
+            rows: list[_Row] = []
             try:
                 rows.extend(r for r in self._rows(sample, delimiter, delimiter != "\t") if r.width)
             except UserError:

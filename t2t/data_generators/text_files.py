@@ -74,8 +74,9 @@ def stream_lines(file: Any, name: str, encoding: str, encoding_option: str) -> I
     encoding = next((kind for mark, kind in _MARKS.items() if head.startswith(mark)), encoding)
     for number, line in enumerate(_split(itertools.chain([head], chunks), name, encoding), 1):
         if _BAD in line or "\0" in line:
+            fault = f"this is not {encoding} text" if _BAD in line else "it holds a NUL character"
             raise UserError(
-                f"{name}, line {number}: this is not {encoding} text. Name the file's encoding "
+                f"{name}, line {number}: {fault}. Name the file's encoding "
                 f"with {encoding_option}, such as cp1252 or utf-16-le."
             )
         # Files that were joined end to end have a mark at the start of each.

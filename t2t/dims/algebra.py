@@ -242,7 +242,7 @@ def _exact_quotient(left: _Terms, right: _Terms) -> _Terms | None:
 def _last_terms_of_quotient(term: _Term, right: _Terms) -> list[_Term]:
     """Guesses at the terms that, times `right`, end in `term`."""
     copies, factors = term
-    guesses = []
+    guesses: list[_Term] = []
     for cut in range(len(factors), 0, -1):
         outer, inner = (_Term(copies, factors[:cut]),), _terms_of(1)
         for factor in factors[cut:]:

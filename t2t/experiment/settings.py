@@ -1,7 +1,6 @@
 """Experiment: every setting that is both a gin parameter and a flag. This imports no TensorFlow."""
 
 import dataclasses
-import math
 import os
 import tempfile
 from collections.abc import Mapping
@@ -45,6 +44,5 @@ class Experiment(TrainerOptions):
 
 
 def _fits(value: Any, kind: type) -> bool:
-    if kind is float:
-        return type(value) in (int, float) and 0 <= value < math.inf
-    return type(value) is kind and (kind is not int or 0 <= value < 2**31)
+    fits = type(value) in ((int, float) if kind is float else (kind,))
+    return fits and (kind is str or 0 <= value < 2**31)

@@ -15,7 +15,7 @@ class Sum(NamedTuple):
     """Stands for the mean `total / count`. Both are scalars."""
 
     total: tf.Tensor
-    count: tf.Tensor  # type: ignore[assignment]
+    count: tf.Tensor
 
 
 class CrossEntropy(NamedTuple):

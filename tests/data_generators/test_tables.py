@@ -117,12 +117,16 @@ def test_quotes_in_a_raw_tsv_are_text(read, caplog):
         ("a.tsv", "a b\tc d\nno tab\n", "line 2: expected 2 cells"),
         ("a.tsv", 'a b\t"c\nd"\te f\n', "line 2: quotes here could be text"),
         ("a.en", "One, two\nThree, four\n", "no header and no tabs"),
-        ("a.jsonl", '{"inputs": "a", "targets": "b"}\n{"inputs": "a"', "line 2: each line must be"),
+        (
+            "a.jsonl",
+            '{"inputs": "a", "targets": "b"}\n{"inputs": "a"',
+            "line 2: JSON Lines has one whole",
+        ),
         ("a.jsonl", '{"en": "a", "de": "b"}', r"line 1: .* keys \['en', 'de'\]"),
         ("a.jsonl", '{"inputs": "a", "targets": 3}', "line 1: 3 is not text"),
         ("a.jsonl", '{"inputs": "a", "targets": "\\ud800"}', "line 1: .* is not text"),
         ("a.jsonl", '{"inputs": "a", "inputs": "b", "targets": "c"}', "occurs twice"),
-        ("a.jsonl", "[" * 100_000, "line 1: each line must be"),
+        ("a.jsonl", "[" * 100_000, "line 1: JSON Lines has one whole"),
         (
             "a.json",
             '[{"inputs": "a", "targets": "b"}]',
