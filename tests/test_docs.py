@@ -1,0 +1,85 @@
+"""Runs what the docs show. Only the length of training and decoding is cut short."""
+
+import re
+import shlex
+
+import pytest
+
+from t2t import registry
+from t2t.search.options import DecodeOptions
+from tests import helpers
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SHORTER = {"trainer": ["--train_steps=2", "--local_eval_frequency=0"]}
+SHORTER |= {name: ["--decode_hparams=max_length=3"] for name in ("eval", "decoder")}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The files that the docs suppose a user to have. Later pages use the README's data and run."""
+    folder, pairs = tmp_path_factory.mktemp("docs"), helpers.toy_pairs(60)
+    helpers.write_tsv(folder / "pairs.tsv", pairs)
+    sides = [[pair[side] for pair in pairs] for side in (0, 1)]
+    files = {"train.en": sides[0], "train.de": sides[1], "scored.tsv": ["red\trot"]}
+    for name, lines in (files | {"new.txt": sides[0][:2], "reference.txt": sides[1][:2]}).items():
+        (folder / name).write_text("\n".join(lines), "utf-8")
+    (folder / "examples").symlink_to(ROOT / "examples")
+    return folder
+
+
+def run_line(cli, line):
+    words, stdin = shlex.split(line, comments=True), b""
+    if words[0] == "echo":
+        stdin, words = words[1].encode(), words[3:]
+    name = words[0].removeprefix("t2t-").replace("-", "_")
+    evaluates = (
+        ["--local_eval_frequency=2", *SHORTER["eval"]] if "--output_dir=first" in words else []
+    )
+    cli(
+        name,
+        *words[1:],
+        *SHORTER.get(name, []),
+        *(evaluates if name == "trainer" else []),
+        stdin=stdin,
+    )
+
+
+def test_the_code_blocks_run(cli, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    blocks = [
+        x
+        for page in PAGES
+        for x in re.findall(r"```(bash|python|gin)\n(.*?)```", page.read_text("utf-8"), re.S)
+    ]
+    assert {language for language, _ in blocks} == {"bash", "python", "gin"}
+    for language, code in blocks:
+        if language == "python":
+            exec(code, {"__name__": "docs"})
+        elif language == "gin":
+            (folder / "docs.gin").write_text(code)
+            out = cli("trainer", "--gin_file=docs.gin", "--data_dir=data", "--dry_run").out
+            assert "layer_2" in out
+        else:
+            for line in code.replace("\\\n", " ").splitlines():
+                run_line(cli, line)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
+
+
+def test_every_hparam_and_registered_name_is_documented():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    names = set(vars(DecodeOptions.create()))
+    for table in registry.PROBLEMS, registry.MODELS, registry.HPARAMS:
+        for name, entry in table.entries().items():
+            if registry.is_built_in(entry):
+                names |= {name, *(entry().values() if table is registry.HPARAMS else [])}
+    assert [name for name in sorted(names) if not re.search(rf"[`=]{name}\b", text)] == []
