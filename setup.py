@@ -6,7 +6,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
-COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "trainer"]
+COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "ops", "trainer"]
 
 setup(
     name="t2t",
@@ -17,7 +17,11 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["t2t", "t2t.*"]),
-    package_data={"t2t": ["py.typed", "configs/*.gin"], "t2t.data_generators": ["cmudict/*"]},
+    package_data={
+        "t2t": ["py.typed", "configs/*.gin"],
+        "t2t.ops": ["kernels/*"],
+        "t2t.data_generators": ["cmudict/*"],
+    },
     install_requires=[
         "absl-py>=2.1",
         "filelock>=3.13",

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from t2t import registry, runtime
 from t2t.errors import UserError
@@ -16,6 +17,14 @@ __all__ = ["UserError", "load", "registry"]
 
 registry.PROBLEMS.built_ins = "t2t.data_generators.all_problems"
 registry.MODELS.built_ins = registry.HPARAMS.built_ins = "t2t.models.all_models"
+
+
+def __getattr__(name: str) -> Any:
+    """`t2t.ops` needs TensorFlow, so it is imported when it is first used."""
+    if name != "ops":
+        raise AttributeError(f"module 't2t' has no attribute {name!r}")
+    runtime.import_tensorflow()
+    return importlib.import_module("t2t.ops")
 
 
 def load(

@@ -119,6 +119,11 @@ class Padded(NamedTuple):
         """[batch, time], true where there is no padding."""
         return tf.range(tf.shape(self.values)[1]) < self.lengths[:, None]
 
+    @property
+    def zero_padded(self) -> tf.Tensor:
+        """Ids with 0 in the padding, whatever it held, so that they can be looked up."""
+        return self.values * tf.cast(self.mask, self.values.dtype)
+
     @classmethod
     def from_rows(cls, rows: Iterable[ArrayLike]) -> "Padded":
         """Pads lists of ids."""

@@ -21,7 +21,16 @@ _ROOT = logging.getLogger("t2t")
 class _Console(logging.Handler):
     """Writes to standard error, above any progress bar."""
 
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        # A file is read several times over, and its reader's remarks need saying once.
+        if record.name.endswith(".tables"):
+            if record.getMessage() in self._said:
+                return
+            self._said.add(record.getMessage())
         if not getattr(record, "file_only", False):
             prefix = f"{record.levelname.title()}: " if record.levelno > logging.INFO else ""
             with contextlib.suppress(OSError):  # A closed terminal must not end a run.

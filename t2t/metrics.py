@@ -1,6 +1,6 @@
-"""Metric names, and BLEU."""
+"""Metric names, BLEU and error rates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sacrebleu.metrics import BLEU
@@ -10,8 +10,8 @@ from t2t.errors import unknown_name
 # These come from a pass with the true previous tokens given.
 TEACHER_FORCED = ("log_perplexity", "accuracy", "accuracy_per_sequence")
 # These come from real decoding.
-DECODED = ("bleu",)
-LOWER_IS_BETTER = frozenset({"loss", "log_perplexity"})
+DECODED = ("bleu", "wer", "cer")
+LOWER_IS_BETTER = frozenset({"loss", "log_perplexity", "wer", "cer"})
 
 # sacreBLEU's other tokenizers need more packages, or download a model.
 BLEU_TOKENIZERS = ("13a", "intl", "zh", "char", "none")
@@ -33,3 +33,29 @@ def bleu(
         raise unknown_name("BLEU tokenizer", tokenize, BLEU_TOKENIZERS)
     metric = BLEU(lowercase=lowercase, tokenize=tokenize, force=tokenize == "none")
     return Bleu(metric.corpus_score(translations, references).score, str(metric.get_signature()))
+
+
+def word_error_rate(hypotheses: Sequence[str], references: Sequence[str]) -> float:
+    """All edits of whitespace-separated words, over all the references' words."""
+    return _error_rate(hypotheses, references, str.split)
+
+
+def character_error_rate(hypotheses: Sequence[str], references: Sequence[str]) -> float:
+    """The same for code points. A run of whitespace counts as one space."""
+    return _error_rate(hypotheses, references, lambda text: list(" ".join(text.split())))
+
+
+def _error_rate(
+    hypotheses: Sequence[str], references: Sequence[str], split: Callable[[str], list[str]]
+) -> float:
+    # TensorFlow's own op is fast enough here, and keeps evaluation free of a compiler.
+    import tensorflow as tf
+
+    def sparse(texts: Sequence[str]) -> tf.SparseTensor:
+        rows = [split(text) for text in texts]
+        flat = tf.constant([token for row in rows for token in row], tf.string)
+        return tf.RaggedTensor.from_row_lengths(flat, [len(row) for row in rows]).to_sparse()
+
+    truth = sparse(references)
+    edits = tf.edit_distance(sparse(hypotheses), truth, normalize=False)
+    return float(edits.numpy().sum(dtype=float)) / max(len(truth.values), 1)

@@ -12,7 +12,7 @@ import pytest
 from tests.helpers import ROOT, SIZES
 
 FLOORS = [
-    {"registry", "hparams", "dims", "errors", "logs", "runtime", "storage"},
+    {"registry", "hparams", "dims", "errors", "ops", "logs", "runtime", "storage"},
     {"features", "metrics", "state"},
     {"layers", "data_generators", "search"},
     {"models"},
@@ -21,7 +21,7 @@ FLOORS = [
     {"inference", "compat"},
     {"bin", "__init__"},
 ]
-COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "trainer"]
+COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "ops", "trainer"]
 
 
 def imported_parts(path):
@@ -75,7 +75,10 @@ def wheel(tmp_path):
 
 
 def test_the_wheel_runs_the_demo_recipe_outside_the_checkout(wheel, tmp_path):
-    assert "t2t/data_generators/cmudict/NOTICE" in zipfile.ZipFile(wheel).namelist()
+    kernels = {str(path.relative_to(ROOT)) for path in ROOT.glob("t2t/ops/kernels/*")}
+    assert {*kernels, "t2t/data_generators/cmudict/NOTICE"} <= set(
+        zipfile.ZipFile(wheel).namelist()
+    )
     target = tmp_path / "site"
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", target]
     subprocess.run([*pip, wheel], check=True, capture_output=True)

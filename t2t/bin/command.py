@@ -30,7 +30,8 @@ _SETTINGS = {field.name: field for field in dataclasses.fields(Experiment) if fi
 class Command:
     """A set of flags, read as attributes of `flags`, in the syntax of absl."""
 
-    def __init__(self, name: str, description: str | None) -> None:
+    def __init__(self, name: str, description: str | None, verbs: Sequence[str] = ()) -> None:
+        self._verbs, self.verb = verbs, ""
         self._name, self._description = name, description or ""
         self.flags = flags.FlagValues()
         self._required: list[str] = []
@@ -46,7 +47,9 @@ class Command:
         """Adds flags for these parameters of Experiment, and the flags that gin needs."""
         for name in names:
             kind, help = (_SETTINGS[name].metadata[key] for key in ("kind", "help"))
-            _DEFINERS[kind](name, _SETTINGS[name].default, help, flag_values=self.flags)
+            default = _SETTINGS[name].default
+            kind, default = (list, []) if name == "decode_hparams" else (kind, default)
+            _DEFINERS[kind](name, default, help, flag_values=self.flags)
             self._settings.append(name)
         self.add("gin_file", [], "A gin file, or the name of a shipped recipe. Repeats.")
         self.add("gin_param", [], "A gin binding, such as \"Name.option = 'value'\". Repeats.")
@@ -60,7 +63,12 @@ class Command:
         self.add("decode_hparams", [], "Such as beam_size=4,alpha=0.6. Repeats.")
 
     def given_settings(self) -> dict[str, Any]:
-        return {name: self.flags[name].value for name in self._settings if self.flags[name].present}
+        given = {
+            name: self.flags[name].value for name in self._settings if self.flags[name].present
+        }
+        if "decode_hparams" in given:
+            given["decode_hparams"] = ",".join(filter(None, given["decode_hparams"]))
+        return given
 
     def run(self, action: Callable[[], None], argv: Sequence[str] | None) -> int:
         """Parses the flags, calls `action`, and returns the exit status."""
@@ -85,6 +93,9 @@ class Command:
             # The reader has gone, as `head` does. Python would complain again when it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
+        except MemoryError as error:
+            print(f"{self._name}: Out of memory. {error}", file=sys.stderr)
+            return 1
         except KeyboardInterrupt:
             return 130
         except (UserError, OSError) as error:
@@ -103,6 +114,10 @@ class Command:
             raise unknown_name("flag", f"--{error.flagname}", known, "See --help.") from None
         except flags.Error as error:
             raise UserError(str(error)) from None
+        if self._verbs:
+            if not stray or stray[0] not in self._verbs:
+                raise UserError(f"Say what to do: {' or '.join(self._verbs)}.")
+            self.verb = stray.pop(0)
         if stray:
             raise UserError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value.")
         for name in self._required:

@@ -23,6 +23,19 @@ def manifest_path(data_dir: Path, problem: str) -> Path:
     return data_dir / f"{problem}.manifest.json"
 
 
+def same_data(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Whether two manifests describe the same shards and vocabularies."""
+    return all(first.get(key) == second.get(key) for key in ("features", "splits"))
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
 class Corpus:
     """With `reverse`, the stored inputs serve as targets and the stored targets as inputs."""
 
@@ -41,7 +54,24 @@ class Corpus:
                 f"{data_dir} has {state} for {problem}. {self.remedy}, or give the trainer "
                 "--generate_data."
             )
+        self._stamp = _stamp(path)
         self.manifest = storage.versioned(storage.read_json(path), path, FORMAT_VERSION, _KEYS)
+
+    def check_unchanged(self) -> None:
+        """Refuses data that was replaced since this was opened. It is cheap enough for each batch.
+
+        Generation removes the manifest before it touches a shard, so whatever was read before a
+        check that passes is from the old data.
+        """
+        path = manifest_path(self.data_dir, self.problem)
+        if (stamp := _stamp(path)) == self._stamp:
+            return
+        if stamp is None or not same_data(self.manifest, storage.read_json(path)):
+            raise UserError(
+                f"The data of {self.problem} in {self.data_dir} was replaced while in use. Give "
+                "each version of it its own --data_dir."
+            )
+        self._stamp = stamp
 
     @functools.cached_property
     def stored_features(self) -> dict[str, Feature]:
@@ -82,9 +112,9 @@ class Corpus:
         hashes = [shard["sha256"] for shard in self.split(split)["shards"]]
         return hashlib.sha256(json.dumps([hashes, self.reverse]).encode()).hexdigest()
 
-    def files(self) -> set[str]:
-        shards = {s["file"] for split in self.manifest["splits"].values() for s in split["shards"]}
-        return {Path(x).name for x in shards | schema.vocabulary_files(self.manifest["features"])}
+    def vocabulary_paths(self) -> list[Path]:
+        names = schema.vocabulary_files(self.manifest["features"])
+        return [self.data_dir / Path(name).name for name in names]
 
     def check_shards(self, by_hash: bool = False) -> None:
         """Refuses shards that are missing or of another size, or with `by_hash`, of other bytes."""

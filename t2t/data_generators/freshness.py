@@ -3,25 +3,32 @@
 import ast
 import hashlib
 import inspect
+import logging
+import sys
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from t2t import registry, storage
 from t2t.data_generators.corpus import Corpus
-from t2t.data_generators.problem import Problem, option_values
+from t2t.data_generators.problem import Problem, given_options, option_files, option_values
 from t2t.errors import UserError
+
+_log = logging.getLogger(__name__)
 
 
 def provenance(problem: Problem, tmp_dir: Path, seed: int) -> dict[str, Any]:
     """The part of a manifest that says what went in. It fetches the problem's sources."""
     paths = problem.source_files(str(tmp_dir))
+    if paths is not None:
+        paths = list(dict.fromkeys(map(str, [*paths, *option_files(problem)])))
     return {
         "options": option_values(problem),
-        "given_options": option_values(problem, only_given=True),
+        "given_options": given_options(problem),
         "seed": seed,
         "code": _code_hash(type(problem).__mro__[1]),
+        "modules": _modules_hash(type(problem).__mro__[1]),
         "sources": None if paths is None else [_source(Path(path)) for path in paths],
     }
 
@@ -39,17 +46,32 @@ def _stamp(path: Path) -> dict[str, int]:
     return {"bytes": status.st_size, "changed_ns": status.st_ctime_ns}
 
 
-def _code_hash(problem_class: type) -> str:
-    """Covers the user's own classes, without their comments and layout."""
+def _user_classes(problem_class: type) -> list[type]:
+    return [
+        c for c in problem_class.__mro__ if issubclass(c, Problem) and not registry.is_built_in(c)
+    ]
+
+
+def _hash_of_sources(objects: Iterable[Any]) -> str:
+    """Comments and layout do not count."""
     digest = hashlib.sha256()
-    for cls in problem_class.__mro__:
-        if issubclass(cls, Problem) and not registry.is_built_in(cls):
-            try:
-                source = textwrap.dedent(inspect.getsource(cls))
-                digest.update(ast.unparse(ast.parse(source)).encode())
-            except (OSError, TypeError, SyntaxError):
-                digest.update(cls.__qualname__.encode())
+    for each in objects:
+        try:
+            digest.update(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(each)))).encode())
+        except (OSError, TypeError, SyntaxError):
+            continue  # It was typed at a prompt, or is an empty file.
     return digest.hexdigest()
+
+
+def _code_hash(problem_class: type) -> str:
+    return _hash_of_sources(_user_classes(problem_class))
+
+
+def _modules_hash(problem_class: type) -> str:
+    """Covers the user's whole package, where the classes' helpers may be."""
+    packages = {cls.__module__.partition(".")[0] for cls in _user_classes(problem_class)}
+    names = sorted(name for name in sys.modules if name.partition(".")[0] in packages)
+    return _hash_of_sources(sys.modules[name] for name in names)
 
 
 def reason_to_regenerate(corpus: Corpus, current: dict[str, Any]) -> str | None:
@@ -62,7 +84,8 @@ def reason_to_regenerate(corpus: Corpus, current: dict[str, Any]) -> str | None:
     hashes = [[each["sha256"] for each in x["sources"] or []] for x in (saved, current)]
     if hashes[0] != hashes[1]:
         return "the source files have changed"
-    return next((f"the {k} has changed" for k in ("seed", "code") if saved[k] != current[k]), None)
+    parts = {"seed": "the seed", "code": "the problem's code", "modules": "the code beside it"}
+    return next((f"{parts[k]} has changed" for k in parts if saved[k] != current[k]), None)
 
 
 def check_fresh(corpus: Corpus, options: Mapping[str, Any]) -> None:
@@ -70,7 +93,7 @@ def check_fresh(corpus: Corpus, options: Mapping[str, Any]) -> None:
     saved, reason = corpus.manifest, None
     if options:
         problem = registry.problem(corpus.problem, **{**saved["given_options"], **options})
-        reason = _changed_options(saved["options"], option_values(problem, only_given=True))
+        reason = _changed_options(saved["options"], given_options(problem))
     problem_class = registry.PROBLEMS[corpus.problem]
     if saved["code"] != _code_hash(problem_class):
         reason = reason or f"the code of {problem_class.__name__} has changed"
@@ -81,6 +104,9 @@ def check_fresh(corpus: Corpus, options: Mapping[str, Any]) -> None:
             f"The data in {corpus.data_dir} is out of date: {reason}. {corpus.remedy} with the "
             "problem's options, or give the trainer --generate_data."
         )
+    if saved["modules"] != _modules_hash(problem_class):
+        message = "Code beside %s has changed since its data was generated. If that matters: %s."
+        _log.warning(message, problem_class.__name__, corpus.remedy)
 
 
 def changed_source(corpus: Corpus) -> Path | None:

@@ -37,7 +37,7 @@ class G2pCmudict(Text2TextProblem):
         return [_DICTIONARY]
 
     def eval_metrics(self) -> Sequence[str]:
-        return metrics.TEACHER_FORCED
+        return (*metrics.TEACHER_FORCED, "wer", "cer")  # Here wer is the phoneme error rate.
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
         for line in text_files.read_lines(_DICTIONARY):

@@ -8,7 +8,7 @@ import itertools
 import logging
 import random
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ import tqdm
 
 from t2t import logs, metrics, storage
 from t2t.data_generators import freshness, records, schema
-from t2t.data_generators.corpus import FORMAT_VERSION, Corpus, manifest_path
+from t2t.data_generators.corpus import FORMAT_VERSION, Corpus, manifest_path, same_data
 from t2t.data_generators.problem import (
     SPLIT_NAMES,
     DatasetSplit,
@@ -36,54 +36,58 @@ _log = logging.getLogger(__name__)
 DEFAULT_SEED = 429459
 
 
-def generate(problem: Problem, data_dir: Path, tmp_dir: Path, seed: int = DEFAULT_SEED) -> None:
-    """Generates the data, unless what is there is known to be up to date."""
+def generate(
+    problem: Problem,
+    data_dir: Path,
+    tmp_dir: Path,
+    seed: int = DEFAULT_SEED,
+    check_features: Callable[[Features], None] = lambda features: None,
+) -> None:
+    """Generates the data, unless what is there is known to be up to date.
+
+    `check_features` sees the new features before anything is replaced, and may refuse them.
+    """
     data_dir.mkdir(parents=True, exist_ok=True)
     tmp_dir.mkdir(parents=True, exist_ok=True)
     busy = f"Another process is generating {problem.name} in {data_dir}."
     with storage.locked(data_dir / f".{problem.name}.lock", busy):
         provenance = freshness.provenance(problem, tmp_dir, seed)
-        path = manifest_path(data_dir, problem.name)
-        old_files: set[str] = set()
-        if path.exists():
-            old_files, reason = _examine(data_dir, problem.name, provenance)
-            if reason is None:
+        path, old = manifest_path(data_dir, problem.name), _whole_corpus(data_dir, problem.name)
+        if old:
+            if (reason := freshness.reason_to_regenerate(old, provenance)) is None:
                 _log.info("The data of %s in %s is up to date.", problem.name, data_dir)
-                storage.write_json(path, storage.read_json(path) | provenance)
+                storage.write_json(path, old.manifest | provenance)
                 return
-            _log.info("Generating %s again: %s.", problem.name, reason.rstrip("."))
+            _log.info("Generating %s again: %s.", problem.name, reason)
         scratch = data_dir / f".{problem.name}{storage.PARTIAL_SUFFIX}"
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
         try:
-            manifest = _Generation(problem, data_dir, tmp_dir, scratch, seed).run() | provenance
-            path.unlink(missing_ok=True)
-            for name in SPLIT_NAMES.values():
-                old_files |= {each.name for each in data_dir.glob(f"{problem.name}-{name}-*-of-*")}
-            for name in old_files:
-                (data_dir / name).unlink(missing_ok=True)
-            for file in scratch.iterdir():
-                file.replace(data_dir / file.name)
-            storage.write_json(path, manifest)
+            manifest = _Generation(problem, data_dir, tmp_dir, scratch, seed).run(check_features)
+            # Shards that came out the same stay in place, for any trainer that is reading them.
+            if not (old and same_data(old.manifest, manifest)):
+                path.unlink(missing_ok=True)
+                stale = [data_dir.glob(f"{problem.name}-{x}-*-of-*") for x in SPLIT_NAMES.values()]
+                for file in itertools.chain(*stale, old.vocabulary_paths() if old else []):
+                    file.unlink(missing_ok=True)
+                for file in scratch.iterdir():
+                    file.replace(data_dir / file.name)
+            storage.write_json(path, manifest | provenance)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _examine(data_dir: Path, name: str, provenance: dict[str, Any]) -> tuple[set[str], str | None]:
-    """The files of the data that is there, and the reason not to keep them."""
-    files: set[str] = set()
+def _whole_corpus(data_dir: Path, name: str) -> Corpus | None:
+    """The data that is there, if none of it is missing or damaged."""
     try:
         corpus = Corpus(data_dir, name)
-        files = corpus.files()
-        if reason := freshness.reason_to_regenerate(corpus, provenance):
-            return files, reason
         corpus.check_shards(by_hash=True)
         schema.load(corpus.manifest["features"], data_dir)
     except storage.NewerFormatError:
         raise
     except (UserError, OSError):
-        return files, "some of its files are missing or damaged"
-    return files, None
+        return None
+    return corpus
 
 
 class _Generation:
@@ -92,14 +96,16 @@ class _Generation:
     ) -> None:
         self.problem, self.seed = problem, seed
         self.data_dir, self.tmp_dir, self.scratch = data_dir, tmp_dir, scratch
+        self.digests: set[int] = set()
 
-    def run(self) -> dict[str, Any]:
+    def run(self, check_features: Callable[[Features], None]) -> dict[str, Any]:
         problem, counts = self.problem, shard_counts(self.problem)
         if problem.bleu_tokenize() not in metrics.BLEU_TOKENIZERS:
             raise unknown_name("BLEU tokenizer", problem.bleu_tokenize(), metrics.BLEU_TOKENIZERS)
         features = problem.features(lambda: self.samples(DatasetSplit.TRAIN, "vocabulary"))
         if not features or not all(isinstance(each, Feature) for each in features.values()):
             raise UserError(f"{type(problem).__name__}.features must return a dict of Features.")
+        check_features(features)
         return {
             "format_version": FORMAT_VERSION,
             "problem": problem.name,
@@ -114,7 +120,7 @@ class _Generation:
         offset = list(SPLIT_NAMES).index(split) if self.problem.is_generate_per_split else 0
         random.seed(self.seed + offset)
         np.random.seed(self.seed + offset)
-        samples = split_samples(self.problem, self.data_dir, self.tmp_dir, split)
+        samples = split_samples(self.problem, self.data_dir, self.tmp_dir, split, self.digests)
         quiet = not logs.shows_progress()
         with tqdm.tqdm(samples, purpose, unit=" samples", disable=quiet, leave=False) as progress:
             yield from progress

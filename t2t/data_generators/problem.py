@@ -4,9 +4,13 @@ import inspect
 import itertools
 import json
 import os
+import types
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from t2t import metrics
 from t2t.errors import UserError, excerpt, unknown_name
@@ -50,6 +54,8 @@ class Problem:
 
     _name = ""
     _given: Mapping[str, Any] = {}
+    # Options that name input files. They are made absolute, and count among the sources.
+    _file_options: tuple[str, ...] = ()
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterable[Sample]:
         """Yields a dict for each example, with a value for each feature.
@@ -95,11 +101,13 @@ class Problem:
             if option not in arguments and option not in attributes:
                 raise unknown_name(f"option of {cls.__name__}", option, [*arguments, *attributes])
             default = arguments[option].default if option in arguments else attributes[option]
-            if type(default) in (bool, int, str) and type(value) is not type(default):
+            kind = _declared_type(cls, option, default)
+            if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
                 raise UserError(
-                    f"{cls.__name__}.{option} must be of type {type(default).__name__}, but is "
-                    f"{excerpt(value)}."
+                    f"{cls.__name__}.{option} must be of type {getattr(kind, '__name__', kind)}, "
+                    f"but is {excerpt(value)}."
                 )
+        options = {k: _absolute(v) if k in cls._file_options else v for k, v in options.items()}
         if missing := missing_options(cls, options):
             raise UserError(
                 f'The problem {name} needs --gin_param="{cls.__name__}.{missing[0]} = ...".'
@@ -130,14 +138,40 @@ def missing_options(cls: type, options: Mapping[str, Any]) -> list[str]:
     return [k for k, p in _arguments(cls).items() if p.default is p.empty and k not in options]
 
 
-def option_values(problem: Problem, only_given: bool = False) -> dict[str, Any]:
-    """The options in effect, as the constructor left them, in their JSON form."""
-    arguments = _arguments(type(problem))
-    values = {}
-    for name in problem._given if only_given else sorted({*arguments, *_attributes(type(problem))}):
-        fallback = problem._given.get(name, arguments[name].default if name in arguments else None)
-        values[name] = getattr(problem, name, fallback)
+def _declared_type(cls: type, option: str, default: Any) -> Any:
+    """That of the default, or an annotation such as `str | None`. Otherwise anything goes."""
+    for base in cls.__mro__:
+        kind = vars(base).get("__annotations__", {}).get(option)
+        if isinstance(kind, types.UnionType) and set(kind.__args__) <= {bool, int, str, type(None)}:
+            return kind
+    return type(default) if type(default) in (bool, int, str) else object
 
+
+def _absolute(paths: Any) -> Any:
+    if isinstance(paths, list | tuple):
+        return [_absolute(path) for path in paths]
+    is_path = paths and isinstance(paths, str | os.PathLike)
+    return os.path.abspath(os.path.expanduser(paths)) if is_path else paths
+
+
+def option_files(problem: Problem) -> list[str]:
+    values = (_absolute(getattr(problem, name)) or [] for name in problem._file_options)
+    return [path for value in values for path in ([value] if isinstance(value, str) else value)]
+
+
+def given_options(problem: Problem) -> dict[str, Any]:
+    """The options as they were passed, in their JSON form. They make the same problem again."""
+    return _as_json(problem._given)
+
+
+def option_values(problem: Problem) -> dict[str, Any]:
+    """Every option, given or not, in its JSON form."""
+    defaults = {name: parameter.default for name, parameter in _arguments(type(problem)).items()}
+    attributes = {name: getattr(problem, name) for name in _attributes(type(problem))}
+    return _as_json({**attributes, **defaults, **problem._given})
+
+
+def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
     def plain(value: object) -> str:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
@@ -164,8 +198,13 @@ def shard_counts(problem: Problem) -> dict[str, int]:
     return counts
 
 
-def split_samples(problem: Problem, data_dir: Path, tmp_dir: Path, split: str) -> Iterator[Sample]:
-    """The samples of one split, whether or not the problem generates it on its own."""
+def split_samples(
+    problem: Problem, data_dir: Path, tmp_dir: Path, split: str, digests: set[int]
+) -> Iterator[Sample]:
+    """The samples of one split, whether or not the problem generates it on its own.
+
+    `digests` gathers a checksum of each pass over a stream that several splits share.
+    """
     asked = split if problem.is_generate_per_split else DatasetSplit.TRAIN
     samples = problem.generate_samples(str(data_dir), str(tmp_dir), asked)
     if not isinstance(samples, Iterable):
@@ -175,6 +214,7 @@ def split_samples(problem: Problem, data_dir: Path, tmp_dir: Path, split: str) -
         # The splits take turns, training first, so that a tiny data set has some of each.
         rounds = range(max(counts.values()))
         turns = [each for n in rounds for each in SPLIT_NAMES if n < counts.get(each, 0)]
+        samples = _repeatable(problem, samples, digests)
         samples = itertools.compress(samples, itertools.cycle(each == split for each in turns))
     for sample in samples:
         if not isinstance(sample, Mapping):
@@ -182,3 +222,22 @@ def split_samples(problem: Problem, data_dir: Path, tmp_dir: Path, split: str) -
                 f"{type(problem).__name__}.generate_samples gave {excerpt(sample)}, not a dict."
             )
         yield problem._prepared(sample)
+
+
+def _repeatable(problem: Problem, samples: Iterable[Any], digests: set[int]) -> Iterator[Any]:
+    """Splits are picked by position, so another order would put dev samples into training."""
+    digest = 0
+    for sample in samples:
+        for value in sample.values() if isinstance(sample, Mapping) else ():
+            if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+                digest = zlib.crc32(value.tobytes(), digest)
+            elif isinstance(value, str | int | float | list | tuple):
+                digest = zlib.crc32(ascii(value).encode(), digest)
+        yield sample
+    digests.add(digest)
+    if len(digests) > 1:
+        raise UserError(
+            f"{type(problem).__name__}.generate_samples gave other samples, or another order, when "
+            "it was called again, so its splits would overlap. Seed any generator of your own "
+            "inside it, or set is_generate_per_split = True."
+        )

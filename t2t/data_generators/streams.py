@@ -124,6 +124,9 @@ def first_examples(corpus: Corpus, split: str, count: int) -> Iterator[dict[str,
 
 def _read(dataset: tf.data.Dataset, corpus: Corpus) -> Iterator:
     try:
-        yield from dataset.prefetch(_PREFETCH)
+        for element in dataset.prefetch(_PREFETCH):
+            corpus.check_unchanged()
+            yield element
     except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:
+        corpus.check_unchanged()
         raise reading_error(corpus, error) from None

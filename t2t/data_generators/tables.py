@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from t2t.data_generators import text_files
-from t2t.data_generators.columns import Columns, are_positions, locate, plain
+from t2t.data_generators.columns import Columns, are_positions, locate, might_be_header, plain
 from t2t.errors import UserError, excerpt
 
 __all__ = ["TableOptions", "read_pairs"]
@@ -88,6 +88,7 @@ class _Table:
     def __init__(self, path: Path, options: TableOptions) -> None:
         self.path, self.options = path, options
         self.suffix = Path(re.sub(r"\.(gz|bz2|xz)$", "", path.name.lower())).suffix
+        self._has_warned = False
         self.columns_hint = f"{options.owner}columns, as two names or two positions from 0"
 
     def lines(self) -> Iterator[str]:
@@ -115,6 +116,7 @@ class _Table:
         columns: Any = self.options.columns
         if isinstance(record, dict):
             if found := locate(list(record), columns):
+                self._warn_of_choice(list(record), found)
                 return [list(record.values())[index] for index in found]
             raise self.error(
                 number,
@@ -148,6 +150,8 @@ class _Table:
         if not start:
             return
         header, (source, target) = self._header(start) or (None, self._headless_columns(start))
+        if header:
+            self._warn_of_choice(header.cells, (source, target))
         widest = header.width if header else 2
         for row in itertools.chain(start, rows):
             if header and (row.line <= header.line or row.cells == header.cells):
@@ -285,13 +289,33 @@ class _Table:
                 f"cannot tell the source and the target from {excerpt(first.cells)}. Add a header "
                 f"such as source,target, or set {self.columns_hint}.",
             )
-        if _looks_like_header(first, rows[1:]):
-            raise self.error(
-                first.line,
-                f"{excerpt(first.cells[:2])} may be a header or an example. For a header, set "
-                f"{self.options.owner}columns to {tuple(first.cells[:2])}; otherwise to (0, 1).",
-            )
+        for row in rows[:3]:
+            if might_be_header(row.cells[:2]) or (
+                row is first and _looks_like_header(row, rows[1:])
+            ):
+                raise self.error(
+                    row.line,
+                    f"{excerpt(row.cells[:2])} may be a header or an example. For a header, set "
+                    f"{self.options.owner}columns to {tuple(row.cells[:2])}; otherwise to (0, 1).",
+                )
+        _log.info(
+            "%s has no header. Its first pair is %s.", self.path, excerpt(first.cells[:2], 160)
+        )
         return 0, 1
+
+    def _warn_of_choice(self, names: list[str], found: tuple[int, int]) -> None:
+        """Among more columns than two, the usual names may mean something else."""
+        others = [x for i, x in enumerate(names) if i not in found and plain(x) not in ("", "id")]
+        if others and self.options.columns is None and not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                "%s: taking %r as the source and %r as the target, and ignoring %s. See %scolumns.",
+                self.path,
+                names[found[0]],
+                names[found[1]],
+                excerpt(others),
+                self.options.owner,
+            )
 
 
 def _for_csv(lines: Iterable[str]) -> Iterator[str]:

@@ -30,6 +30,8 @@ class Text2TextFiles(Text2TextProblem):
     quoted: bool | None = None
     tokenize: str = "13a"
 
+    _file_options = (*Text2TextProblem._file_options, "train", "dev", "test")
+
     def __init__(self, train: Files, dev: Files | None = None, test: Files | None = None) -> None:
         self.train = self._paths("train", train)
         self.dev = self._paths("dev", dev) if dev else None
@@ -42,7 +44,7 @@ class Text2TextFiles(Text2TextProblem):
                 f"{type(self).__name__}.{option} must be one table, as in 'pairs.tsv', or two "
                 f"parallel files, as in ('a.en', 'a.de'), but is {excerpt(files)}."
             )
-        return [os.path.abspath(os.path.expanduser(path)) for path in paths]
+        return [os.fspath(path) for path in paths]
 
     @property
     def dataset_splits(self) -> Sequence[Mapping[str, Any]]:  # type: ignore[override]

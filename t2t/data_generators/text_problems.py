@@ -57,6 +57,8 @@ class Text2TextProblem(Problem):
     vocab_file: str | None = None
     target_vocab_file: str | None = None
 
+    _file_options: tuple[str, ...] = ("vocab_file", "target_vocab_file")
+
     def features(self, training_samples: Samples) -> Features:
         if self.target_vocab_type or self.target_vocab_file:
             kind = self.target_vocab_type or self.vocab_type
@@ -69,7 +71,7 @@ class Text2TextProblem(Problem):
         return {"inputs": _text("inputs", inputs), "targets": _text("targets", targets)}
 
     def eval_metrics(self) -> Sequence[str]:
-        return (*metrics.TEACHER_FORCED, "bleu")
+        return (*metrics.TEACHER_FORCED, *metrics.DECODED)
 
     def _vocabulary(
         self, samples: Samples, names: list[str], kind_and_file: tuple[str, Any] | None = None
@@ -78,8 +80,10 @@ class Text2TextProblem(Problem):
         builder = choose("vocab_type", kind, _VOCABULARIES)
         if file:
             return schema.read_vocabulary(Path(file).expanduser())
-        if self.approx_vocab_size < 4:
-            raise UserError(f"approx_vocab_size must be 4 or more, not {self.approx_vocab_size}.")
+        if not 4 <= self.approx_vocab_size <= 2**24:
+            raise UserError(
+                f"approx_vocab_size must be from 4 to 2**24, not {self.approx_vocab_size}."
+            )
 
         def texts() -> Iterator[str]:
             for number, sample in enumerate(samples(), 1):

@@ -8,6 +8,7 @@ import copy
 import dataclasses
 import json
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -68,7 +69,8 @@ class Configuration:
             usr_dir.import_usr_dir(directory)
         _expose_problems()
         gin_files.parse(sources)
-        self.experiment = Experiment.create({**_resolved(_experiment_bindings), **flags})
+        given = {**_resolved(_experiment_bindings), **flags}
+        self.experiment, self.names_problem = Experiment.create(given), "problem" in given
         self.problem_name, self.reverse = registry.split_problem_name(self.experiment.problem)
         self.problem_class = registry.PROBLEMS[self.problem_name]
         self._selector, problem_bindings = _problems[self.problem_name]
@@ -94,6 +96,8 @@ class Configuration:
         settings = {
             f.name: getattr(self.experiment, f.name) for f in dataclasses.fields(Experiment)
         }
+        if self.experiment.data_dir == os.path.join(self.experiment.output_dir, "data"):
+            settings["data_dir"] = ""  # So that it moves with the run.
         for selector, values, given in (
             ("t2t.Experiment", settings, settings),
             ("t2t.hparams", hparams.values(), {}),

@@ -57,6 +57,6 @@ def average(model_dir: str, output_dir: str, count: int) -> None:
     with tempfile.TemporaryDirectory(storage.PARTIAL_SUFFIX, ".", destination.parent) as scratch:
         staged = Path(scratch, "run")
         averaging.save_average(checkpoints, Checkpoints(staged))
-        run.copy_description(staged)
+        run.copy_description(staged, destination)
         staged.replace(destination)
     _log.info("Wrote the mean of steps %s to %s", ", ".join(map(str, steps)), output_dir)

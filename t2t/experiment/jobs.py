@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from t2t import logs, registry, storage
@@ -13,6 +14,7 @@ from t2t.data_generators.problem import DatasetSplit, missing_options
 from t2t.errors import UserError
 from t2t.experiment import run_dir
 from t2t.experiment.configuration import Configuration
+from t2t.features import Features
 from t2t.hparams import HParams
 from t2t.models.model import Model, build_model
 from t2t.training.trainer import Trainer
@@ -26,7 +28,11 @@ def _data_dir(config: Configuration) -> Path:
     return Path(config.experiment.data_dir)
 
 
-def generate_data(config: Configuration, seed: int | None = None) -> Corpus:
+def generate_data(
+    config: Configuration,
+    seed: int | None = None,
+    check_features: Callable[[Features], None] = lambda features: None,
+) -> Corpus:
     """The options given describe the data whole.
 
     The data directory supplies the seed if none is given, and the options if none are given to a
@@ -39,7 +45,7 @@ def generate_data(config: Configuration, seed: int | None = None) -> Corpus:
         options = saved.get("given_options", {})
     problem = registry.problem(config.problem_name, **options)
     seed = saved.get("seed", generation.DEFAULT_SEED) if seed is None else seed
-    generation.generate(problem, data_dir, Path(config.experiment.tmp_dir), seed)
+    generation.generate(problem, data_dir, Path(config.experiment.tmp_dir), seed, check_features)
     return Corpus(data_dir, config.problem_name, config.reverse)
 
 
@@ -74,11 +80,23 @@ def describe_data(config: Configuration, seed: int | None) -> Iterator[str]:
             yield f"example {number} {name}: {shown[:300]}"
 
 
-def _build(config: Configuration, hparams: HParams) -> tuple[Corpus, Model, Trainer]:
+def _build(
+    config: Configuration, hparams: HParams, generates: bool
+) -> tuple[Corpus, Model, Trainer]:
     experiment = config.experiment
-    corpus = generate_data(config) if experiment.generate_data else open_data(config)
+    run = run_dir.trained_run(Path(experiment.output_dir)) if experiment.output_dir else None
+    if run and not config.names_problem and run.problem != config.problem_name:
+        raise UserError(
+            f"{run.path} holds a run on {run.problem}. To go on with it, pass "
+            f"--gin_file={run.path / 'config.gin'}."
+        )
+    # New data that the run could not use must not replace the data that it can.
+    check = run.check_features if run else lambda features: None
+    corpus = generate_data(config, None, check) if generates else open_data(config)
     model = build_model(experiment.model, hparams, corpus.features, experiment.random_seed)
-    trainer = Trainer(experiment.model, model, corpus, experiment, Path(experiment.output_dir))
+    trainer = Trainer(
+        experiment.model, model, corpus, experiment, Path(experiment.output_dir or os.devnull)
+    )
     for name in hparams.unused():
         hint = ""
         if name.startswith("learning_rate"):
@@ -101,11 +119,11 @@ def train(config: Configuration, hparams_overrides: Sequence[str]) -> None:
         raise UserError("Pass --output_dir, the directory for the run.")
     path = Path(experiment.output_dir)
     path.mkdir(parents=True, exist_ok=True)
-    run_dir.check_writable(path)
+    run_dir.trained_run(path)  # This refuses a directory that is not ours, before we write to it.
     busy = f"Another trainer is writing to {path}. Stop it, or choose another --output_dir."
     with storage.locked(path / ".lock", busy), logs.to_file(path / "train.log"):
         try:
-            corpus, model, trainer = _build(config, hparams)
+            corpus, model, trainer = _build(config, hparams, experiment.generate_data)
             text = config.complete_text(hparams, corpus.manifest["given_options"])
             run_dir.write(experiment, model, corpus, text)
             for line in corpus.summary():
@@ -124,7 +142,9 @@ def train(config: Configuration, hparams_overrides: Sequence[str]) -> None:
 def dry_run(config: Configuration, hparams_overrides: Sequence[str]) -> Iterator[str]:
     """Checks all that training would, and yields the whole configuration and every variable."""
     hparams = config.hparams(hparams_overrides)
-    corpus, model, _ = _build(config, hparams)
+    # It generates data that is missing, and replaces none.
+    is_missing = not manifest_path(_data_dir(config), config.problem_name).exists()
+    corpus, model, _ = _build(config, hparams, config.experiment.generate_data and is_missing)
     yield config.complete_text(hparams, corpus.manifest["given_options"])
     for path, parameter in model.parameters.items():
         yield f"# {path} [{', '.join(f'{dim.name}={dim.size}' for dim in parameter.dims)}]"

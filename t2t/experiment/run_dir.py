@@ -11,6 +11,7 @@ from t2t.data_generators.corpus import Corpus
 from t2t.errors import UserError
 from t2t.experiment import usr_dir
 from t2t.experiment.settings import Experiment
+from t2t.features import Features
 from t2t.hparams import HParams
 from t2t.models.model import Model, build_model
 from t2t.training.checkpoints import Checkpoint, Checkpoints, describe_model
@@ -23,16 +24,21 @@ _KEYS = ("model", "problem", "reverse", "data_dir", "t2t_usr_dir", "features")
 _RUN, _HPARAMS, _CONFIG = "run.json", "hparams.json", "config.gin"
 
 
-def check_writable(path: Path) -> None:
-    """Refuses a directory of a later release, and one where we would overwrite others' files."""
+def trained_run(path: Path) -> "RunDir | None":
+    """The run that training would resume, if any.
+
+    Refuses a directory of a later release, and one where we would overwrite others' files.
+    """
     if (path / _RUN).exists():
-        RunDir(path)
-    elif taken := [
+        run = RunDir(path)
+        return run if run.checkpoints.steps() else None
+    if taken := [
         n for n in (_HPARAMS, _CONFIG, "metrics.jsonl", "checkpoint") if (path / n).exists()
     ]:
         raise UserError(
             f"{path} is not a t2t run, yet has a file {taken[0]}. Choose another --output_dir."
         )
+    return None
 
 
 def write(experiment: Experiment, model: Model, corpus: Corpus, config: str) -> None:
@@ -63,6 +69,21 @@ class RunDir:
         run = storage.read_json(self.path / _RUN)
         self._run = storage.versioned(run, self.path / _RUN, FORMAT_VERSION, _KEYS)
         self.checkpoints = Checkpoints(self.path)
+        self.problem: str = self._run["problem"]
+
+    def check_features(self, stored: Features) -> None:
+        """Refuses the features of new data, unless the run's vocabularies are among them."""
+        saved = [
+            each["vocabulary"] for each in self._run["features"].values() if each["vocabulary"]
+        ]
+        new = {each.vocabulary.fingerprint for each in stored.values() if each.vocabulary}
+        if lost := [each for each in saved if each["sha256"] not in new]:
+            raise UserError(
+                f"The data would get another vocabulary than the {lost[0]['kind']} vocabulary of "
+                f"{lost[0]['size']} that {self.path} was trained with, so it was left as it is. To "
+                f"keep that, set the problem's vocab_file to '{self.path / lost[0]['file']}'. "
+                "Otherwise use a new --output_dir."
+            )
 
     def load_model(self, checkpoint_path: Any, t2t_usr_dir: Any) -> tuple[Model, Checkpoint]:
         """Builds the model, with the weights of one checkpoint."""
@@ -90,9 +111,12 @@ class RunDir:
             raise UserError(f"There is no data directory {path}. Pass --data_dir.")
         return Corpus(path, self._run["problem"], self._run["reverse"])
 
-    def copy_description(self, destination: Path) -> None:
-        """Copies all but the checkpoints, the logs and the data."""
+    def copy_description(self, destination: Path, final: Path) -> None:
+        """Copies all but the checkpoints, the logs and the data, for a run that will be `final`."""
         for name in (*schema.vocabulary_files(self._run["features"]), _HPARAMS, _CONFIG):
             storage.write_bytes(destination / Path(name).name, (self.path / name).read_bytes())
         data_dir = (self.path / self._run["data_dir"]).absolute()
+        with (destination / _CONFIG).open("a", encoding="utf-8") as config:
+            config.write(f"\nExperiment.output_dir = {str(final)!r}\n")
+            config.write(f"Experiment.data_dir = {str(data_dir)!r}\n")
         storage.write_json(destination / _RUN, self._run | {"data_dir": str(data_dir)})

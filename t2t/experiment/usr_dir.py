@@ -63,4 +63,7 @@ def _is_own_name(path: Path) -> bool:
 
 
 def is_user_file(filename: str) -> bool:
-    return any(Path(filename).is_relative_to(directory) for directory in _loaded)
+    """A user directory may hold a virtual environment, and t2t itself within that."""
+    path = Path(filename)
+    is_library = "site-packages" in path.parts or path.is_relative_to(Path(__file__).parents[1])
+    return not is_library and any(path.is_relative_to(directory) for directory in _loaded)

@@ -117,7 +117,7 @@ def _opened(destination: str) -> contextlib.AbstractContextManager[IO[bytes]]:
     if not destination:
         return contextlib.nullcontext(sys.stdout.buffer)
     path = Path(destination)
-    if path.is_relative_to("/dev") or (path.exists() and not path.is_file()):
+    if re.match("/dev/(std|fd/)", destination) or (path.exists() and not path.is_file()):
         return path.open("wb")
     path.parent.mkdir(parents=True, exist_ok=True)
     return storage.replacing(path.resolve())

@@ -99,6 +99,10 @@ class Module(tf.Module):
         self.inventory.parameters[path] = Parameter(variable, tuple(dims))
         return variable
 
+    def scope(self, name: str) -> "Module":
+        """A parent for layers and variables that belong together."""
+        return Module(self, name)
+
     def slot(self, name: str, dims: Sequence[Dim]) -> Slot:
         """Declares a tensor of decoding state. `dims` includes `BATCH`."""
         path = self._claim(name)

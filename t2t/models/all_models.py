@@ -1,5 +1,5 @@
 """Importing this registers every built-in model and hparam set."""
 
-from t2t.models import basic_hparams, transformer
+from t2t.models import basic_hparams, ctc, lstm, transformer
 
-__all__ = ["basic_hparams", "transformer"]
+__all__ = ["basic_hparams", "ctc", "lstm", "transformer"]

@@ -1,5 +1,7 @@
 """The hparams that the trainer and T2TModel read. Every set starts from these."""
 
+import re
+
 from t2t import registry
 from t2t.hparams import HParams
 
@@ -8,7 +10,7 @@ __all__ = ["basic_params1"]
 
 def training_hparams() -> HParams:
     """Those that say how to train, and not what."""
-    hparams = HParams(precision="auto", frozen_prefixes=[])
+    hparams = HParams(precision="auto", training_objective="likelihood", frozen_prefixes=[])
 
     hparams.add_hparam("batch_size", 4096, minimum=1)
     hparams.add_hparam("use_fixed_batch_size", False)
@@ -49,7 +51,7 @@ def training_hparams() -> HParams:
 
 def may_change(name: str) -> bool:
     """Whether the same weights still mean the same under another value of this hparam."""
-    return name in training_hparams() or "dropout" in name or name.startswith("initializer")
+    return name in training_hparams() or bool(re.search("dropout|initializer|low_memory", name))
 
 
 @registry.register_hparams("basic_1")

@@ -20,17 +20,27 @@ __all__ = ["Model", "Outputs"]
 
 @dataclasses.dataclass(frozen=True)
 class Outputs:
-    """Training minimises the sum of the losses' means. Evaluation reports the metrics too."""
+    """Training minimises the sum of the losses' means. Evaluation reports the metrics too.
+
+    `skipped` counts the examples that add nothing to the loss, by reason. Both report it.
+    """
 
     losses: Mapping[str, Sum]
     metrics: Mapping[str, Sum] = dataclasses.field(default_factory=dict)
+    skipped: Mapping[str, tf.Tensor] = dataclasses.field(default_factory=dict)
 
 
 class Model(Module):
     """The root module. It sees hparams and features, and never a Problem.
 
     Its methods are traced without AutoGraph: branch on a tensor with `tf.cond`.
+
+    Attributes:
+        uses_custom_ops: Set it in a subclass that does. XLA cannot compile those, so it is then
+            not the default on a GPU.
     """
+
+    uses_custom_ops = False
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__()
@@ -104,4 +114,5 @@ def checked_outputs(model: Model, batch: Batch, context: Context) -> Outputs:
                 raise UserError(f"{who} must give {name!r} as Sum(total, count), of two scalars.")
         return {name: Sum(*(tf.cast(x, tf.float32) for x in sums[name])) for name in sums}
 
-    return Outputs(checked(outputs.losses), checked(outputs.metrics))
+    skipped = {name: tf.cast(count, tf.float32) for name, count in outputs.skipped.items()}
+    return Outputs(checked(outputs.losses), checked(outputs.metrics), skipped)

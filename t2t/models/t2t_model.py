@@ -6,9 +6,10 @@ import tensorflow as tf
 
 from t2t import dims
 from t2t.dims import BATCH, Dim
-from t2t.errors import UserError
+from t2t.errors import UserError, choose
 from t2t.features import Batch, Features, Padded
 from t2t.hparams import HParams
+from t2t.layers.distillation import optimal_completion_loss
 from t2t.layers.embedding import Embedding
 from t2t.layers.losses import CrossEntropy, Sum, cross_entropy
 from t2t.layers.module import Context
@@ -22,6 +23,7 @@ from t2t.state import State, StateLayout
 __all__ = ["T2TModel"]
 
 _TIME = Dim("time")
+_DISTILLS = {"likelihood": False, "ocd": True}
 
 
 class T2TModel(Model):
@@ -53,6 +55,11 @@ class T2TModel(Model):
                 if input_vocab == vocab and (hparams.shared_embedding or tied)
                 else Embedding(self, "input_embedding", input_vocab, self.hidden)
             )
+        self._distills = choose("training_objective", hparams.training_objective, _DISTILLS)
+        if self._distills:
+            if not (self.has_inputs and features["targets"].is_sequence):
+                raise UserError("training_objective=ocd needs inputs, and sequences as targets.")
+            self.uses_custom_ops = True
         if not self.incremental:
             self._prefix = self.slot("prefix", [BATCH, _TIME, self.hidden])
 
@@ -79,7 +86,12 @@ class T2TModel(Model):
 
     def __call__(self, batch: Batch, context: Context) -> Outputs:
         targets = batch["targets"]
-        x, labels, losses = self._predict(batch, context, self.hparams.label_smoothing)
+        if self._distills and context.training:
+            samples = self._sample(batch, context)
+            logits = self.logits({**batch, "targets": samples}, context)
+            return Outputs({"ocd": optimal_completion_loss(logits, samples, targets)})
+        smoothing = 0.0 if self._distills else self.hparams.label_smoothing
+        x, labels, losses = self._predict(batch, context, smoothing)
         mask = tf.cast(targets.mask, tf.float32)
         tokens = tf.reduce_sum(mask)
         # A traced training step does not ask for the metrics, so it does not compute them.
@@ -132,15 +144,29 @@ class T2TModel(Model):
             return sample(task)
         return beam_search(task) if options.beam_size > 1 else greedy_search(task)
 
+    def _sample(self, batch: Batch, context: Context) -> Padded:
+        """An output for each example, drawn without dropout, and little longer than its target."""
+        lengths = batch["targets"].lengths
+        keys = tf.random.stateless_uniform(
+            tf.shape(lengths), context.next_seed(), 0, 2**31 - 1, tf.int32
+        )
+        no_prompts = Padded(batch["targets"].values[:, :0], 0 * lengths)
+        request = Request(no_prompts, lengths + lengths // 4 + 2, keys)
+        options = DecodeOptions.create("temperature=1")
+        found = self.decode(batch, request, options, Context(dtype=context.dtype))
+        return Padded(
+            tf.cast(found.ids[:, 0], tf.int64), tf.where(lengths > 0, found.lengths[:, 0], 0)
+        )
+
     def _memory(self, batch: Batch, context: Context) -> Any:
         if not self.has_inputs:
             return None
         inputs = batch["inputs"]
-        embedded = self.input_embedding(_clean_ids(inputs), context.dtype)
+        embedded = self.input_embedding(inputs.zero_padded, context.dtype)
         return self.encode(Padded(embedded, inputs.lengths), context)
 
     def _teacher_forced(self, batch: Batch, context: Context) -> tf.Tensor:
-        previous = self.target_embedding(_clean_ids(batch["targets"])[:, :-1], context.dtype)
+        previous = self.target_embedding(batch["targets"].zero_padded[:, :-1], context.dtype)
         previous = tf.pad(previous, [[0, 0], [1, 0], [0, 0]])
         result = self.body(previous, self._memory(batch, context), State.start(), context)
         if not isinstance(result, tuple) or result[0].shape[2:].as_list() != [self.hidden.size]:
@@ -155,7 +181,7 @@ class T2TModel(Model):
     ) -> tuple["_Tokens", tf.Tensor, CrossEntropy]:
         targets = batch["targets"]
         x = _Tokens(self._teacher_forced(batch, context), targets.mask, context.static_shapes)
-        labels = x.select(_clean_ids(targets))
+        labels = x.select(targets.zero_padded)
         return x, labels, cross_entropy(x.tensor, self.head, labels, smoothing)
 
 
@@ -179,8 +205,3 @@ class _Tokens:
         if self._packing is None:
             return tf.where(self._mask, tf.reshape(rows, tf.shape(self._mask)), 0.0)
         return dims.unpack((rows, [self._packing.dim]), self._packing).tensor
-
-
-def _clean_ids(ids: Padded) -> tf.Tensor:
-    """Whatever the padding held, it now holds an id that can be looked up."""
-    return ids.values * tf.cast(ids.mask, ids.values.dtype)

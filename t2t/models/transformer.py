@@ -44,32 +44,37 @@ class Transformer(T2TModel):
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
-        self.options = block_options(hparams, self.hidden)
+        options = block_options(hparams, self.hidden)
         self.input_bias = None
         if self.has_inputs:
             depth = hparams.num_encoder_layers or hparams.num_hidden_layers
-            self.encoder = stacks.Encoder(self, "encoder", self.options, depth)
+            self.encoder = stacks.Encoder(self, "encoder", options, depth)
             if hparams.use_target_space_embedding:
                 self.input_bias = self.param("input_bias", [self.hidden], zeros)
         depth = hparams.num_decoder_layers or hparams.num_hidden_layers
-        self.decoder = stacks.Decoder(self, "decoder", self.options, depth, self.has_inputs)
+        self.decoder = stacks.Decoder(self, "decoder", options, depth, self.has_inputs)
 
     def encode(self, inputs: Padded, context: Context) -> stacks.Memory:
         x = inputs.values
         if self.input_bias is not None:
             x = tf.nn.bias_add(x, tf.cast(self.input_bias, x.dtype))
-        encoded = self.encoder(Padded(self._prepare(x, 0, context), inputs.lengths), context)
+        encoded = self.encoder(
+            Padded(stack_input(x, 0, self.hparams, context), inputs.lengths), context
+        )
         return self.decoder.remember(encoded)
 
     def body(
         self, targets: tf.Tensor, memory: stacks.Memory | None, state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
-        return self.decoder(self._prepare(targets, state.position, context), memory, state, context)
+        x = stack_input(targets, state.position, self.hparams, context)
+        return self.decoder(x, memory, state, context)
 
-    def _prepare(self, x: tf.Tensor, start: Any, context: Context) -> tf.Tensor:
-        if self.hparams.pos == "timing":
-            x = positions.add_timing_signal(x, start)
-        return dropout(x, self.options.dropout, context)
+
+def stack_input(x: tf.Tensor, start: Any, hparams: HParams, context: Context) -> tf.Tensor:
+    """Gives embeddings their positions, if `pos` asks for that here, and their dropout."""
+    if hparams.pos == "timing":
+        x = positions.add_timing_signal(x, start)
+    return dropout(x, hparams.layer_prepostprocess_dropout, context)
 
 
 def block_options(hparams: HParams, hidden: Dim) -> stacks.BlockOptions:

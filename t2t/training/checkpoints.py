@@ -53,6 +53,13 @@ class Checkpoint:
         except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
             raise UserError(f"{self.path} is damaged, or is not a checkpoint: {error}.") from None
 
+    def verify(self) -> "Checkpoint":
+        """Checks every array against its checksum."""
+        with self._reading():
+            if damaged := self._archive.testzip():
+                raise ValueError(f"{damaged} fails its checksum")
+        return self
+
     def paths(self, group: str = WEIGHTS) -> list[str]:
         names = self._archive.namelist()
         return [name[len(group) : -len(".npy")] for name in names if name.startswith(group)]
@@ -116,11 +123,11 @@ class Checkpoints:
         return sorted(int(match[1]) for match in matches if match)
 
     def newest(self) -> Checkpoint:
-        """The last whole checkpoint. One that a copy or a disk has cut short is passed over."""
+        """The last whole checkpoint. One that a copy or a disk has damaged is passed over."""
         failure = UserError(f"{self.run_dir} has no checkpoint yet.")
         for step in reversed(self.steps()):
             try:
-                return Checkpoint(self.path(step))
+                return Checkpoint(self.path(step)).verify()
             except storage.NewerFormatError:
                 raise
             except UserError as error:

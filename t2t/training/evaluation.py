@@ -1,4 +1,4 @@
-"""Evaluation: every example of a split once, and BLEU from real decoding."""
+"""Evaluation: every example of a split once, and BLEU and error rates from real decoding."""
 
 import collections
 import dataclasses
@@ -17,7 +17,6 @@ from t2t.data_generators.batching import Batching
 from t2t.data_generators.corpus import Corpus
 from t2t.errors import UserError, unknown_name
 from t2t.features import Batch, batch_signature
-from t2t.layers.losses import Sum
 from t2t.layers.module import Context
 from t2t.models.decoding import Decoding
 from t2t.models.model import Model, checked_outputs
@@ -47,16 +46,16 @@ class Evaluator:
         self._decoding = Decoding(model)
         self._sums = tf.function(self._traced, [batch_signature(model.features)], autograph=False)
 
-        _, given = self._sums.get_concrete_function().structured_outputs
+        _, given, _ = self._sums.get_concrete_function().structured_outputs
         wanted = corpus.manifest["metrics"]
         known = [*metrics.TEACHER_FORCED, *metrics.DECODED, *given]
         if unknown := [name for name in wanted if name not in known]:
             raise unknown_name(f"metric in the eval_metrics of {corpus.problem}", unknown[0], known)
         self._reported = [n for n in given if n in wanted or n not in metrics.TEACHER_FORCED]
-        self._decodes = "bleu" in wanted
+        self._decodes = [name for name in metrics.DECODED if name in wanted]
         if self._decodes and "inputs" not in model.features:
-            raise UserError(f"bleu needs inputs to decode from, and {corpus.problem} has none.")
-        self.metric_names = ["loss", *self._reported, *(["bleu"] if self._decodes else [])]
+            raise UserError(f"{self._decodes[0]} needs inputs, and {corpus.problem} has none.")
+        self.metric_names = ["loss", *self._reported, *self._decodes]
 
         census = self._batching.census(corpus, split)
         self.examples = census["kept"]
@@ -69,19 +68,22 @@ class Evaluator:
             )
             _log.warning(message, census["cut"])
 
-    def _traced(self, batch: Batch) -> tuple[dict[str, Sum], dict[str, Sum]]:
+    def _traced(self, batch: Batch) -> tuple[dict[str, Any], ...]:
         context = Context(dtype=tf.as_dtype(self._options.precision))
         outputs = checked_outputs(self._model, batch, context)
-        return dict(outputs.losses), dict(outputs.metrics)
+        return dict(outputs.losses), dict(outputs.metrics), dict(outputs.skipped)
 
     def __call__(self, check_interrupt: Callable[[], None] = lambda: None) -> dict[str, Any]:
         """`check_interrupt` is called between batches, and may raise."""
         losses, others = (collections.defaultdict(lambda: np.zeros(2)) for _ in range(2))  # type: ignore[var-annotated]
+        skipped: collections.Counter[str] = collections.Counter()
         examples, inputs, references = 0, [], []
         batches = streams.one_pass(self._corpus, self._split, self._batching)
         for batch, texts in itertools.islice(batches, self._max_batches):
             check_interrupt()
-            for totals, sums in zip((losses, others), self._sums(batch), strict=True):
+            *all_sums, counts = self._sums(batch)
+            skipped.update({f"skipped_{reason}": int(count) for reason, count in counts.items()})
+            for totals, sums in zip((losses, others), all_sums, strict=True):
                 for name, pair in sums.items():
                     totals[name] += [float(part) for part in pair]
             examples += len(texts)
@@ -96,12 +98,20 @@ class Evaluator:
         if not all(map(math.isfinite, results.values())):
             raise UserError(f"Evaluation gave values that are not finite: {results}.")
         if self._decodes:
-            translations = self._translate(inputs, check_interrupt)
-            bleu = metrics.bleu(translations, [references], self._corpus.manifest["bleu_tokenize"])
-            results |= {"bleu": bleu.score, "bleu_signature": bleu.signature}
+            results |= self._compare(self._translate(inputs, check_interrupt), references)
         if examples < self.examples:
             _log.info("--eval_steps limited this to %d of %d examples.", examples, self.examples)
-        return results | {"examples": examples}
+        return results | skipped | {"examples": examples}
+
+    def _compare(self, outputs: list[str], references: list[str]) -> dict[str, Any]:
+        results: dict[str, Any] = {}
+        if "bleu" in self._decodes:
+            bleu = metrics.bleu(outputs, [references], self._corpus.manifest["bleu_tokenize"])
+            results |= {"bleu": bleu.score, "bleu_signature": bleu.signature}
+        rates = {"wer": metrics.word_error_rate, "cer": metrics.character_error_rate}
+        return results | {
+            k: rate(outputs, references) for k, rate in rates.items() if k in self._decodes
+        }
 
     def _translate(self, inputs: list[list[int]], check_interrupt: Callable[[], None]) -> list[str]:
         vocabulary = self._model.features["targets"].vocabulary

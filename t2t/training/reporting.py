@@ -37,6 +37,7 @@ class Reporter(contextlib.AbstractContextManager):
         )
         self._window: list[StepResult] = []
         self._seconds = 0.0
+        self._warned: set[str] = set()
 
     def __exit__(self, *exception: object) -> None:
         self._bar.close()
@@ -56,6 +57,11 @@ class Reporter(contextlib.AbstractContextManager):
     def step(self, step: int, result: StepResult, rate: float, seconds: float) -> None:
         """Each line of metrics covers the steps since the one before."""
         self._window.append(result)
+        for reason in {k for k, count in result.skipped.items() if count} - self._warned:
+            self._warned.add(reason)
+            _log.warning(
+                "Examples are skipped as %s. The metric skipped_%s counts them.", reason, reason
+            )
         self._seconds += seconds
         is_due = step == self._last_step or (self._every and step % self._every == 0)
         self._bar.update()
@@ -68,13 +74,17 @@ class Reporter(contextlib.AbstractContextManager):
         if not is_due:
             return
         values = {"loss": loss, "learning_rate": rate, "tokens_per_second": speed}
-        self._record(step, "train", values | {"gradient_norm": result.gradient_norm})
+        skipped = {
+            f"skipped_{k}": sum(each.skipped[k] for each in self._window) for k in result.skipped
+        }
+        self._record(step, "train", values | {"gradient_norm": result.gradient_norm} | skipped)
         left = tqdm.tqdm.format_interval(
             (self._last_step - step) * self._seconds / len(self._window)
         )
         _log.info(
             f"step {step}/{self._last_step}  loss {loss:.4f}  learning_rate {rate:.3g}  "
-            f"{speed:,.0f} tokens/s  {left} left",
+            f"{speed:,.0f} tokens/s  {left} left"
+            + "".join(f"  {k} {n}" for k, n in skipped.items() if n),
             extra={"file_only": not self._bar.disable},
         )
         self._window, self._seconds = [], 0.0

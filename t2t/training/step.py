@@ -23,6 +23,7 @@ class StepResult(NamedTuple):
     loss: float
     gradient_norm: float  # Before clipping.
     tokens: float  # The count of the model's first loss.
+    skipped: dict[str, int]  # Examples, by reason.
 
 
 def compute_dtype(hparams: HParams) -> tf.DType:
@@ -44,6 +45,7 @@ class TrainStep:
         self.batches_per_step = max(model.hparams.optimizer_multistep_accumulate_steps, 1)
         self.optimizer = make_optimizer(model.hparams, _trainable(model))
         self.traces = 0
+        self._reasons: list[str] = []
 
         def traced(function: Callable, *signature: object) -> Callable:
             step = tf.function(function, signature, autograph=False, jit_compile=xla)
@@ -60,25 +62,28 @@ class TrainStep:
 
     def __call__(self, batches: Sequence[Batch], step: int, rate: float) -> StepResult:
         if self.batches_per_step == 1:
-            return StepResult(*self._whole(batches[0], step, rate).numpy().tolist())
-        first = step * self.batches_per_step
-        sums = sum(self._add(batch, step, first + i) for i, batch in enumerate(batches))
-        total, count = tf.convert_to_tensor(sums).numpy().tolist()
-        norm = float(self._finish(count, step, rate))
-        return StepResult(total / (count or 1), norm, count)
+            loss, norm, count, *skipped = self._whole(batches[0], step, rate).numpy().tolist()
+        else:
+            first = step * self.batches_per_step
+            sums = sum(self._add(batch, step, first + i) for i, batch in enumerate(batches))
+            total, count, *skipped = tf.convert_to_tensor(sums).numpy().tolist()
+            loss, norm = total / (count or 1), float(self._finish(count, step, rate))
+        return StepResult(
+            loss, norm, count, dict(zip(self._reasons, map(int, skipped), strict=True))
+        )
 
     def _whole_step(self, batch: Batch, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
-        loss, count, gradients = self._gradients(batch, step, step)
-        return tf.stack([loss, self._apply(gradients, step, rate), count])
+        loss, counts, gradients = self._gradients(batch, step, step)
+        return tf.stack([loss, self._apply(gradients, step, rate), *counts])
 
     def _accumulate(self, batch: Batch, step: tf.Tensor, batch_index: tf.Tensor) -> tf.Tensor:
-        loss, count, gradients = self._gradients(batch, step, batch_index)
+        loss, (count, *skipped), gradients = self._gradients(batch, step, batch_index)
         for path, gradient in gradients.items():
             if path not in self._sums:
                 with tf.init_scope():
                     self._sums[path] = tf.Variable(tf.zeros(gradient.shape), trainable=False)
             self._sums[path].assign_add(gradient * count, read_value=False)
-        return tf.stack([loss * count, count])
+        return tf.stack([loss * count, count, *skipped])
 
     def _apply_sums(self, count: tf.Tensor, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         means = {path: tf.math.divide_no_nan(total, count) for path, total in self._sums.items()}
@@ -88,11 +93,13 @@ class TrainStep:
 
     def _gradients(
         self, batch: Batch, step: tf.Tensor, batch_index: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor, dict[str, tf.Tensor]]:
+    ) -> tuple[tf.Tensor, list[tf.Tensor], dict[str, tf.Tensor]]:
+        """The loss; its count, followed by those of skipped examples; and the gradients."""
         self.traces += 1
         context = Context(True, self.dtype, step, self._seed, batch_index, static_shapes=self.xla)
         with tf.GradientTape() as tape:
-            losses = list(checked_outputs(self.model, batch, context).losses.values())
+            outputs = checked_outputs(self.model, batch, context)
+            losses, self._reasons = list(outputs.losses.values()), list(outputs.skipped)
             loss = tf.add_n([tf.math.divide_no_nan(*each) for each in losses])
         refuse_foreign_variables(self.model, tape.watched_variables())
         variables = {path: each.variable for path, each in self.optimizer.parameters.items()}
@@ -106,7 +113,7 @@ class TrainStep:
             raise UserError(f"The loss of {type(self.model).__name__} depends on no variable.")
         if idle := [path for path in variables if path not in gradients]:
             _log.warning("The loss does not depend on these variables: %s", ", ".join(idle))
-        return loss, losses[0].count, gradients
+        return loss, [losses[0].count, *outputs.skipped.values()], gradients
 
     def _apply(
         self, gradients: Mapping[str, tf.Tensor], step: tf.Tensor, rate: tf.Tensor

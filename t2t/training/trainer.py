@@ -27,6 +27,13 @@ from t2t.training.step import TrainStep
 
 _log = logging.getLogger(__name__)
 
+_SHAPE_EVALUATION = (
+    "label_smoothing",
+    "training_objective",
+    "max_input_seq_length",
+    "max_target_seq_length",
+)
+
 
 class Trainer:
     """The constructor checks, restores and traces, and writes nothing. `train` does the rest."""
@@ -37,7 +44,11 @@ class Trainer:
         self._model, self._options, self._run_dir = model, options, run_dir
         self._description = checkpoints.describe_model(model_name, model)
         self._checkpoints = checkpoints.Checkpoints(run_dir)
-        self._data = {split: corpus.fingerprint(split) for split in ("train", "eval")}
+        hparams = model.hparams.values()
+        # Evaluations can be compared only while all of this stays the same.
+        measure = [corpus.fingerprint("eval"), options.eval_steps, options.decode_hparams]
+        measure += [hparams[name] for name in _SHAPE_EVALUATION]
+        self._data = {"train": corpus.fingerprint("train"), "eval": measure}
         self._step, self._position = 0, Position()
         self._history: list[dict[str, Any]] = []
         self._saved: tuple[int, int] | None = None  # The step, and the length of the history.
@@ -51,7 +62,9 @@ class Trainer:
         newest = self._checkpoints.newest() if self._checkpoints.steps() else None
         if newest:
             self._check_resumable(newest)
-        xla = runtime.has_gpu() if options.xla_compile is None else options.xla_compile
+        xla = options.xla_compile
+        if xla is None:
+            xla = runtime.has_gpu() and not model.uses_custom_ops
         batching = Batching.from_hparams(model.hparams, static_shapes=xla)
         self._stream = TrainingStream(
             corpus, batching, options.random_seed, model.hparams.batch_shuffle_size
@@ -110,8 +123,10 @@ class Trainer:
         if state["data"]["train"] != self._data["train"]:
             changes.append("the training data, so a new epoch starts")
             self._position = Position(self._position.epoch + 1)
-        if state["data"]["eval"] != self._data["eval"]:
-            changes.append("the dev data, so earlier evaluations no longer count")
+        if self._history and state["data"]["eval"] != self._data["eval"]:
+            changes.append(
+                "the dev data or how it is measured, so earlier evaluations no longer count"
+            )
             self._history = []
         if changes:
             _log.warning("Changed since that checkpoint: %s.", "; ".join(changes))
@@ -131,6 +146,7 @@ class Trainer:
                 self._save()
                 _log.warning("Stopped at step %d. The same command resumes.", self._step)
                 raise
+        self._prune()
         best = f" The best is at step {self._best_step}." if self._best_step is not None else ""
         _log.info("Done. The newest checkpoint is %s.%s", self._checkpoints.path(self._step), best)
 
@@ -159,6 +175,8 @@ class Trainer:
             self._step, self._position = self._step + 1, positions[-1]
             if not math.isfinite(result.loss + result.gradient_norm):
                 raise self._diverged("gradient" if math.isfinite(result.loss) else "loss")
+            if self._saved and self._saved[0] == self._step - 1:
+                self._prune()
             reporter.step(self._step, result, rate, time.monotonic() - started)
             for hook in options.hooks:
                 hook.after_step(self._step, self._model)
@@ -212,10 +230,15 @@ class Trainer:
         except checkpoints.NotFiniteError as error:
             raise self._diverged(f"variable {error}") from None
         self._saved, self._saved_at = (self._step, len(self._history)), time.monotonic()
+
+    def _prune(self) -> None:
+        """Only once the newest checkpoint has shown that it gives a finite loss, or at the end."""
         self._checkpoints.prune(self._step, self._options.keep_checkpoint_max, self._best_step)
 
     def _diverged(self, what: str) -> UserError:
-        kept = self._checkpoints.path(self._saved[0]) if self._saved else "none"
+        # A step's loss comes from the weights of the step before.
+        good = [step for step in self._checkpoints.steps() if step < self._step - (what == "loss")]
+        kept = self._checkpoints.path(good[-1]) if good else "none"
         return UserError(
             f"The {what} is NaN or infinite at step {self._step}. Last good checkpoint: {kept}. "
             "Try a lower learning_rate_constant, a longer warm-up, or clip_grad_norm."

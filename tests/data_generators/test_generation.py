@@ -80,6 +80,16 @@ def test_data_is_kept_until_a_source_or_an_option_changes(cli, tmp_path):
     assert [path.suffix for path in tmp_path.glob("data/vocab*")] == [".bytes"]
 
 
+def test_a_vocabulary_file_is_a_source(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = files_flags(tmp_path, PAIRS, vocab_file="my.tokens.json")
+    for tokens in '["red"]', '["red", "rot"]':
+        (tmp_path / "my.tokens.json").write_text(tokens)
+        err = cli("datagen", *flags).err
+    assert "source files have changed" in err and "vocabulary of 5" in err
+    assert f"{tmp_path}/my.tokens.json" in cli("datagen", *flags, "--describe").out
+
+
 def test_a_failed_generation_keeps_the_old_data(cli, tmp_path):
     cli("datagen", *files_flags(tmp_path, PAIRS))
     before = contents(tmp_path / "data")
@@ -165,6 +175,8 @@ def test_data_opens_after_a_move_and_without_its_sources(cli, tmp_path):
         ({"pairs": PAIRS, "vocab_type": "subword"}, "Did you mean subwords"),
         ({"pairs": PAIRS, "vocab_typ": "tokens"}, "Did you mean vocab_type"),
         ({"pairs": PAIRS, "approx_vocab_size": "8k"}, "must be of type int"),
+        ({"pairs": PAIRS, "quoted": "False"}, "must be of type bool | None"),
+        ({"pairs": PAIRS, "approx_vocab_size": 10**10}, "from 4 to 2**24"),
         ({"pairs": PAIRS, "tokenize": "moses"}, "Unknown BLEU tokenizer"),
         ({"pairs": PAIRS, "vocab_file": __file__}, "must end in one of"),
     ],

@@ -186,3 +186,42 @@ def test_multi30k(cli, shared, tmp_path, suffix, tokenize):
     assert manifest["bleu_tokenize"] == tokenize
     source = (ROOT / "t2t/data_generators/multi30k.py").read_text()
     assert [each["sha256"] in source for each in manifest["sources"]] == [True] * 6
+
+
+def test_a_stream_that_changes_between_splits_is_refused(cli, tmp_path):
+    code = """
+        @registry.register_problem
+        class Reshuffled(text_problems.Text2SelfProblem):
+            _generator = np.random.default_rng(0)
+
+            def generate_samples(self, data_dir, tmp_dir, dataset_split):
+                return ({"targets": str(n)} for n in self._generator.permutation(200))
+        """
+    flags = user_dir(tmp_path, code), "--problem=reshuffled", f"--data_dir={tmp_path / 'data'}"
+    assert "its splits would overlap" in cli.fails("datagen", *flags)
+
+
+def test_helpers_count_as_code_and_options_are_saved_as_given(cli, tmp_path):
+    code = """
+        def clean(text):
+            return text.lower()
+
+        @registry.register_problem
+        class WithHelper(text_problems.Text2SelfProblem):
+            def __init__(self, word):
+                self.word = word + "!"
+
+            def source_files(self, tmp_dir):
+                return []
+
+            def generate_samples(self, data_dir, tmp_dir, dataset_split):
+                yield {"targets": clean(self.word)}
+        """
+    flags = user_dir(tmp_path, code), "--problem=with_helper", f"--data_dir={tmp_path / 'data'}"
+    cli("datagen", *flags, "--gin_param=WithHelper.word='a'")
+    assert "up to date" in cli("datagen", *flags).err
+    user_dir(tmp_path, code.replace("lower", "casefold"))
+    described = cli("datagen", *flags, "--describe")
+    assert "Code beside WithHelper has changed" in described.err
+    assert "option word = 'a'" in described.lines
+    assert "the code beside it has changed" in cli("datagen", *flags).err

@@ -108,3 +108,16 @@ def test_a_flipped_bit_is_caught_when_read(tmp_path):
     shard.write_bytes(data)
     with pytest.raises(UserError, match=r"A shard of lengths cannot be read \(corrupted"):
         take(Corpus(tmp_path, "lengths"), 100)
+
+
+def test_a_reader_survives_the_same_data_again_and_refuses_other_data(tmp_path):
+    def generate(**options):
+        generation.generate(Lengths.configured("lengths", options), tmp_path, tmp_path)
+
+    generate()
+    batches = TrainingStream(Corpus(tmp_path, "lengths"), BATCHING, 0).batches(Position())
+    generate()
+    assert len(list(itertools.islice(batches, 100))) == 100
+    generate(vocab_type="character")
+    with pytest.raises(UserError, match="replaced while in use"):
+        next(batches)

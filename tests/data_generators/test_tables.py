@@ -50,6 +50,7 @@ FORMS = {
     "empty_columns.csv": saved([(*row, "", "") for row in HEADER + PAIRS]),
     "reordered.csv": saved([("id", "targets", "inputs"), *((7, b, a) for a, b in PAIRS)]),
     "joined.csv": saved(HEADER + PAIRS[:2] + HEADER + PAIRS[2:]),
+    "qualified.csv": saved([("Target (DE)", "Source language"), *((b, a) for a, b in PAIRS)]),
     "tabs.csv": saved(HEADER + PAIRS, "\t"),
     "raw.tsv": raw_tsv(PAIRS),
     "raw_header.tsv.gz": gzip.compress(raw_tsv(HEADER + PAIRS).encode()),
@@ -86,6 +87,11 @@ def test_options_name_the_columns(read):
     assert read("a.jsonl", nested, columns=("translation.en", "translation.de")) == PAIRS
 
 
+def test_a_choice_among_more_columns_is_reported(read, caplog):
+    assert read("a.jsonl", '{"instruction": "a", "input": "b", "output": "c"}') == [("b", "c")]
+    assert "taking 'input' as the source and 'output' as the target, and ignoring" in caplog.text
+
+
 def test_a_cr_inside_a_cell_stays_there(read):
     assert read("a.csv", "source,target\na\rb,c\n") == [("a\rb", "c")]
 
@@ -107,6 +113,8 @@ def test_quotes_in_a_raw_tsv_are_text(read, caplog):
             saved([("English", "German"), *PAIRS]),
             "line 1: .* may be a header or an example",
         ),
+        ("a.csv", "English sentence,German sentence\nyes,ja\n", "line 1: .* may be a header"),
+        ("a.csv", "Export, March 2024\nEnglish,German\nyes,ja\n", "line 2: .* may be a header"),
         ("a.csv", "a b,c;d e\nf g,h;i j\n", "both ',' and ';' split its rows"),
         ("a.csv", "source,target\na,b\nc,d,e\n", "line 3: expected 2 cells .* found 3"),
         ("a.csv", 'source,target\na,b\nc,"d\ne,f\n', "line 3: a quoted cell is not closed"),

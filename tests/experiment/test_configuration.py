@@ -6,6 +6,7 @@ import pytest
 from t2t.experiment.gin_files import RECIPES
 from tests import helpers
 from tests.helpers import ROOT, arrays_of, assert_identical, metrics_of
+from tests.models.test_with_ops import MODELS
 
 
 def settings(cli, *flags):
@@ -117,7 +118,8 @@ def test_the_config_holds_the_options_that_the_data_remembered(trained, toy):
 
 
 def test_the_recipes_are_all_tested():
-    assert {path.name for path in RECIPES.iterdir()} == {"g2p_demo.gin", "multi30k_quick.gin"}
+    tested = {"g2p_demo", "multi30k_quick", *(f"g2p_{model}" for model in MODELS)}
+    assert {path.stem for path in RECIPES.iterdir()} == tested
 
 
 def test_the_g2p_recipe_starts_to_learn(cli, tmp_path):
@@ -127,6 +129,7 @@ def test_the_g2p_recipe_starts_to_learn(cli, tmp_path):
         f"--output_dir={tmp_path}",
         "--train_steps=40",
         "--log_step_count_steps=20",
+        "--eval_steps=1",
         "--hparams=learning_rate_decay_steps=1",
     ).err
     first, second = metrics_of(tmp_path, "train")

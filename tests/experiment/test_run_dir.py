@@ -78,11 +78,14 @@ def test_a_checkpoint_is_never_unpickled(cli, run_copy):
 
 def test_the_trainer_overwrites_no_other_tools_files(cli, toy, tmp_path):
     (tmp_path / "hparams.json").write_text("precious")
-    assert "is not a t2t run" in cli.fails("trainer", *toy.flags, f"--output_dir={tmp_path}")
+    for mode in "--dry_run", "--nodry_run":
+        assert "is not a t2t run" in cli.fails(
+            "trainer", *toy.flags, f"--output_dir={tmp_path}", mode
+        )
     assert (tmp_path / "hparams.json").read_text() == "precious"
 
 
-def test_averaging_writes_a_run_with_the_mean(cli, toy, trained, tmp_path):
+def test_averaging_writes_a_run_with_the_mean(cli, trained, tmp_path):
     mean = tmp_path / "mean"
     flags = f"--model_dir={trained}", f"--output_dir={mean}"
     cli("avg_all", *flags, "--n=3")
@@ -92,5 +95,5 @@ def test_averaging_writes_a_run_with_the_mean(cli, toy, trained, tmp_path):
         np.testing.assert_allclose(value, np.mean([each[path] for each in sources], 0), atol=1e-6)
     assert json.loads(cli("eval", f"--output_dir={mean}").out)["accuracy"] > 0.7
     assert "is not empty" in cli.fails("avg_all", *flags)
-    assert "holds only weights" in cli.fails("trainer", *toy.flags, f"--output_dir={mean}")
+    assert "holds only weights" in cli.fails("trainer", f"--gin_file={mean}/config.gin")
     assert "has only 4" in cli("avg_all", flags[0], f"--output_dir={tmp_path / 'all'}").err

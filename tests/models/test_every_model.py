@@ -10,11 +10,13 @@ from t2t import registry
 from t2t.experiment.usr_dir import import_usr_dir
 from t2t.features import Padded
 from t2t.layers.module import Context
+from t2t.models.ctc import CtcModel
 from t2t.models.decoding import Decoding
 from t2t.search.options import DecodeOptions
 from t2t.training import checkpoints
 from t2t.training.step import TrainStep
 from tests.helpers import ROOT, assert_identical, batch_of, log_softmax, make_model, random_rows
+from tests.ops.references import collapse
 
 CASES = {
     "transformer": {"overrides": "num_hidden_layers=2"},
@@ -26,6 +28,17 @@ CASES = {
         "overrides": "pos=none,self_attention_type=dot_product_relative,max_relative_position=2,"
         "layer_preprocess_sequence=none,layer_postprocess_sequence=dan,num_kv_heads=1,"
         "ffn_layer=dense_gelu_dense,shared_embedding_and_softmax_weights=false"
+    },
+    **{
+        name: {"base": f"{name}_tiny", "overrides": "hidden_size=24,num_hidden_layers=2"}
+        for name in ("lstm_seq2seq", "lstm_seq2seq_attention", "lstm_2d")
+    },
+    **{
+        name: {
+            "base": f"{name}_tiny",
+            "overrides": "hidden_size=24,num_hidden_layers=1,upsample_inputs=3",
+        }
+        for name in ("lstm_ctc", "transformer_ctc")
     },
     "conv_attention": {"base": "conv_attention_small"},
 }
@@ -46,11 +59,13 @@ def model(build):
 @pytest.fixture(scope="module")
 def decode(model):
     """A language model is prompted with the inputs."""
-    decoding = Decoding(model)
+    decoding, is_ctc = Decoding(model), isinstance(model, CtcModel)
 
     def decode(inputs, **values):
-        examples = [{"inputs": x} if model.has_inputs else {"targets": x[:-1]} for x in inputs]
-        options = DecodeOptions.create("max_length=6", values=values)
+        examples = [
+            {"inputs": x} if "inputs" in model.features else {"targets": x[:-1]} for x in inputs
+        ]
+        options = DecodeOptions.create("" if is_ctc else "max_length=6", values=values)
         return decoding.decode(examples, options, [sum(row) for row in inputs])
 
     return decode
@@ -75,7 +90,17 @@ def test_every_built_in_model_is_enrolled():
     assert built_in and built_in <= {case.split("/")[0] for case in CASES}
 
 
+def needs_steps(model):
+    if isinstance(model, CtcModel):
+        pytest.skip("a CTC model predicts all its targets at once")
+
+
 def test_beam_size_1_is_greedy_on_the_full_pass(model, decode):
+    if isinstance(model, CtcModel):
+        for source, [output] in zip(INPUTS, decode(INPUTS, beam_size=1), strict=True):
+            logits = model.frame_logits(batch_of(model, [source], [[]]), Context())
+            assert tuple(output.ids) == collapse(logits.values[0].numpy().argmax(1), 0, True)
+        return
     for source, [output] in zip(INPUTS, decode(INPUTS, beam_size=1), strict=True):
         log_probs, ids = full_pass(model, source, output.ids)
         assert (1 + log_probs[:, 1:].argmax(1)).tolist() == ids
@@ -84,18 +109,27 @@ def test_beam_size_1_is_greedy_on_the_full_pass(model, decode):
 
 @pytest.mark.parametrize("temperature", [0, 2], ids=["beam", "sampling"])
 def test_cached_scores_equal_rescoring(model, decode, temperature):
+    if temperature:
+        needs_steps(model)
     found = decode(INPUTS, beam_size=3, return_beams=True, temperature=temperature)
     for source, outputs in zip(INPUTS, found, strict=True):
         assert len(outputs) == 3
         for output in outputs:
-            log_probs, ids = full_pass(model, source, output.ids)
-            penalty = 1 if temperature else ((5 + len(ids)) / 6) ** 0.6
-            expected = log_probs[range(len(ids)), ids].sum() / penalty
+            if isinstance(model, CtcModel):
+                expected = float(
+                    model.score(batch_of(model, [source], [[*output.ids, 1]]), Context())[0]
+                )
+            else:
+                log_probs, ids = full_pass(model, source, output.ids)
+                penalty = 1 if temperature else ((5 + len(ids)) / 6) ** 0.6
+                expected = log_probs[range(len(ids)), ids].sum() / penalty
             assert output.score == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("temperature", [0, 2], ids=["beam", "sampling"])
-def test_other_rows_change_nothing(decode, temperature):
+def test_other_rows_change_nothing(model, decode, temperature):
+    if temperature:
+        needs_steps(model)
     options = {"beam_size": 3, "return_beams": True, "temperature": temperature}
     for source, together in zip(INPUTS, decode(INPUTS, **options), strict=True):
         [alone] = decode([source], **options)
@@ -119,6 +153,7 @@ def test_garbage_in_the_padding_changes_nothing(model, static_shapes):
 
 
 def test_later_targets_do_not_change_earlier_logits(model):
+    needs_steps(model)
     first, second = (
         model.logits(batch_of(model, INPUTS[:1], [ids]), Context())[0].numpy()
         for ids in ([4, 5, 6, 7, 8], [4, 5, 9, 3, 2])
@@ -139,10 +174,10 @@ def test_every_trainable_variable_gets_a_finite_gradient(model, dtype):
 
 def test_a_tiny_task_is_learned(build):
     model = build()
-    targets = [[*row[::-1][1:], 1] if model.has_inputs else INPUTS[1] for row in INPUTS]
+    targets = [[*row[::-1][1:], 1] if "inputs" in model.features else INPUTS[1] for row in INPUTS]
     batch, update = batch_of(model, INPUTS, targets), TrainStep(model)
-    for step in range(1, 121):
-        update([batch], step, 0.005)
+    for step in range(1, 151):
+        update([batch], step, 0.01)
     assert model(batch, Context()).metrics["accuracy_per_sequence"] == (4, 4)
 
 

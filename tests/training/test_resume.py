@@ -113,7 +113,9 @@ def test_damaged_checkpoints_are_named(cli, run_copy):
     data = bytearray(path.read_bytes())
     data[20_000] ^= 1
     path.write_bytes(data)
-    assert "ckpt-200.npz is damaged" in cli.fails("decoder", f"--output_dir={run_copy}")
+    assert t2t.load(run_copy).step == 150
+    named = f"--output_dir={run_copy}", "--checkpoint_path=200"
+    assert "ckpt-200.npz is damaged" in cli.fails("decoder", *named)
 
 
 def test_a_second_trainer_is_refused(cli, toy, tmp_path):
@@ -147,10 +149,29 @@ def test_resuming_as_another_model_is_refused(cli, toy, trained, run_copy, overr
 def test_resuming_with_another_vocabulary_of_the_same_size_is_refused(cli, toy, run_copy, tmp_path):
     pairs = [(a.upper(), b) for a, b in helpers.toy_pairs(1500)]
     other = helpers.files_flags(tmp_path, pairs, vocab_type="tokens")
-    message = cli.fails(
-        "trainer", *toy.flags, *other, "--generate_data", f"--output_dir={run_copy}"
-    )
-    assert message.count("a tokens vocabulary of 19 (sha256") == 4
+    flags = *toy.flags, *other, f"--output_dir={run_copy}"
+    assert "set the problem's vocab_file" in cli.fails("trainer", *flags, "--generate_data")
+    assert not list(tmp_path.glob("data/[!.]*"))
+    cli("datagen", *other)
+    assert cli.fails("trainer", *flags).count("a tokens vocabulary of 19 (sha256") == 4
+
+
+def test_a_run_resumes_from_its_config_after_a_move_and_not_from_nothing(cli, tmp_path):
+    data = [x for x in helpers.files_flags(tmp_path, helpers.toy_pairs(60)) if "data_dir" not in x]
+    flags = f"--hparams={helpers.TINY}", NO_EVALUATION, "--generate_data", "--train_steps=1"
+    cli("trainer", *data, *flags, f"--output_dir={tmp_path / 'run'}")
+    moved = shutil.move(tmp_path / "run", tmp_path / "moved")
+    assert f"pass --gin_file={moved}/config.gin" in cli.fails("trainer", f"--output_dir={moved}")
+    cli("trainer", f"--gin_file={moved}/config.gin", f"--output_dir={moved}", "--train_steps=2")
+    assert saved_steps(moved) == [1, 2] and not (tmp_path / "run").exists()
+
+
+def test_evaluations_under_another_measure_are_not_compared(cli, toy, run_copy):
+    changed = "--hparams=label_smoothing=0.9", "--train_steps=301", "--eval_steps=1"
+    short = "--decode_hparams=max_length=2", "--decode_hparams=beam_size=1"
+    err = cli("trainer", *toy.flags, *changed, *short, f"--output_dir={run_copy}").err
+    assert "earlier evaluations no longer count" in err and "The best is at step 301" in err
+    assert "'max_length=2,beam_size=1'" in (run_copy / "config.gin").read_text()
 
 
 def test_training_settings_and_data_may_change_with_a_warning(cli, toy, run_copy, tmp_path):

@@ -24,7 +24,7 @@ class Spoil(Hook):
     def after_step(self, step, model):
         if step == self.step:
             scale = model.parameters["decoder/norm/scale"].variable
-            scale.assign(scale * float(self.value))
+            scale.assign(tf.ones_like(scale) * float(self.value))
 
 def variant(name, call):
     registry.register_model(name)(type("Variant", (Transformer,), {"__call__": call}))
@@ -250,3 +250,10 @@ def test_a_uniform_models_perplexity_is_the_vocabulary_size(cli, usr, flags, tmp
     assert math.exp(metrics_of(tmp_path, "eval")[0]["log_perplexity"]) == pytest.approx(
         size, rel=1e-5
     )
+
+
+def test_a_checkpoint_is_pruned_only_once_a_later_one_has_proved_good(cli, usr, flags, tmp_path):
+    options = NO_EVALUATION, "--save_checkpoints_steps=1", "--keep_checkpoint_max=1"
+    message = cli.fails("trainer", *flags, *spoil(usr, 3, 3e38), *options)
+    assert "at step 4" in message and "model.ckpt-2.npz" in message
+    assert saved_steps(tmp_path) == [2, 3]

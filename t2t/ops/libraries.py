@@ -1,0 +1,100 @@
+"""Our own op libraries, and the one place that chooses between a kernel and its plain twin."""
+
+import functools
+import logging
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from t2t.errors import UserError
+from t2t.ops import loader, toolchain
+
+_log = logging.getLogger(__name__)
+
+BUILT_IN = {
+    name: loader.Library(
+        name, (toolchain.KERNELS / f"{name}_op.cc", toolchain.KERNELS / f"{name}.cu")
+    )
+    for name in ("automata", "ctc", "edit_distance", "lstm")
+}
+
+
+def _under_xla() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+@functools.cache
+def _module(name: str) -> Any:
+    return loader.load(name, BUILT_IN[name].sources)
+
+
+def kernels(name: str) -> Any:
+    """For ops that have no twin."""
+    if _under_xla():
+        raise UserError(f"XLA cannot compile the ops of the library {name}. Pass --noxla_compile.")
+    return _module(name)
+
+
+def kernels_unless_twin(name: str) -> Any:
+    """None where the twin serves: under XLA, with no compiler, or with `T2T_OPS_TWINS=1`."""
+    if _under_xla() or os.environ.get("T2T_OPS_TWINS") == "1":
+        return None
+    return _module_if_it_builds(name)
+
+
+@functools.cache
+def _module_if_it_builds(name: str) -> Any:
+    try:
+        return _module(name)
+    except toolchain.BuildError as error:
+        _log.warning(
+            "Plain TensorFlow stands in for the %s kernels, and is slower. %s", name, error
+        )
+        return None
+
+
+def integers(name: str, values: Any) -> tf.Tensor:
+    """Widens any integers to int64, which cannot change one. Anything else is refused."""
+    tensor = tf.convert_to_tensor(values, dtype_hint=tf.int64)
+    if not tensor.dtype.is_integer and tensor.shape.num_elements() != 0:
+        raise UserError(f"{name} must be integers, but has dtype {tensor.dtype.name}.")
+    return tf.cast(tensor, tf.int64)
+
+
+def floats(name: str, values: Any) -> tf.Tensor:
+    """Kernels compute in float32."""
+    tensor = tf.convert_to_tensor(values, dtype_hint=tf.float32)
+    if not tensor.dtype.is_floating:
+        raise UserError(f"{name} must be floats, but has dtype {tensor.dtype.name}.")
+    return tf.cast(tensor, tf.float32)
+
+
+def checked_lengths(name: str, lengths: Any, padded: tf.Tensor, axis: int = 1) -> tf.Tensor:
+    """The kernels' check of lengths, for functions in plain TensorFlow. Returns int32."""
+    lengths, shape = integers(name, lengths), tf.shape(padded, tf.int64)
+    require(
+        tf.reduce_all(tf.shape(lengths, tf.int64) == shape[:1]) & (tf.rank(lengths) == 1),
+        f"Batch sizes differ: {name} must have one entry for each sequence, of which there are",
+        shape[0],
+    )
+    require(
+        (lengths >= 0) & (lengths <= shape[axis]),
+        f"{name} must be from 0 to the padded size, which is",
+        shape[axis],
+    )
+    return tf.cast(lengths, tf.int32)
+
+
+def require(condition: tf.Tensor, message: str, *values: Any) -> None:
+    """Raises InvalidArgumentError unless all of `condition` holds, and names the first sequence."""
+    if _under_xla():  # It drops assertions.
+        return
+    rows = tf.reshape(condition, [-1, 1]) if condition.shape.rank == 0 else condition
+    holds = tf.reduce_all(rows, tf.range(1, tf.rank(rows)))
+    first = tf.argmin(tf.concat([tf.cast(holds, tf.int32), [0]], 0))
+    if condition.shape.rank != 0:
+        message, values = "Sequence {}: " + message, (first, *values)
+    template = message + " {}" * (len(values) - message.count("{}"))
+    text = tf.strings.format(template, [tf.convert_to_tensor(value) for value in values])
+    tf.debugging.Assert(tf.reduce_all(holds), [text])

@@ -1,0 +1,135 @@
+"""The compilers, their flags, and the commands that turn sources into an op library."""
+
+import dataclasses
+import functools
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import tensorflow as tf
+
+from t2t.errors import UserError
+
+KERNELS = Path(__file__).parent / "kernels"
+
+_CXX_FLAGS = (
+    *("-O3", "-fPIC", "-DNDEBUG", "-w"),
+    # These let loops with selects and sums become vector code. They keep NaN and infinity.
+    *("-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"),
+)
+# Machine code for Ampere, Ada and Hopper, and PTX that the driver compiles for the others.
+_NVCC_FLAGS = (
+    *("-O3", "-std=c++17", "-Xcompiler=-fPIC", "-gencode=arch=compute_75,code=compute_75"),
+    *(f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in (80, 90)),
+)
+
+
+class BuildError(UserError):
+    """A compiler is missing, or has failed."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    version: str
+
+
+def _find(variable: str, *defaults: str) -> Compiler | None:
+    """An environment variable that is set names the only candidate."""
+    for candidate in [os.environ[variable]] if variable in os.environ else defaults:
+        words = shlex.split(candidate)
+        if words and (path := shutil.which(words[0])):
+            return _identified((path, *words[1:]), Path(path).stat().st_mtime_ns)
+    return None
+
+
+@functools.cache
+def _identified(command: tuple[str, ...], changed: int) -> Compiler:
+    try:
+        output = subprocess.run([*command, "--version"], capture_output=True, text=True).stdout
+    except OSError as error:
+        output = str(error)
+    return Compiler(command, next((x for x in output.splitlines() if re.search(r"\d\.\d", x)), ""))
+
+
+def find_cxx() -> Compiler | None:
+    return _find("CXX", "g++", "c++")
+
+
+def find_nvcc() -> Compiler | None:
+    return _find("NVCC", "nvcc", "/usr/local/cuda/bin/nvcc")
+
+
+def cxx_flags() -> list[str]:
+    """`T2T_OPS_PORTABLE=1` keeps to the instructions that the whole architecture has."""
+    native = {"x86_64": ["-march=native"], "aarch64": ["-mcpu=native"]}.get(platform.machine(), [])
+    extra = shlex.split(os.environ.get("T2T_OPS_CXXFLAGS", ""))
+    return [*_CXX_FLAGS, *([] if os.environ.get("T2T_OPS_PORTABLE") == "1" else native), *extra]
+
+
+def nvcc_flags() -> list[str]:
+    return [*_NVCC_FLAGS, *shlex.split(os.environ.get("T2T_OPS_NVCCFLAGS", ""))]
+
+
+def processor() -> str:
+    """What code that was built with `cxx_flags` depends on."""
+    if not any(flag.endswith("=native") for flag in cxx_flags()):
+        return platform.machine()
+    try:
+        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    except OSError:
+        return f"{platform.machine()} {platform.processor()}"
+    return " ".join(re.findall(r"^(?:flags|Features|model name|CPU part)\s*:(.*)", first, re.M))
+
+
+def build(cxx: Compiler, nvcc: Compiler | None, sources: Sequence[Path], library: Path) -> None:
+    """With nvcc, the `.cu` sources are linked in and the others see `T2T_CUDA` defined."""
+    includes, cuda = [f"-I{KERNELS}"], []
+    if nvcc:
+        for index, source in enumerate(path for path in sources if path.suffix == ".cu"):
+            cuda.append(str(library.with_name(f"{index}.o")))
+            _run([*nvcc.command, *nvcc_flags(), *includes, "-c", str(source), "-o", cuda[-1]])
+        # The static runtime lets the library load on a machine with no GPU.
+        cuda += ["-DT2T_CUDA", *cuda_library_flags(nvcc), "-lcudart_static", "-ldl", "-lrt"]
+    plain = [str(path) for path in sources if path.suffix in (".cc", ".cpp")]
+    compiling = [*tf.sysconfig.get_compile_flags(), *cxx_flags(), *includes]
+    _run(
+        [
+            *cxx.command,
+            "-shared",
+            *compiling,
+            *plain,
+            *cuda,
+            *tf.sysconfig.get_link_flags(),
+            "-o",
+            str(library),
+        ]
+    )
+
+
+def cuda_library_flags(nvcc: Compiler) -> list[str]:
+    """Asks nvcc where its libraries are, since it may be a script in another place."""
+    plan = _run([*nvcc.command, "--dryrun", "-shared", "nothing.o"])
+    folders = dict.fromkeys(Path(x) for x in re.findall(r'-L"?([^"\s]+)', plan))
+    # Toolkits from pip and conda keep in lib what nvcc expects in lib64.
+    return [f"-L{each}" for folder in folders for each in (folder, folder.with_name("lib"))]
+
+
+def _run(command: list[str]) -> str:
+    try:
+        done = subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+        )
+    except OSError as error:
+        raise BuildError(f"Cannot run {command[0]}: {error.strerror}.") from None
+    if done.returncode:
+        lines = done.stdout.strip().splitlines()
+        first = next((i for i, line in enumerate(lines) if "error" in line), 0)
+        shown = "\n".join(line[:300] for line in lines[first : first + 8])
+        raise BuildError(f"{Path(command[0]).name} failed with status {done.returncode}:\n{shown}")
+    return done.stdout
