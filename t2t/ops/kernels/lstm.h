@@ -8,12 +8,12 @@ namespace t2t {
 // Both keep NaN, which Exp would lose.
 T2T_SHARED float Sigmoid(float x) {
   const float small = Exp(-fabsf(x));
-  return (x >= 0 ? 1.0f : x < 0 ? small : x) / (1 + small);
+  return Select(x == x, Select(x < 0, small, 1.0f), x) / (1 + small);
 }
 
 T2T_SHARED float Tanh(float x) {
   const float small = Exp(-2 * fabsf(x));
-  return (x >= 0 ? 1 - small : x < 0 ? small - 1 : x) / (1 + small);
+  return Select(x == x, copysignf(1 - small, x), x) / (1 + small);
 }
 
 // A row of gates holds all input gates, then the forget gates, the candidates and the output

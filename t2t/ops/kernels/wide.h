@@ -33,8 +33,20 @@ T2T_SHARED To BitCast(From from) {
 // 2 to a power of at most 127. It is 0 from -127 down.
 T2T_SHARED float Pow2(int32_t power) { return BitCast<float>(Max(power + 127, 0) << 23); }
 
+// These two work on bits, since a compiler may turn `?:` into a branch, and then not vectorise.
+template <typename T>
+T2T_SHARED T Select(bool condition, T a, T b) {
+  const int32_t mask = -int32_t{condition};
+  return BitCast<T>((BitCast<int32_t>(a) & mask) | (BitCast<int32_t>(b) & ~mask));
+}
+
+// Limits the size of x, and keeps its sign. NaN counts as too large.
+T2T_SHARED float Limit(float x, float most) {
+  return copysignf(BitCast<float>(Min(BitCast<int32_t>(fabsf(x)), BitCast<int32_t>(most))), x);
+}
+
 T2T_SHARED Wide Select(bool condition, Wide a, Wide b) {
-  return {condition ? a.mantissa : b.mantissa, condition ? a.exponent : b.exponent};
+  return {Select(condition, a.mantissa, b.mantissa), Select(condition, a.exponent, b.exponent)};
 }
 
 T2T_SHARED Wide operator+(Wide a, Wide b) {
@@ -60,11 +72,11 @@ T2T_SHARED double Log(Wide x) {
 
 // exp(x) for x <= 0, by a Taylor series around the nearest power of two. NaN counts as -infinity.
 T2T_SHARED Wide WideExp(float x) {
-  x = Max(x, -6.9e8f);
+  x = -Limit(fabsf(x), 6.9e8f);
   const int32_t n = static_cast<int32_t>(x * 1.44269504f - 0.5f);
   const float whole = static_cast<float>(n);
   // ln 2 in two parts, of which the first multiplies exactly.
-  const float r = Min(Max(x - whole * 0.693359375f + whole * 2.12194440e-4f, -0.5f), 0.5f);
+  const float r = Limit(x - whole * 0.693359375f + whole * 2.12194440e-4f, 0.5f);
   float sum = 1.0f / 5040;
   sum = sum * r + 1.0f / 720;
   sum = sum * r + 1.0f / 120;
