@@ -70,12 +70,14 @@ class Device {
 template <typename T>
 double Error(const vector<T>& expected, const T* on_device) {
   vector<T> found(expected.size());
-  CheckCuda(cudaMemcpyAsync(found.data(), on_device, found.size() * sizeof(T), cudaMemcpyDeviceToHost, nullptr));
+  CheckCuda(cudaMemcpyAsync(found.data(), on_device, found.size() * sizeof(T),
+                            cudaMemcpyDeviceToHost, nullptr));
   CheckCuda(cudaDeviceSynchronize());
   double worst = 0;
   for (size_t i = 0; i < found.size(); ++i) {
     if (found[i] == expected[i]) continue;
-    const double error = std::abs(double(found[i]) - expected[i]) / std::max(1.0, std::abs(double(expected[i])));
+    const double error =
+        std::abs(double(found[i]) - expected[i]) / std::max(1.0, std::abs(double(expected[i])));
     worst = error == error ? std::max(worst, error) : INFINITY;
   }
   return worst;
@@ -88,28 +90,41 @@ double Milliseconds(Work work) {
     const auto start = std::chrono::steady_clock::now();
     work();
     CheckCuda(cudaDeviceSynchronize());
-    best = std::min(best, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+    best = std::min(
+        best, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+                  .count());
   }
   return best;
 }
 
-void Report(const char* name, vector<int> sizes, double error, double tolerance, double cpu, double cuda) {
+void Report(const char* name, vector<int> sizes, double error, double tolerance, double cpu,
+            double cuda) {
   std::string shape;
   for (int size : sizes) shape += (shape.empty() ? "" : " x ") + std::to_string(size);
   failures += error > tolerance;
-  printf("%-4s %-14s %-24s error %.1e  CPU %9.3f ms  CUDA %9.3f ms\n", error > tolerance ? "FAIL" : "ok",
-         name, shape.c_str(), error, cpu, cuda);
+  printf("%-4s %-14s %-24s error %.1e  CPU %9.3f ms  CUDA %9.3f ms\n",
+         error > tolerance ? "FAIL" : "ok", name, shape.c_str(), error, cpu, cuda);
 }
 
 void CheckCtc(int batch, int time, int classes, int labels, bool label_loop) {
   const vector<float> logits = Normal(size_t(batch) * time * classes, 3);
   const vector<int64_t> ids = Uniform<int64_t>(batch * labels, 0, classes - 2);
-  const CtcLabels checked = CheckCtcLabels(ids.data(), labels, Lengths(batch, time), Lengths(batch, labels),
-                                           classes, -1, label_loop, true);
+  const CtcLabels checked = CheckCtcLabels(ids.data(), labels, Lengths(batch, time),
+                                           Lengths(batch, labels), classes, -1, label_loop, true);
   vector<float> loss(batch), gradient(logits.size());
-  const CtcBatch host{batch, time, classes, checked.most_labels, checked.most_frames, checked.blank,
-                      label_loop, checked.frames.data(), checked.counts.data(), checked.labels.data(),
-                      logits.data(), loss.data(), gradient.data()};
+  const CtcBatch host{batch,
+                      time,
+                      classes,
+                      checked.most_labels,
+                      checked.most_frames,
+                      checked.blank,
+                      label_loop,
+                      checked.frames.data(),
+                      checked.counts.data(),
+                      checked.labels.data(),
+                      logits.data(),
+                      loss.data(),
+                      gradient.data()};
   vector<Wide> scratch(CtcCpuScratch(host));
   const double cpu = Milliseconds([&] {
     for (int b = 0; b < batch; ++b) CtcOnCpu(host, b, scratch.data());
@@ -121,7 +136,8 @@ void CheckCtc(int batch, int time, int classes, int labels, bool label_loop) {
   there.loss = device.Empty<float>(batch), there.gradient = device.Empty<float>(logits.size());
   Wide* memory = device.Empty<Wide>(CtcCudaScratch(there));
   const double cuda = Milliseconds([&] { CtcOnCuda(there, memory, nullptr); });
-  Report("CTC", {batch, time, classes, labels}, Error(loss, there.loss) + Error(gradient, there.gradient), 2e-4, cpu, cuda);
+  Report("CTC", {batch, time, classes, labels},
+         Error(loss, there.loss) + Error(gradient, there.gradient), 2e-4, cpu, cuda);
 }
 
 void CheckAutomaton(int batch, int time, int classes, int states) {
@@ -130,19 +146,34 @@ void CheckAutomaton(int batch, int time, int classes, int states) {
   const vector<float> weights = Normal(batch * edges, 1), finals = Normal(batch * states, 1);
   const auto sources = Uniform<int64_t>(batch * edges, 0, states - 1);
   const auto targets = Uniform<int64_t>(batch * edges, 0, states - 1);
-  const auto emissions = Uniform<int64_t>(batch * edges, 0, classes - 1), starts = Uniform<int64_t>(batch, 0, states - 1);
+  const auto emissions = Uniform<int64_t>(batch * edges, 0, classes - 1),
+             starts = Uniform<int64_t>(batch, 0, states - 1);
   vector<int> frames = Lengths(batch, time);
   std::swap(frames[1], frames[2]);  // So one sequence has no frames, and another no edges.
-  const Automata automata = CheckAutomata({batch, states, edges, sources.data(), targets.data(), emissions.data(),
-                                           weights.data(), Lengths(batch, edges), starts.data(), finals.data()},
-                                          frames, classes);
-  const EdgeOrder orders[] = {automata.OrderBy(&Edge::target, states), automata.OrderBy(&Edge::source, states),
+  const Automata automata =
+      CheckAutomata({batch, states, edges, sources.data(), targets.data(), emissions.data(),
+                     weights.data(), Lengths(batch, edges), starts.data(), finals.data()},
+                    frames, classes);
+  const EdgeOrder orders[] = {automata.OrderBy(&Edge::target, states),
+                              automata.OrderBy(&Edge::source, states),
                               automata.OrderBy(&Edge::emission, classes)};
   const auto placed = [&](auto place) {
-    const auto index = [&](int i, int keys) { return EdgeIndex{place(orders[i].edges), place(orders[i].bounds), keys}; };
-    return AutomataBatch{batch, time, classes, states, edges, automata.most_frames, place(automata.headers),
-                         place(automata.edges), place(automata.finals), index(0, states), index(1, states),
-                         index(2, classes), place(scores)};
+    const auto index = [&](int i, int keys) {
+      return EdgeIndex{place(orders[i].edges), place(orders[i].bounds), keys};
+    };
+    return AutomataBatch{batch,
+                         time,
+                         classes,
+                         states,
+                         edges,
+                         automata.most_frames,
+                         place(automata.headers),
+                         place(automata.edges),
+                         place(automata.finals),
+                         index(0, states),
+                         index(1, states),
+                         index(2, classes),
+                         place(scores)};
   };
   Device device;
   const AutomataBatch host = placed([](const auto& values) { return values.data(); });
@@ -151,22 +182,29 @@ void CheckAutomaton(int batch, int time, int classes, int states) {
   vector<float> totals(batch), posteriors(scores.size());
   vector<Wide> wides(BaumWelchScratch(host));
   double cpu = Milliseconds([&] {
-    for (int64_t b = 0; b < batch; ++b) totals[b] = BaumWelchOnCpu({host, b}, wides.data(), &posteriors[b * time * classes]);
+    for (int64_t b = 0; b < batch; ++b)
+      totals[b] = BaumWelchOnCpu({host, b}, wides.data(), &posteriors[b * time * classes]);
   });
-  float *their_totals = device.Empty<float>(batch), *their_posteriors = device.Empty<float>(scores.size());
+  float *their_totals = device.Empty<float>(batch),
+        *their_posteriors = device.Empty<float>(scores.size());
   Wide* their_wides = device.Empty<Wide>(batch * wides.size());
-  double cuda = Milliseconds([&] { BaumWelchOnCuda(there, their_wides, their_totals, their_posteriors, nullptr); });
-  Report("Baum-Welch", {batch, time, classes, states}, Error(totals, their_totals) + Error(posteriors, their_posteriors), 2e-4, cpu, cuda);
+  double cuda = Milliseconds(
+      [&] { BaumWelchOnCuda(there, their_wides, their_totals, their_posteriors, nullptr); });
+  Report("Baum-Welch", {batch, time, classes, states},
+         Error(totals, their_totals) + Error(posteriors, their_posteriors), 2e-4, cpu, cuda);
 
   vector<int64_t> paths(batch * time);
   vector<double> doubles(ViterbiScratch(host));
   cpu = Milliseconds([&] {
-    for (int64_t b = 0; b < batch; ++b) totals[b] = ViterbiOnCpu({host, b}, doubles.data(), &paths[b * time]);
+    for (int64_t b = 0; b < batch; ++b)
+      totals[b] = ViterbiOnCpu({host, b}, doubles.data(), &paths[b * time]);
   });
   int64_t* their_paths = device.Empty<int64_t>(paths.size());
   double* their_doubles = device.Empty<double>(batch * doubles.size());
-  cuda = Milliseconds([&] { ViterbiOnCuda(there, their_doubles, their_totals, their_paths, nullptr); });
-  Report("Viterbi", {batch, time, classes, states}, Error(totals, their_totals) + Error(paths, their_paths), 0, cpu, cuda);
+  cuda = Milliseconds(
+      [&] { ViterbiOnCuda(there, their_doubles, their_totals, their_paths, nullptr); });
+  Report("Viterbi", {batch, time, classes, states},
+         Error(totals, their_totals) + Error(paths, their_paths), 0, cpu, cuda);
 }
 
 void CheckEditDistance(int batch, int m, int n) {
@@ -176,10 +214,12 @@ void CheckEditDistance(int batch, int m, int n) {
   vector<int32_t> distances(batch);
   EditDistance distance;
   const double cpu = Milliseconds([&] {
-    for (int i = 0; i < batch; ++i) distances[i] = distance(&a[i * m], rows[i], &b[i * n], columns[i]);
+    for (int i = 0; i < batch; ++i)
+      distances[i] = distance(&a[i * m], rows[i], &b[i * n], columns[i]);
   });
   Device device;
-  const PairBatch pairs{batch, m, n, device.Copy(a), device.Copy(b), device.Copy(rows), device.Copy(columns)};
+  const PairBatch pairs{
+      batch, m, n, device.Copy(a), device.Copy(b), device.Copy(rows), device.Copy(columns)};
   Carry* carries = device.Empty<Carry>(a.size());
   int32_t* found = device.Empty<int32_t>(batch);
   const double cuda = Milliseconds([&] { EditDistanceOnCuda(pairs, carries, found, nullptr); });
@@ -188,20 +228,25 @@ void CheckEditDistance(int batch, int m, int n) {
 
 void CheckLstmCell(int rows, int units) {
   const int count = rows * units;
-  const vector<float> gates = Normal(4 * count, 3), before = Normal(count, 1), d_hidden = Normal(count, 1), d_cell = Normal(count, 1);
-  vector<float> out(7 * count);  // The hidden state, the cell, and the gradients of the cell and the gates.
+  const vector<float> gates = Normal(4 * count, 3), before = Normal(count, 1),
+                      d_hidden = Normal(count, 1), d_cell = Normal(count, 1);
+  vector<float> out(
+      7 * count);  // The hidden state, the cell, and the gradients of the cell and the gates.
   const double cpu = Milliseconds([&] {
     for (int at = 0; at < count; at += units) {
       LstmRow(units, &gates[4 * at], &before[at], &out[at], &out[count + at]);
-      LstmRowBackward(units, &gates[4 * at], &before[at], &d_hidden[at], &d_cell[at], &out[3 * count + 4 * at], &out[2 * count + at]);
+      LstmRowBackward(units, &gates[4 * at], &before[at], &d_hidden[at], &d_cell[at],
+                      &out[3 * count + 4 * at], &out[2 * count + at]);
     }
   });
   Device device;
-  const float* in[] = {device.Copy(gates), device.Copy(before), device.Copy(d_hidden), device.Copy(d_cell)};
+  const float* in[] = {device.Copy(gates), device.Copy(before), device.Copy(d_hidden),
+                       device.Copy(d_cell)};
   float* found = device.Empty<float>(out.size());
   const double cuda = Milliseconds([&] {
     LstmCellOnCuda(rows, units, in[0], in[1], found, found + count, nullptr);
-    LstmCellBackwardOnCuda(rows, units, in[0], in[1], in[2], in[3], found + 3 * count, found + 2 * count, nullptr);
+    LstmCellBackwardOnCuda(rows, units, in[0], in[1], in[2], in[3], found + 3 * count,
+                           found + 2 * count, nullptr);
   });
   Report("LSTM cell", {rows, units}, Error(out, found), 1e-5, cpu, cuda);
 }

@@ -2,6 +2,7 @@ import dataclasses
 import importlib
 import io
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -16,6 +17,14 @@ runtime.import_tensorflow()
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    from t2t.ops import toolchain
+
+    for item in items if toolchain.find_cxx() is None else []:
+        if re.search(r"tests/ops/|test_with_ops|_ctc|code_blocks", item.nodeid):
+            item.add_marker(pytest.mark.skip(reason="needs a C++ compiler"))
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,9 @@
 // Runs CUDA kernels on one CPU thread, for tests. Include it before anything else.
 //
 // Each CUDA thread is a coroutine that runs until its next barrier. Threads and blocks take turns
-// in rising order, or in falling order with T2T_STAND_IN_ORDER=falling, so a missing barrier changes
-// the result of one of the two. A barrier that only some of a block's threads reach is an error.
+// in rising order, or in falling order with T2T_STAND_IN_ORDER=falling, so a missing barrier
+// changes the result of one of the two. A barrier that only some of a block's threads reach is an
+// error.
 #pragma once
 
 #include <ucontext.h>
@@ -37,7 +38,8 @@ inline cudaError_t cudaMalloc(void** memory, size_t bytes) {
   *memory = memset(malloc(bytes), 0xff, bytes);  // NaN, wherever a kernel fails to write.
   return cudaSuccess;
 }
-inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
+                                   cudaStream_t) {
   return memcpy(to, from, bytes), cudaSuccess;
 }
 
@@ -62,7 +64,9 @@ inline void Start() {
 
 }  // namespace stand_in
 
-inline void __syncthreads() { swapcontext(&stand_in::threads[threadIdx.x].context, &stand_in::scheduler); }
+inline void __syncthreads() {
+  swapcontext(&stand_in::threads[threadIdx.x].context, &stand_in::scheduler);
+}
 
 inline void RunOnStandIn(unsigned blocks, unsigned count, const std::function<void()>& kernel) {
   static std::mutex mutex;

@@ -46,7 +46,8 @@ __global__ void BaumWelchSweepKernel(AutomataBatch all, Wide* scratch, float* lo
     }
     return;
   }
-  T2T_BLOCK_FOR(s, states) tables.alphas[s] = Select(s == automaton.header.start, WideOne(), WideZero());
+  T2T_BLOCK_FOR(s, states)
+  tables.alphas[s] = Select(s == automaton.header.start, WideOne(), WideZero());
   for (int64_t t = 0; t < frames; ++t) {
     __syncthreads();
     Wide *alpha = tables.alphas + t * states, *emitted = tables.emitted + t * all.classes;
@@ -64,7 +65,8 @@ __global__ void BaumWelchSweepKernel(AutomataBatch all, Wide* scratch, float* lo
   }
 }
 
-__global__ void PosteriorsKernel(AutomataBatch all, Wide* scratch, float* log_totals, float* posteriors) {
+__global__ void PosteriorsKernel(AutomataBatch all, Wide* scratch, float* log_totals,
+                                 float* posteriors) {
   const Automaton automaton(all, blockIdx.x / all.time);
   const BaumWelchTables tables(all, scratch, automaton.b);
   const int64_t t = blockIdx.x % all.time;
@@ -80,7 +82,8 @@ __global__ void PosteriorsKernel(AutomataBatch all, Wide* scratch, float* log_to
   }
 }
 
-__global__ void ViterbiKernel(AutomataBatch all, double* scratch, float* best_scores, int64_t* emissions) {
+__global__ void ViterbiKernel(AutomataBatch all, double* scratch, float* best_scores,
+                              int64_t* emissions) {
   const Automaton automaton(all, blockIdx.x);
   double *best = scratch + automaton.b * ViterbiScratch(all), *next = best + all.states;
   int* back = reinterpret_cast<int*>(next + all.states);
@@ -111,8 +114,8 @@ void BaumWelchOnCuda(const AutomataBatch& all, Wide* scratch, float* log_totals,
   Launch(PosteriorsKernel, frames, all.classes, stream, all, scratch, log_totals, posteriors);
 }
 
-void ViterbiOnCuda(const AutomataBatch& all, double* scratch, float* best_scores, int64_t* emissions,
-                   Stream stream) {
+void ViterbiOnCuda(const AutomataBatch& all, double* scratch, float* best_scores,
+                   int64_t* emissions, Stream stream) {
   Launch(ViterbiKernel, all.batch, all.states, stream, all, scratch, best_scores, emissions);
 }
 

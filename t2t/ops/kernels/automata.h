@@ -37,7 +37,7 @@ struct Automata {
   std::vector<int> edge_counts;          // [B]
   std::vector<float> finals;             // [B, S]
 
-  EdgeOrder OrderBy(int Edge::*field, int keys) const {
+  EdgeOrder OrderBy(int Edge::* field, int keys) const {
     EdgeOrder order{std::vector<int>(edges.size()), std::vector<int>(batch * (keys + size_t{1}))};
     for (int64_t b = 0; b < batch; ++b) {
       const Edge* own = edges.data() + b * most_edges;
@@ -76,7 +76,8 @@ inline Automata CheckAutomata(const RawAutomata& raw, const std::vector<int>& fr
       return static_cast<int>(value);
     };
     const int64_t first = b * raw.most_edges;
-    const AutomatonHeader header{frames[b], index("the start", -1, raw.starts[b], raw.states, " states."),
+    const AutomatonHeader header{frames[b],
+                                 index("the start", -1, raw.starts[b], raw.states, " states."),
                                  Peak(raw.weights + first, raw.edge_counts[b]),
                                  Peak(raw.finals + b * raw.states, raw.states)};
     if (std::isnan(header.weight_peak) || std::isnan(header.final_peak)) {
@@ -129,7 +130,8 @@ struct Automaton {
   };
 
   T2T_SHARED Range Edges(const EdgeIndex& index, int key) const {
-    const int *own = index.edges + b * all.most_edges, *bounds = index.bounds + b * (index.keys + 1);
+    const int *own = index.edges + b * all.most_edges,
+              *bounds = index.bounds + b * (index.keys + 1);
     return {own + bounds[key], own + bounds[key + 1]};
   }
 
@@ -138,17 +140,20 @@ struct Automaton {
   // `emitted` holds one frame's probabilities, `alpha` the states before it, and `beta` after it.
   T2T_SHARED Wide Forward(int state, const Wide* alpha, const Wide* emitted) const {
     Wide sum = WideZero();
-    for (int e : Edges(all.by_target, state)) sum = sum + alpha[edges[e].source] * Factor(e, emitted);
+    for (int e : Edges(all.by_target, state))
+      sum = sum + alpha[edges[e].source] * Factor(e, emitted);
     return sum;
   }
 
   T2T_SHARED Wide Backward(int state, const Wide* beta, const Wide* emitted) const {
     Wide sum = WideZero();
-    for (int e : Edges(all.by_source, state)) sum = sum + beta[edges[e].target] * Factor(e, emitted);
+    for (int e : Edges(all.by_source, state))
+      sum = sum + beta[edges[e].target] * Factor(e, emitted);
     return sum;
   }
 
-  T2T_SHARED Wide Through(int emission, const Wide* alpha, const Wide* beta, const Wide* emitted) const {
+  T2T_SHARED Wide Through(int emission, const Wide* alpha, const Wide* beta,
+                          const Wide* emitted) const {
     Wide sum = WideZero();
     for (int e : Edges(all.by_emission, emission)) {
       sum = sum + alpha[edges[e].source] * edges[e].factor * beta[edges[e].target];
@@ -162,7 +167,8 @@ struct Automaton {
 
   // Puts back the peaks that were taken out. `frame_peaks` is the sum of the frames'.
   T2T_SHARED float LogTotal(Wide total, double frame_peaks) const {
-    return Log(total) + frame_peaks + double{header.weight_peak} * header.frames + header.final_peak;
+    return Log(total) + frame_peaks + double{header.weight_peak} * header.frames +
+           header.final_peak;
   }
 
   struct Choice {
@@ -179,7 +185,8 @@ struct Automaton {
     Choice choice{-INFINITY, -1};
     for (int e : Edges(all.by_target, state)) {
       const Edge& edge = edges[e];
-      const Choice other{best[edge.source] + edge.weight + scores[t * all.classes + edge.emission], e};
+      const Choice other{best[edge.source] + edge.weight + scores[t * all.classes + edge.emission],
+                         e};
       if (other.Beats(choice)) choice = other;
     }
     return choice;
@@ -219,7 +226,7 @@ T2T_SHARED int64_t ViterbiScratch(const AutomataBatch& all) {
 
 void BaumWelchOnCuda(const AutomataBatch& all, Wide* scratch, float* log_totals, float* posteriors,
                      Stream stream);
-void ViterbiOnCuda(const AutomataBatch& all, double* scratch, float* best_scores, int64_t* emissions,
-                   Stream stream);
+void ViterbiOnCuda(const AutomataBatch& all, double* scratch, float* best_scores,
+                   int64_t* emissions, Stream stream);
 
 }  // namespace t2t

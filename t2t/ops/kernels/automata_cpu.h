@@ -32,7 +32,8 @@ inline float BaumWelchOnCpu(const Automaton& automaton, Wide* scratch, float* po
   for (int64_t t = frames - 1; t >= 0; --t) {
     Wide *frame = emitted + t * classes, *alpha = alphas + t * states;
     for (int c = 0; c < classes; ++c) {
-      posteriors[t * classes + c] = Posterior(automaton.Through(c, alpha, beta, frame), total, log_total);
+      posteriors[t * classes + c] =
+          Posterior(automaton.Through(c, alpha, beta, frame), total, log_total);
     }
     // This alpha has served, so the next beta takes its place.
     for (int s = 0; s < states; ++s) alpha[s] = automaton.Backward(s, beta, frame);

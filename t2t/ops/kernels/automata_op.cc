@@ -2,9 +2,11 @@
 #include "tf_support.h"
 
 // Inputs 1 to 8 of each op here.
+// clang-format off
 #define AUTOMATON_INPUTS(Each)                                                        \
   Each(lengths, int64) Each(sources, int64) Each(targets, int64) Each(emissions, int64) \
   Each(weights, float) Each(edge_counts, int64) Each(start, int64) Each(final_weights, float)
+// clang-format on
 #define AS_INPUT(name, type) .Input(#name ": " #type)
 #define ON_HOST(name, type) .HostMemory(#name)
 
@@ -16,10 +18,11 @@ Automata ReadAutomata(Call& call) {
   const int64_t* sources = call.Input<int64_t>(2, "sources", "BE");
   const float* finals = call.Input<float>(8, "final_weights", "BS");
   call.RequireNotEmpty('C');
-  return CheckAutomata({call['B'], call['S'], call['E'], sources, call.Input<int64_t>(3, "targets", "BE"),
-                        call.Input<int64_t>(4, "emissions", "BE"), call.Input<float>(5, "weights", "BE"),
-                        call.Lengths(6, "edge_counts", 'E'), call.Input<int64_t>(7, "start", "B"), finals},
-                       frames, call['C']);
+  return CheckAutomata(
+      {call['B'], call['S'], call['E'], sources, call.Input<int64_t>(3, "targets", "BE"),
+       call.Input<int64_t>(4, "emissions", "BE"), call.Input<float>(5, "weights", "BE"),
+       call.Lengths(6, "edge_counts", 'E'), call.Input<int64_t>(7, "start", "B"), finals},
+      frames, call['C']);
 }
 
 template <bool kOnGpu>
@@ -28,10 +31,21 @@ EdgeIndex Placed(Call& call, const EdgeOrder& order, int keys) {
 }
 
 template <bool kOnGpu>
-AutomataBatch Placed(Call& call, const Automata& automata, const EdgeOrder& by_target, const float* scores) {
-  return {call['B'], call['T'], call['C'], call['S'], call['E'], automata.most_frames,
-          call.Place<kOnGpu>(automata.headers), call.Place<kOnGpu>(automata.edges),
-          call.Place<kOnGpu>(automata.finals), Placed<kOnGpu>(call, by_target, call['S']), {}, {}, scores};
+AutomataBatch Placed(Call& call, const Automata& automata, const EdgeOrder& by_target,
+                     const float* scores) {
+  return {call['B'],
+          call['T'],
+          call['C'],
+          call['S'],
+          call['E'],
+          automata.most_frames,
+          call.Place<kOnGpu>(automata.headers),
+          call.Place<kOnGpu>(automata.edges),
+          call.Place<kOnGpu>(automata.finals),
+          Placed<kOnGpu>(call, by_target, call['S']),
+          {},
+          {},
+          scores};
 }
 
 double Cycles(Call& call) { return 20.0 * call['T'] * (call['E'] + call['S'] + call['C']); }
@@ -95,9 +109,10 @@ class ViterbiOp : public Kernel {
       return ViterbiOnCuda(all, scratch, best_scores, paths, call.stream());
     }
 #endif
-    call.ForEachSequence<double>(Cycles(call), ViterbiScratch(all), [&](int64_t b, double* scratch) {
-      best_scores[b] = ViterbiOnCpu({all, b}, scratch, paths + b * all.time);
-    });
+    call.ForEachSequence<double>(
+        Cycles(call), ViterbiScratch(all), [&](int64_t b, double* scratch) {
+          best_scores[b] = ViterbiOnCpu({all, b}, scratch, paths + b * all.time);
+        });
   }
 };
 

@@ -59,10 +59,10 @@ __device__ Wide Sweep(const CtcBatch& ctc, const CtcTables& tables, bool reverse
     const float* logits = ctc.logits + (int64_t{b} * ctc.time + t) * ctc.classes;
     const float peak = tables.totals[t].peak;
     T2T_BLOCK_FOR(u, count + 1) {
-      const CtcCell cell = CtcStep(tables.blanks[u], u ? before[u - 1] : WideZero(), before[u],
-                                   order.MaySkipBlank(u), ctc.label_loop,
-                                   WideExp(logits[ctc.blank] - peak),
-                                   u < count ? WideExp(logits[order[u]] - peak) : WideZero());
+      const CtcCell cell =
+          CtcStep(tables.blanks[u], u ? before[u - 1] : WideZero(), before[u],
+                  order.MaySkipBlank(u), ctc.label_loop, WideExp(logits[ctc.blank] - peak),
+                  u < count ? WideExp(logits[order[u]] - peak) : WideZero());
       tables.blanks[u] = cell.blank;
       after[u] = cell.label;
       if (u < count) visit(t, reversed ? count - 1 - u : u, cell);

@@ -57,7 +57,8 @@ class CtcLossOp : public Kernel {
   CtcLabels Labels(Call& call) const {
     const bool is_flat = call.Rank(1) == 1;
     if (!is_flat && call.Rank(1) != 2) {
-      Refuse("labels must be padded, of rank 2, or flat, of rank 1, but has rank ", call.Rank(1), ".");
+      Refuse("labels must be padded, of rank 2, or flat, of rank 1, but has rank ", call.Rank(1),
+             ".");
     }
     const int64_t* labels = call.Input<int64_t>(1, "labels", is_flat ? "U" : "BU");
     const std::vector<int> frames = call.Lengths(2, "logit_lengths", 'T');

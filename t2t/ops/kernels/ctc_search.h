@@ -39,7 +39,8 @@ class CtcPrefixSearch {
     std::sort_heap(next.begin(), next.end(), IsBetter);
     for (Prefix& prefix : next) {
       if (prefix.appended < 0) continue;
-      const auto [child, is_new] = children_.try_emplace({prefix.node, prefix.appended}, nodes_.size());
+      const auto [child, is_new] =
+          children_.try_emplace({prefix.node, prefix.appended}, nodes_.size());
       if (is_new) nodes_.push_back(child->first);
       prefix.node = child->second;
     }

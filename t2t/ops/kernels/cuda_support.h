@@ -32,7 +32,7 @@ void Launch(void (*kernel)(Arguments...), int64_t blocks, int64_t items, Stream 
 #ifdef T2T_CUDA_STAND_IN
   RunOnStandIn(blocks, threads, [&] { kernel(arguments...); });
 #else
-  kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(stream)>>>(arguments...);
+  kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(stream)> > >(arguments...);
   CheckCuda(cudaGetLastError());
 #endif
 }

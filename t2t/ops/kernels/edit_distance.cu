@@ -36,7 +36,8 @@ __global__ void EditDistanceKernel(PairBatch pairs, Carry* scratch, int32_t* dis
 }  // namespace
 
 void EditDistanceOnCuda(const PairBatch& pairs, Carry* scratch, int32_t* distances, Stream stream) {
-  Launch(EditDistanceKernel, pairs.batch, (pairs.b_size + 63) / 64, stream, pairs, scratch, distances);
+  Launch(EditDistanceKernel, pairs.batch, (pairs.b_size + 63) / 64, stream, pairs, scratch,
+         distances);
 }
 
 }  // namespace t2t

@@ -81,7 +81,8 @@ class EditDistance {
 };
 
 // The row after one more symbol. A row has columns + 1 entries, and `next` may be `row` itself.
-inline void NextRow(const int32_t* row, int64_t symbol, const int64_t* b, int columns, int32_t* next) {
+inline void NextRow(const int32_t* row, int64_t symbol, const int64_t* b, int columns,
+                    int32_t* next) {
   int64_t diagonal = row[0];
   next[0] = Min<int64_t>(diagonal + 1, INT32_MAX);
   for (int j = 1; j <= columns; ++j) {

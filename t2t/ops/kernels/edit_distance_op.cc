@@ -24,7 +24,8 @@ class EditDistanceOp : public Kernel {
     int32_t* distances = call.Output<int32_t>(0, "B");
 #ifdef T2T_CUDA
     if (kOnGpu) {
-      const PairBatch pairs{call['B'], call['M'], call['N'], a, b, call.Place<true>(rows), call.Place<true>(columns)};
+      const PairBatch pairs{
+          call['B'], call['M'], call['N'], a, b, call.Place<true>(rows), call.Place<true>(columns)};
       return EditDistanceOnCuda(pairs, call.Scratch<Carry>(batch * m), distances, call.stream());
     }
 #endif
@@ -38,7 +39,8 @@ class EditDistanceOp : public Kernel {
   }
 };
 
-T2T_REGISTER_BOTH("T2tEditDistance", EditDistanceOp, .HostMemory("a_lengths").HostMemory("b_lengths"));
+T2T_REGISTER_BOTH("T2tEditDistance", EditDistanceOp,
+                  .HostMemory("a_lengths").HostMemory("b_lengths"));
 
 // Inputs 0 to 2 of the two ops below: a row of the table, and the reference that it runs along.
 struct RowInputs {
@@ -121,14 +123,15 @@ class EditDistanceReduceOp : public Kernel {
     const bool* stays = call.Input<bool>(4, "ended", "BV");
     const int64_t count = call['V'];
     int32_t* distances = call.Output<int32_t>(0, "BV");
-    call.ForEachSequence<int32_t>(3.0 * count * call['R'], call['R'], [&](int64_t i, int32_t* next) {
-      const int columns = in.columns[i];
-      for (int64_t v = i * count; v < (i + 1) * count; ++v) {
-        if (!stays[v]) NextRow(in.Row(i), candidates[v], in.b + i * in.size, columns, next);
-        const int32_t* row = stays[v] ? in.Row(i) : next;
-        distances[v] = minimum_ ? *std::min_element(row, row + columns + 1) : row[columns];
-      }
-    });
+    call.ForEachSequence<int32_t>(
+        3.0 * count * call['R'], call['R'], [&](int64_t i, int32_t* next) {
+          const int columns = in.columns[i];
+          for (int64_t v = i * count; v < (i + 1) * count; ++v) {
+            if (!stays[v]) NextRow(in.Row(i), candidates[v], in.b + i * in.size, columns, next);
+            const int32_t* row = stays[v] ? in.Row(i) : next;
+            distances[v] = minimum_ ? *std::min_element(row, row + columns + 1) : row[columns];
+          }
+        });
   }
 
  private:

@@ -29,7 +29,8 @@ class PackedMatrix {
       const int64_t count = std::min<int64_t>(kPanel, width - first);
       for (int64_t k = 0; k < depth_; ++k) {
         for (int64_t n = 0; n < count; ++n) {
-          panel[k].values[n] = transpose ? matrix[(first + n) * columns + k] : matrix[k * columns + first + n];
+          panel[k].values[n] =
+              transpose ? matrix[(first + n) * columns + k] : matrix[k * columns + first + n];
         }
       }
     }
@@ -60,7 +61,8 @@ class PackedMatrix {
   };
 
   template <int kRows>
-  void Tile(int size, const float* const* rows, const Panel* panel, float* out, int64_t stride) const {
+  void Tile(int size, const float* const* rows, const Panel* panel, float* out,
+            int64_t stride) const {
     if constexpr (kRows > 1) {
       if (size < kRows) return Tile<kRows - 1>(size, rows, panel, out, stride);
     }

@@ -43,7 +43,8 @@ struct LstmUnit {
   }
 };
 
-inline void LstmRow(int64_t units, const float* gates, const float* before, float* hidden, float* cell) {
+inline void LstmRow(int64_t units, const float* gates, const float* before, float* hidden,
+                    float* cell) {
   T2T_INDEPENDENT
   for (int64_t h = 0; h < units; ++h) {
     const LstmUnit unit(gates + h, units, before[h]);
@@ -53,19 +54,21 @@ inline void LstmRow(int64_t units, const float* gates, const float* before, floa
 }
 
 // `d_gates` may be `gates`, and `d_before` may be `d_cell`.
-inline void LstmRowBackward(int64_t units, const float* gates, const float* before, const float* d_hidden,
-                            const float* d_cell, float* d_gates, float* d_before) {
+inline void LstmRowBackward(int64_t units, const float* gates, const float* before,
+                            const float* d_hidden, const float* d_cell, float* d_gates,
+                            float* d_before) {
   T2T_INDEPENDENT
   for (int64_t h = 0; h < units; ++h) {
-    d_before[h] = LstmUnit(gates + h, units, before[h]).Backward(d_hidden[h], d_cell[h], d_gates + h, units);
+    d_before[h] =
+        LstmUnit(gates + h, units, before[h]).Backward(d_hidden[h], d_cell[h], d_gates + h, units);
   }
 }
 
 // The same for `rows` rows.
-void LstmCellOnCuda(int64_t rows, int64_t units, const float* gates, const float* before, float* hidden,
-                    float* cell, Stream stream);
+void LstmCellOnCuda(int64_t rows, int64_t units, const float* gates, const float* before,
+                    float* hidden, float* cell, Stream stream);
 void LstmCellBackwardOnCuda(int64_t rows, int64_t units, const float* gates, const float* before,
-                            const float* d_hidden, const float* d_cell, float* d_gates, float* d_before,
-                            Stream stream);
+                            const float* d_hidden, const float* d_cell, float* d_gates,
+                            float* d_before, Stream stream);
 
 }  // namespace t2t

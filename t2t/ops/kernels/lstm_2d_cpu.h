@@ -54,7 +54,8 @@ struct Grids {
     }
   }
 
-  void Mix(const float* gates, const float* up, const float* left, float* lambda, float* mixed) const {
+  void Mix(const float* gates, const float* up, const float* left, float* lambda,
+           float* mixed) const {
     const int64_t count = units;
     T2T_INDEPENDENT
     for (int64_t h = 0; h < count; ++h) {
@@ -72,7 +73,8 @@ struct Grids {
     std::vector<float> lambda(units), mixed(units);
     const float* input_rows[kPoints];
     for (const int b : own) {
-      ZeroPadding(b, gates, 5 * units), ZeroPadding(b, outputs, units), ZeroPadding(b, cells, units);
+      ZeroPadding(b, gates, 5 * units), ZeroPadding(b, outputs, units),
+          ZeroPadding(b, cells, units);
     }
     Sweep(own, false, [&](const std::vector<Point>& points) {
       for (size_t p = 0; p < points.size(); ++p) {
@@ -99,7 +101,8 @@ struct Grids {
                 float* d_gates, float* d_hidden_above, float* d_cells_above) const {
     const int64_t count = units;
     const std::vector<float> zeros(units);
-    std::vector<float> products(kPoints * transposed.stride()), lambda(units), mixed(units), unused(units);
+    std::vector<float> products(kPoints * transposed.stride()), lambda(units), mixed(units),
+        unused(units);
     const float* gate_rows[kPoints];
     for (const int b : own) ZeroPadding(b, d_gates, 5 * units);
     Sweep(own, true, [&](const std::vector<Point>& points) {
@@ -107,10 +110,13 @@ struct Grids {
         const Point& point = points[p];
         const int64_t at = point.at * units;
         const float *up = Up(point, cells, cells_above), *left = Left(point, cells, zeros.data());
-        float *d_up = Up(point, d_cells, d_cells_above), *d_left = Left(point, d_cells, unused.data());
-        float *d_mixed = d_cells + at, *d_lambda = d_gates + 5 * at + 4 * units, *share = lambda.data();
+        float *d_up = Up(point, d_cells, d_cells_above),
+              *d_left = Left(point, d_cells, unused.data());
+        float *d_mixed = d_cells + at, *d_lambda = d_gates + 5 * at + 4 * units,
+              *share = lambda.data();
         Mix(gates + 5 * at, up, left, share, mixed.data());
-        LstmRowBackward(units, gates + 5 * at, mixed.data(), d_outputs + at, d_cells + at, d_gates + 5 * at, d_mixed);
+        LstmRowBackward(units, gates + 5 * at, mixed.data(), d_outputs + at, d_cells + at,
+                        d_gates + 5 * at, d_mixed);
         T2T_INDEPENDENT
         for (int64_t h = 0; h < count; ++h) {
           d_lambda[h] = d_mixed[h] * (up[h] - left[h]) * share[h] * (1 - share[h]);
@@ -122,7 +128,8 @@ struct Grids {
       transposed.Multiply(gate_rows, points.size(), products.data());
       for (size_t p = 0; p < points.size(); ++p) {
         const float* product = &products[p * transposed.stride()];
-        float *d_up = Up(points[p], d_outputs, d_hidden_above), *d_left = Left(points[p], d_outputs, unused.data());
+        float *d_up = Up(points[p], d_outputs, d_hidden_above),
+              *d_left = Left(points[p], d_outputs, unused.data());
         Add(units, d_up, product, d_up);
         Add(units, d_left, product + units, d_left);
       }

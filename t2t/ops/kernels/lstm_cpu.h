@@ -13,7 +13,8 @@ namespace t2t {
 inline std::vector<int> ShareOf(const std::vector<int>& lengths, int worker, int workers) {
   std::vector<int> order(lengths.size()), own;
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return lengths[a] > lengths[b]; });
+  std::stable_sort(order.begin(), order.end(),
+                   [&](int a, int b) { return lengths[a] > lengths[b]; });
   for (size_t i = worker; i < order.size(); i += workers) own.push_back(order[i]);
   return own;
 }
@@ -29,7 +30,9 @@ struct LstmSequences {
   std::vector<int> lengths;
 
   // The place in [B, T] of a sequence's step.
-  int64_t Frame(int b, int step) const { return b * time + (reverse ? lengths[b] - 1 - step : step); }
+  int64_t Frame(int b, int step) const {
+    return b * time + (reverse ? lengths[b] - 1 - step : step);
+  }
 
   // How many of `own`, which has the longest first, reach this step.
   int Running(const std::vector<int>& own, int step) const {
@@ -41,15 +44,16 @@ struct LstmSequences {
     std::fill(values + (b * time + lengths[b]) * width, values + (b + 1) * time * width, 0.0f);
   }
 
-  // `gates`, which may be `projected`, get the recurrent term added. `hidden` and `cell`, of [B, H],
-  // hold the first state and then the last.
+  // `gates`, which may be `projected`, get the recurrent term added. `hidden` and `cell`, of [B,
+  // H], hold the first state and then the last.
   void Forward(const std::vector<int>& own, const PackedMatrix& recurrent, const float* projected,
                float* gates, float* outputs, float* cells, float* hidden, float* cell) const {
     std::vector<float> products(own.size() * recurrent.stride());
     std::vector<const float*> rows;
     for (const int b : own) {
       rows.push_back(hidden + b * units);
-      ZeroPadding(b, gates, 4 * units), ZeroPadding(b, outputs, units), ZeroPadding(b, cells, units);
+      ZeroPadding(b, gates, 4 * units), ZeroPadding(b, outputs, units),
+          ZeroPadding(b, cells, units);
     }
     for (int step = 0, running; (running = Running(own, step)) > 0; ++step) {
       recurrent.Multiply(rows.data(), running, products.data());
@@ -77,7 +81,8 @@ struct LstmSequences {
         const int64_t at = Frame(own[r], step) * units, state = own[r] * units;
         const float* before = step ? cells + Frame(own[r], step - 1) * units : first_cell + state;
         Add(units, d_hidden + state, d_outputs + at, d_hidden + state);
-        LstmRowBackward(units, gates + 4 * at, before, d_hidden + state, d_cell + state, d_gates + 4 * at, d_cell + state);
+        LstmRowBackward(units, gates + 4 * at, before, d_hidden + state, d_cell + state,
+                        d_gates + 4 * at, d_cell + state);
         rows[r] = d_gates + 4 * at;
       }
       transposed.Multiply(rows.data(), running, products.data());

@@ -32,7 +32,8 @@ class LstmCellOp : public Kernel {
   using Kernel::Kernel;
 
   void Run(Call& call) const override {
-    const float *gates = call.Input<float>(0, "gates", "BG"), *before = call.Input<float>(1, "cell", "BH");
+    const float *gates = call.Input<float>(0, "gates", "BG"),
+                *before = call.Input<float>(1, "cell", "BH");
     BindGates(call, 4);
     const int64_t units = call['H'];
     float *hidden = call.Output<float>(0, "BH"), *cell = call.Output<float>(1, "BH");
@@ -63,19 +64,23 @@ class LstmCellGradOp : public Kernel {
   using Kernel::Kernel;
 
   void Run(Call& call) const override {
-    const float *gates = call.Input<float>(0, "gates", "BG"), *before = call.Input<float>(1, "cell", "BH");
-    const float *d_hidden = call.Input<float>(2, "d_hidden", "BH"), *d_cell = call.Input<float>(3, "d_cell", "BH");
+    const float *gates = call.Input<float>(0, "gates", "BG"),
+                *before = call.Input<float>(1, "cell", "BH");
+    const float *d_hidden = call.Input<float>(2, "d_hidden", "BH"),
+                *d_cell = call.Input<float>(3, "d_cell", "BH");
     BindGates(call, 4);
     const int64_t units = call['H'];
     float *d_gates = call.Output<float>(0, "BG"), *d_before = call.Output<float>(1, "BH");
 #ifdef T2T_CUDA
     if (kOnGpu) {
-      return LstmCellBackwardOnCuda(call['B'], units, gates, before, d_hidden, d_cell, d_gates, d_before, call.stream());
+      return LstmCellBackwardOnCuda(call['B'], units, gates, before, d_hidden, d_cell, d_gates,
+                                    d_before, call.stream());
     }
 #endif
     call.ForEachSequence(8.0 * units, 0, [&](int b, char*) {
       const int64_t at = b * units;
-      LstmRowBackward(units, gates + 4 * at, before + at, d_hidden + at, d_cell + at, d_gates + 4 * at, d_before + at);
+      LstmRowBackward(units, gates + 4 * at, before + at, d_hidden + at, d_cell + at,
+                      d_gates + 4 * at, d_before + at);
     });
   }
 };
@@ -127,7 +132,8 @@ class LstmOp : public SequencesKernel {
     const float* projected = call.Input<float>(0, "the projected inputs", "BTG");
     const float* kernel = call.Input<float>(1, "recurrent_kernel", "HG");
     const LstmSequences sequences = Sequences(call);
-    float *hidden = CopyOf(call, 3, "the initial output", 1), *cell = CopyOf(call, 4, "the initial cell", 2);
+    float *hidden = CopyOf(call, 3, "the initial output", 1),
+          *cell = CopyOf(call, 4, "the initial cell", 2);
     float *outputs = call.Output<float>(0, "BTH"), *cells = call.Output<float>(4, "BTH");
     float* gates = call.Output<float>(3, "BTG", 0);
     const PackedMatrix recurrent(kernel, call['H'], call['G'], false);
@@ -159,15 +165,19 @@ class LstmGradOp : public SequencesKernel {
   using SequencesKernel::SequencesKernel;
 
   void Run(Call& call) const override {
-    const float *gates = call.Input<float>(0, "gates", "BTG"), *kernel = call.Input<float>(1, "recurrent_kernel", "HG");
+    const float *gates = call.Input<float>(0, "gates", "BTG"),
+                *kernel = call.Input<float>(1, "recurrent_kernel", "HG");
     const LstmSequences sequences = Sequences(call);
-    const float *cells = call.Input<float>(3, "cells", "BTH"), *first_cell = call.Input<float>(4, "first_cell", "BH");
+    const float *cells = call.Input<float>(3, "cells", "BTH"),
+                *first_cell = call.Input<float>(4, "first_cell", "BH");
     const float* d_outputs = call.Input<float>(5, "d_outputs", "BTH");
-    float *d_hidden = CopyOf(call, 6, "d_last_hidden", 1), *d_cell = CopyOf(call, 7, "d_last_cell", 2);
+    float *d_hidden = CopyOf(call, 6, "d_last_hidden", 1),
+          *d_cell = CopyOf(call, 7, "d_last_cell", 2);
     float* d_gates = call.Output<float>(0, "BTG", 0);
     const PackedMatrix transposed(kernel, call['H'], call['G'], true);
     OnShares(call, sequences.lengths, call['T'], [&](const std::vector<int>& own) {
-      sequences.Backward(own, transposed, gates, cells, first_cell, d_outputs, d_gates, d_hidden, d_cell);
+      sequences.Backward(own, transposed, gates, cells, first_cell, d_outputs, d_gates, d_hidden,
+                         d_cell);
     });
   }
 };
@@ -178,7 +188,8 @@ T2T_REGISTER_CPU("T2tLstmGrad", LstmGradOp);
 Grids ReadGrids(Call& call) {
   BindGates(call, 5);
   call.Bind('K', 2 * int64_t{call['H']}, "the units of two neighbours");
-  return {call['R'], call['C'], call['H'], call.Lengths(2, "heights", 'R'), call.Lengths(3, "widths", 'C')};
+  return {call['R'], call['C'], call['H'], call.Lengths(2, "heights", 'R'),
+          call.Lengths(3, "widths", 'C')};
 }
 
 REGISTER_OP("T2tLstmGrid")
@@ -198,16 +209,19 @@ class LstmGridOp : public Kernel {
   using Kernel::Kernel;
 
   void Run(Call& call) const override {
-    const float *projected = call.Input<float>(0, "inputs", "BRCG"), *kernel = call.Input<float>(1, "recurrent_kernel", "KG");
+    const float *projected = call.Input<float>(0, "inputs", "BRCG"),
+                *kernel = call.Input<float>(1, "recurrent_kernel", "KG");
     const float* hidden_above = call.Input<float>(4, "the initial row's outputs", "BCH");
     const float* cells_above = call.Input<float>(5, "the initial row's cells", "BCH");
     const Grids grids = ReadGrids(call);
     float *outputs = call.Output<float>(0, "BRCH"), *cells = call.Output<float>(1, "BRCH");
     float* gates = call.Output<float>(2, "BRCG", 0);
     const PackedMatrix recurrent(kernel, call['K'], call['G'], false);
-    OnShares(call, grids.heights, 2.0 * grids.rows * grids.columns, [&](const std::vector<int>& own) {
-      grids.Forward(own, recurrent, projected, hidden_above, cells_above, gates, outputs, cells);
-    });
+    OnShares(call, grids.heights, 2.0 * grids.rows * grids.columns,
+             [&](const std::vector<int>& own) {
+               grids.Forward(own, recurrent, projected, hidden_above, cells_above, gates, outputs,
+                             cells);
+             });
   }
 };
 
@@ -232,25 +246,32 @@ class LstmGridGradOp : public Kernel {
   using Kernel::Kernel;
 
   void Run(Call& call) const override {
-    const float *gates = call.Input<float>(0, "gates", "BRCG"), *kernel = call.Input<float>(1, "recurrent_kernel", "KG");
-    const float *cells = call.Input<float>(4, "cells", "BRCH"), *cells_above = call.Input<float>(5, "cells_above", "BCH");
-    const float *given_outputs = call.Input<float>(6, "d_outputs", "BRCH"), *given_cells = call.Input<float>(7, "d_cells", "BRCH");
+    const float *gates = call.Input<float>(0, "gates", "BRCG"),
+                *kernel = call.Input<float>(1, "recurrent_kernel", "KG");
+    const float *cells = call.Input<float>(4, "cells", "BRCH"),
+                *cells_above = call.Input<float>(5, "cells_above", "BCH");
+    const float *given_outputs = call.Input<float>(6, "d_outputs", "BRCH"),
+                *given_cells = call.Input<float>(7, "d_cells", "BRCH");
     const Grids grids = ReadGrids(call);
     float* d_gates = call.Output<float>(0, "BRCG", 0);
-    float *d_hidden_above = call.Output<float>(1, "BCH"), *d_cells_above = call.Output<float>(2, "BCH");
+    float *d_hidden_above = call.Output<float>(1, "BCH"),
+          *d_cells_above = call.Output<float>(2, "BCH");
     if (call['B'] == 0) return;
     const int64_t row = grids.columns * grids.units, grid = grids.rows * row;
-    float *d_outputs = call.Scratch<float>(call['B'] * grid), *d_cells = call.Scratch<float>(call['B'] * grid);
+    float *d_outputs = call.Scratch<float>(call['B'] * grid),
+          *d_cells = call.Scratch<float>(call['B'] * grid);
     const PackedMatrix transposed(kernel, call['K'], call['G'], true);
-    OnShares(call, grids.heights, 2.0 * grids.rows * grids.columns, [&](const std::vector<int>& own) {
-      for (const int b : own) {
-        std::copy_n(given_outputs + b * grid, grid, d_outputs + b * grid);
-        std::copy_n(given_cells + b * grid, grid, d_cells + b * grid);
-        std::fill_n(d_hidden_above + b * row, row, 0.0f);
-        std::fill_n(d_cells_above + b * row, row, 0.0f);
-      }
-      grids.Backward(own, transposed, gates, cells, cells_above, d_outputs, d_cells, d_gates, d_hidden_above, d_cells_above);
-    });
+    OnShares(call, grids.heights, 2.0 * grids.rows * grids.columns,
+             [&](const std::vector<int>& own) {
+               for (const int b : own) {
+                 std::copy_n(given_outputs + b * grid, grid, d_outputs + b * grid);
+                 std::copy_n(given_cells + b * grid, grid, d_cells + b * grid);
+                 std::fill_n(d_hidden_above + b * row, row, 0.0f);
+                 std::fill_n(d_cells_above + b * row, row, 0.0f);
+               }
+               grids.Backward(own, transposed, gates, cells, cells_above, d_outputs, d_cells,
+                              d_gates, d_hidden_above, d_cells_above);
+             });
   }
 };
 

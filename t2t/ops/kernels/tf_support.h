@@ -92,8 +92,9 @@ class Call {
     tf::TensorShape shape;
     for (char letter : letters) Check(shape.AddDimWithStatus((*this)[letter]));
     tf::Tensor* tensor = nullptr;
-    Check(reusing < 0 ? context_->allocate_output(index, shape, &tensor)
-                      : context_->forward_input_or_allocate_output({reusing}, index, shape, &tensor));
+    Check(reusing < 0
+              ? context_->allocate_output(index, shape, &tensor)
+              : context_->forward_input_or_allocate_output({reusing}, index, shape, &tensor));
     return static_cast<T*>(tensor->data());
   }
 

@@ -1,8 +1,8 @@
 // Probabilities as a float times a power of two that has 32 bits of its own.
 //
-// Sums over paths usually run in log space. There a float loses digits as the sum grows, about 0.004
-// of a nat at 10,000 frames, and each addition costs an exp and a log. A Wide keeps seven digits at
-// any magnitude, and adds and multiplies in a few plain instructions.
+// Sums over paths usually run in log space. There a float loses digits as the sum grows, about
+// 0.004 of a nat at 10,000 frames, and each addition costs an exp and a log. A Wide keeps seven
+// digits at any magnitude, and adds and multiplies in a few plain instructions.
 #pragma once
 
 #include "common.h"
