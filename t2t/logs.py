@@ -26,8 +26,7 @@ class _Console(logging.Handler):
         self._said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        # A file is read several times over, and its reader's remarks need saying once.
-        if record.name.endswith(".tables"):
+        if getattr(record, "once", False):
             if record.getMessage() in self._said:
                 return
             self._said.add(record.getMessage())
@@ -68,6 +67,11 @@ def to_file(path: Path) -> contextlib.AbstractContextManager[None]:
     handler.setLevel(min(logging.INFO, _ROOT.getEffectiveLevel()))
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     return _attached(handler)
+
+
+def said_once(name: str) -> logging.LoggerAdapter:
+    """A logger whose messages the console does not repeat, for a file that is read many times."""
+    return logging.LoggerAdapter(logging.getLogger(name), {"once": True})
 
 
 def shows_progress() -> bool:

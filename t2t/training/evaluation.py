@@ -75,7 +75,8 @@ class Evaluator:
 
     def __call__(self, check_interrupt: Callable[[], None] = lambda: None) -> dict[str, Any]:
         """`check_interrupt` is called between batches, and may raise."""
-        losses, others = (collections.defaultdict(lambda: np.zeros(2)) for _ in range(2))  # type: ignore[var-annotated]
+        losses: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
+        others: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
         skipped: collections.Counter[str] = collections.Counter()
         examples, inputs, references = 0, [], []
         batches = streams.one_pass(self._corpus, self._split, self._batching)

@@ -1,6 +1,7 @@
 import json
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,3 +98,12 @@ def test_averaging_writes_a_run_with_the_mean(cli, trained, tmp_path):
     assert "is not empty" in cli.fails("avg_all", *flags)
     assert "holds only weights" in cli.fails("trainer", f"--gin_file={mean}/config.gin")
     assert "has only 4" in cli("avg_all", flags[0], f"--output_dir={tmp_path / 'all'}").err
+
+
+def test_a_run_and_its_data_from_format_1_still_open_and_resume(cli, tmp_path):
+    run = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "run")
+    [recorded] = helpers.metrics_of(run, "eval")
+    assert json.loads(cli("eval", f"--output_dir={run}").out) == pytest.approx(recorded, rel=1e-4)
+    flags = f"--gin_file={run}/config.gin", f"--output_dir={run}", "--train_steps=301"
+    assert "Warning" not in cli("trainer", *flags).err
+    assert helpers.saved_steps(run) == [300, 301]
