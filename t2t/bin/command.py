@@ -63,7 +63,7 @@ class Command:
         self.add("decode_hparams", [], "Such as beam_size=4,alpha=0.6. Repeats.")
 
     def given_settings(self) -> dict[str, Any]:
-        given = {
+        given: dict[str, Any] = {
             name: self.flags[name].value for name in self._settings if self.flags[name].present
         }
         if "decode_hparams" in given:

@@ -96,7 +96,8 @@ class LSTMSeq2seqAttention(LSTMSeq2seq):
         heads, (head, remainder) = hparams.num_heads, divmod(hparams.hidden_size, hparams.num_heads)
         if remainder:
             raise UserError(f"num_heads ({heads}) must divide hidden_size ({hparams.hidden_size}).")
-        options = attention.AttentionOptions(*[Dim("heads", heads)] * 2, Dim("head_size", head))
+        each = Dim("heads", heads)
+        options = attention.AttentionOptions(each, each, Dim("head_size", head))
         self.attention = attention.CrossAttention(self, "attention", self.hidden, options)
         self.combine = Dense(self, "combine", 2 * self.hidden, self.hidden)
 
