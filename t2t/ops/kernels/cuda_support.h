@@ -32,7 +32,9 @@ void Launch(void (*kernel)(Arguments...), int64_t blocks, int64_t items, Stream 
 #ifdef T2T_CUDA_STAND_IN
   RunOnStandIn(blocks, threads, [&] { kernel(arguments...); });
 #else
-  kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(stream)> > >(arguments...);
+  // clang-format off
+  kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(stream)>>>(arguments...);
+  // clang-format on
   CheckCuda(cudaGetLastError());
 #endif
 }
