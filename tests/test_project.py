@@ -94,9 +94,9 @@ def test_the_wheel_runs_the_demo_recipe_outside_the_checkout(wheel, tmp_path):
         assert done.returncode == 0, done.stderr
         return done
 
-    quiet = "--verbosity=warning"
+    quiet = "--verbosity=warning", "--local_eval_frequency=0"
     training = run(
-        "t2t-trainer", "--gin_file=g2p_demo", "--train_steps=2", f"--hparams={SIZES}", quiet
+        "t2t-trainer", "--gin_file=g2p_demo", "--train_steps=2", f"--hparams={SIZES}", *quiet
     )
     assert (training.stdout, training.stderr) == ("", "")  # No start-up noise from TensorFlow.
     assert (

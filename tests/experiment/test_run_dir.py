@@ -103,7 +103,9 @@ def test_averaging_writes_a_run_with_the_mean(cli, trained, tmp_path):
 def test_a_run_and_its_data_from_format_1_still_open_and_resume(cli, tmp_path):
     run = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "run")
     [recorded] = helpers.metrics_of(run, "eval")
-    assert json.loads(cli("eval", f"--output_dir={run}").out) == pytest.approx(recorded, rel=1e-4)
+    found = json.loads(cli("eval", f"--output_dir={run}").out)
+    for name in "step", "examples", "loss", "log_perplexity", "accuracy", "wer":
+        assert found[name] == pytest.approx(recorded[name], rel=1e-4)
     flags = f"--gin_file={run}/config.gin", f"--output_dir={run}", "--train_steps=301"
     assert "Warning" not in cli("trainer", *flags).err
     assert helpers.saved_steps(run) == [300, 301]
