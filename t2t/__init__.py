@@ -17,6 +17,7 @@ __all__ = ["UserError", "load", "registry"]
 
 registry.PROBLEMS.built_ins = "t2t.data_generators.all_problems"
 registry.MODELS.built_ins = registry.HPARAMS.built_ins = "t2t.models.all_models"
+registry.BOTTLENECKS.built_ins = registry.MODELS.built_ins
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,8 @@ __all__ = ["EOS_ID", "PAD_ID", "Batch", "Feature", "Padded", "Vocabulary"]
 
 PAD_ID = 0
 EOS_ID = 1
+# The feature that numbers the texts in a packed row of targets, from 1.
+SEGMENTS = "targets_segmentation"
 
 _ROLES = ("input", "target", "extra")
 _DTYPES = ("int64", "float32")
@@ -65,7 +67,8 @@ class Feature:
     Attributes:
         dims: The dims of one example, with no batch dim. Only the first may be dynamic.
         dtype: "int64" or "float32".
-        vocabulary: Set where the values are ids.
+        vocabulary: Set where the values are ids. An input with one may have a second dim: each
+            position is then a sentence, whose ids end in an end of sentence and then zeros.
         role: "input" is given when decoding, "target" is predicted, and "extra" is for models
             that read it in training.
     """
@@ -84,8 +87,24 @@ class Feature:
             raise UserError(f"A feature's dtype is one of {_DTYPES}, not {self.dtype!r}.")
         if self.role not in _ROLES:
             raise UserError(f"A feature's role is one of {_ROLES}, not {self.role!r}.")
-        if self.vocabulary is not None and (self.dtype != "int64" or len(self.dims) != 1):
-            raise UserError("A feature with a vocabulary is int64 and has one dim.")
+        is_text = len(self.dims) == 1 or (self.has_sentences and self.role == "input")
+        if self.vocabulary is not None and (self.dtype != "int64" or not is_text):
+            raise UserError(
+                "A feature with a vocabulary is int64 and has one dim. An input may also be "
+                "[sentences, words], with a dynamic first dim and at least 2 words."
+            )
+
+    @property
+    def has_sentences(self) -> bool:
+        """Whether it is text with a sentence at each position."""
+        is_grid = len(self.dims) == 2 and self.is_sequence and self.frame_shape[0] > 1
+        return is_grid and self.vocabulary is not None
+
+    @property
+    def is_image(self) -> bool:
+        """Whether it has the form of pixels: int64 [height, width, 1 or 3 channels]."""
+        is_grid = len(self.dims) == 3 and not self.is_sequence and self.dims[2].size in (1, 3)
+        return is_grid and self.dtype == "int64"
 
     @property
     def is_sequence(self) -> bool:
@@ -122,14 +141,16 @@ class Padded(NamedTuple):
     @property
     def zero_padded(self) -> tf.Tensor:
         """Ids with 0 in the padding, whatever it held, so that they can be looked up."""
-        return self.values * tf.cast(self.mask, self.values.dtype)
+        mask = self.mask[(..., *[None] * (self.values.shape.rank - 2))]
+        return self.values * tf.cast(mask, self.values.dtype)
 
     @classmethod
     def from_rows(cls, rows: Iterable[ArrayLike]) -> "Padded":
-        """Pads lists of ids."""
+        """Pads lists of ids, or of frames of ids."""
         arrays = [np.asarray(row, np.int64) for row in rows]
         lengths = np.array([len(array) for array in arrays], np.int32)
-        values = np.zeros([len(arrays), lengths.max(initial=0)], np.int64)
+        frame = arrays[0].shape[1:] if arrays else ()
+        values = np.zeros([len(arrays), lengths.max(initial=0), *frame], np.int64)
         for index, array in enumerate(arrays):
             values[index, : len(array)] = array
         return cls(tf.constant(values), tf.constant(lengths))

@@ -1,5 +1,6 @@
-"""Metric names, BLEU and error rates."""
+"""Metric names, BLEU, error rates and the statistics of codes."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from t2t.errors import unknown_name
 TEACHER_FORCED = ("log_perplexity", "accuracy", "accuracy_per_sequence")
 # These come from real decoding.
 DECODED = ("bleu", "wer", "cer")
-LOWER_IS_BETTER = frozenset({"loss", "log_perplexity", "wer", "cer"})
+LOWER_IS_BETTER = frozenset({"loss", "log_perplexity", "wer", "cer", "mse"})
+HIGHER_IS_BETTER = frozenset({"accuracy", "accuracy_per_sequence", "bleu", "psnr"})
 
 # sacreBLEU's other tokenizers need more packages, or download a model.
 BLEU_TOKENIZERS = ("13a", "intl", "zh", "char", "none")
@@ -33,6 +35,14 @@ def bleu(
         raise unknown_name("BLEU tokenizer", tokenize, BLEU_TOKENIZERS)
     metric = BLEU(lowercase=lowercase, tokenize=tokenize, force=tokenize == "none")
     return Bleu(metric.corpus_score(translations, references).score, str(metric.get_signature()))
+
+
+def code_statistics(counts: Sequence[float]) -> dict[str, float]:
+    """The share of codes that occur, and how many equally likely ones have the same entropy."""
+    total = sum(counts)
+    shares = [count / total for count in counts if count]
+    entropy = -sum(share * math.log(share) for share in shares)
+    return {"code_use": len(shares) / len(counts), "code_perplexity": math.exp(entropy)}
 
 
 def word_error_rate(hypotheses: Sequence[str], references: Sequence[str]) -> float:

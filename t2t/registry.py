@@ -1,4 +1,4 @@
-"""Names for problems, models and hparam sets.
+"""Names for problems, models, hparam sets and bottlenecks.
 
 Each `register_*` works bare, where CamelCase becomes snake_case, or with a name:
 
@@ -26,6 +26,7 @@ __all__ = [
     "list_problems",
     "model",
     "problem",
+    "register_bottleneck",
     "register_hparams",
     "register_model",
     "register_problem",
@@ -83,10 +84,12 @@ class Registry:
 PROBLEMS = Registry("problem")
 MODELS = Registry("model")
 HPARAMS = Registry("hparams set")
+BOTTLENECKS = Registry("bottleneck")
 
 register_problem = PROBLEMS.register
 register_model = MODELS.register
 register_hparams = HPARAMS.register
+register_bottleneck = BOTTLENECKS.register
 
 
 def snake_case(name: str) -> str:
@@ -151,10 +154,10 @@ def list_hparams() -> list[str]:
 def help_text() -> str:
     """Lists every name, with the first line of its docstring."""
     sections = []
-    for title, table in ("Problems", PROBLEMS), ("Models", MODELS), ("Hparams sets", HPARAMS):
-        lines = [f"{title}:"]
+    for table in PROBLEMS, MODELS, HPARAMS, BOTTLENECKS:
+        lines = [f"{table.kind.capitalize()}s:"]
         for name, entry in table.entries().items():
             summary = (entry.__doc__ or "").strip().partition("\n")[0]
-            lines.append(f"  {name:<30} {summary}".rstrip())
+            lines.append(f"  {name:<36} {summary}".rstrip())
         sections.append("\n".join(lines))
     return "\n\n".join(sections)

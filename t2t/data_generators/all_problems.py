@@ -1,5 +1,13 @@
 """Importing this registers every built-in problem."""
 
-from t2t.data_generators import g2p_cmudict, multi30k, text2text_files, tfds_problems
-
-__all__ = ["g2p_cmudict", "multi30k", "text2text_files", "tfds_problems"]
+from t2t.data_generators import (  # noqa: F401
+    algorithmic,
+    babi,
+    g2p_cmudict,
+    mnist,
+    multi30k,
+    shakespeare,
+    sst2,
+    text2text_files,
+    tfds_problems,
+)

@@ -129,7 +129,8 @@ class _Generation:
         label = f"{self.problem.name}, {SPLIT_NAMES[split]}"
         maker = records.RecordMaker(features, keep_text=split != DatasetSplit.TRAIN)
         shuffler = Shuffler(random.Random(f"{self.seed} {split}"), self.scratch)
-        for number, sample in enumerate(self.samples(split, SPLIT_NAMES[split]), 1):
+        samples = self.problem._rows(self.samples(split, SPLIT_NAMES[split]), features)
+        for number, sample in enumerate(samples, 1):
             try:
                 record = maker(sample)
             except UserError as error:

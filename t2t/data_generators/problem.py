@@ -31,6 +31,7 @@ class DatasetSplit:
 
 # What a split is called in the names of shards, and in messages.
 SPLIT_NAMES = {DatasetSplit.TRAIN: "train", DatasetSplit.EVAL: "dev", DatasetSplit.TEST: "test"}
+ONE_SHARD_EACH = tuple({"split": split, "shards": 1} for split in SPLIT_NAMES)
 
 
 class Problem:
@@ -87,6 +88,10 @@ class Problem:
     def _prepared(self, sample: Sample) -> Sample:
         """Gives a sample's keys the names of the features, where a base class has its own."""
         return sample
+
+    def _rows(self, samples: Iterable[Sample], features: Features) -> Iterable[Sample]:
+        """Turns samples into the examples to store, where a base class joins or cuts them."""
+        return samples
 
     @property
     def name(self) -> str:

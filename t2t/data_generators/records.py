@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from t2t.data_generators import sentences
 from t2t.data_generators.problem import Sample
 from t2t.data_generators.vocabularies import utf8
 from t2t.errors import UserError, excerpt
@@ -14,6 +15,10 @@ from t2t.features import Feature, Features, Padded
 
 # A sample with a longer sequence is counted and left out.
 LONGEST_SEQUENCE = 2**16
+
+
+class FinalIds(list[int]):
+    """Ids that are stored as they are, even with no end of sentence."""
 
 
 def text_key(name: str) -> str:
@@ -38,7 +43,7 @@ class RecordMaker:
         if missing := self._features.keys() - sample.keys():
             raise UserError(f"it lacks {', '.join(sorted(missing))}: {excerpt(sample, 200)}.")
         self.ignored_keys |= sample.keys() - self._features.keys()
-        values = {name: _checked(name, sample[name], f) for name, f in self._features.items()}
+        values = {name: checked(name, sample[name], f) for name, f in self._features.items()}
         lengths = {name: len(values[name]) for name, f in self._features.items() if f.is_sequence}
         if 0 in lengths.values() or max(lengths.values(), default=0) > LONGEST_SEQUENCE:
             self.skipped["empty" if 0 in lengths.values() else "too_long"] += 1
@@ -49,7 +54,7 @@ class RecordMaker:
         example = tf.train.Example()
         fields = example.features.feature
         for name, feature in self._features.items():
-            flat = values[name] if feature.vocabulary else values[name].ravel().tolist()
+            flat = values[name] if isinstance(values[name], list) else values[name].ravel().tolist()
             field = fields[name].int64_list if feature.dtype == "int64" else fields[name].float_list
             field.value.extend(flat)
             if feature.vocabulary and feature.vocabulary.unknown_id is not None:
@@ -61,9 +66,15 @@ class RecordMaker:
         return example.SerializeToString(deterministic=True)
 
 
-def _checked(name: str, value: Any, feature: Feature) -> Any:
+def checked(name: str, value: Any, feature: Feature) -> Any:
     """A list of ids, with its end of sentence, or an array of the feature's shape."""
     vocabulary = feature.vocabulary
+    if isinstance(value, FinalIds):
+        return value
+    if feature.has_sentences:
+        if not isinstance(value, str):
+            raise UserError(f"{name} must be text, but is {excerpt(value)}.")
+        return np.array(sentences.encode(value, feature), np.int64)
     if vocabulary and isinstance(value, str):
         ids = vocabulary.encode_with_eos(value) if value or not feature.is_sequence else []
         return [] if ids == [vocabulary.eos_id] else ids

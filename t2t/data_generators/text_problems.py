@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from t2t import metrics
-from t2t.data_generators import schema, text_files, vocabularies
+from t2t.data_generators import packing, schema, text_files, vocabularies
 from t2t.data_generators.problem import Problem, Sample
 from t2t.data_generators.subwords import SubwordVocabulary
 from t2t.dims import Dim
 from t2t.errors import UserError, choose, excerpt
-from t2t.features import Feature, Features, Vocabulary
+from t2t.features import SEGMENTS, Feature, Features, Vocabulary
 
 __all__ = [
     "Text2ClassProblem",
@@ -99,10 +99,27 @@ class Text2TextProblem(Problem):
 
 
 class Text2SelfProblem(Text2TextProblem):
-    """A language model. Samples are `{"targets": text}`."""
+    """A language model. Samples are `{"targets": text}`.
+
+    Attributes:
+        packed_length: If set, short texts share rows of up to this many tokens, and longer ones
+            are cut into such rows. A Transformer keeps the texts of a row apart.
+    """
+
+    packed_length: int | None = None
 
     def features(self, training_samples: Samples) -> Features:
-        return {"targets": _text("targets", self._vocabulary(training_samples, ["targets"]))}
+        if self.packed_length:
+            packing.check_length(self.packed_length)
+        targets = _text("targets", self._vocabulary(training_samples, ["targets"]))
+        return {"targets": targets} | (
+            {SEGMENTS: Feature(targets.dims)} if self.packed_length else {}
+        )
+
+    def _rows(self, samples: Iterable[Sample], features: Features) -> Iterable[Sample]:
+        if not self.packed_length:
+            return samples
+        return packing.packed(samples, features, self.packed_length, self.name)
 
     def eval_metrics(self) -> Sequence[str]:
         return ("log_perplexity", "accuracy")
@@ -121,22 +138,30 @@ class Text2ClassProblem(Text2TextProblem):
         return [str(index) for index in range(self.num_classes)]
 
     def features(self, training_samples: Samples) -> Features:
-        labels = vocabularies.ClassLabels(self.class_labels(None))
+        inputs = self._inputs(training_samples)
+        labels = vocabularies.ClassLabels(self._labels(training_samples))
         if labels.vocab_size < 2 or self.num_classes not in (0, labels.vocab_size):
             raise UserError(
                 f"{type(self).__name__} needs num_classes or class_labels, with two or more "
                 f"classes. It has num_classes={self.num_classes} and {labels.vocab_size} labels."
             )
-        return {
-            "inputs": _text("inputs", self._vocabulary(training_samples, ["inputs"])),
-            "targets": Feature((Dim("label", 1),), vocabulary=labels, role="target"),
-        }
+        return {"inputs": inputs, "targets": label_feature(labels)}
+
+    def _inputs(self, training_samples: Samples) -> Feature:
+        return _text("inputs", self._vocabulary(training_samples, ["inputs"]))
+
+    def _labels(self, training_samples: Samples) -> Sequence[str]:
+        return self.class_labels(None)
 
     def eval_metrics(self) -> Sequence[str]:
         return ("log_perplexity", "accuracy")
 
     def _prepared(self, sample: Sample) -> Sample:
         return {"targets" if key == "label" else key: value for key, value in sample.items()}
+
+
+def label_feature(labels: vocabularies.ClassLabels) -> Feature:
+    return Feature((Dim("label", 1),), vocabulary=labels, role="target")
 
 
 def _text(name: str, vocabulary: Vocabulary) -> Feature:

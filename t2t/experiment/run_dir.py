@@ -13,6 +13,7 @@ from t2t.experiment import usr_dir
 from t2t.experiment.settings import Experiment
 from t2t.features import Features
 from t2t.hparams import HParams
+from t2t.models.basic_hparams import WHEN_ABSENT
 from t2t.models.model import Model, build_model
 from t2t.training.checkpoints import Checkpoint, Checkpoints, describe_model
 
@@ -93,7 +94,7 @@ class RunDir:
         if name not in registry.list_models():
             where = self._run["t2t_usr_dir"] or "<the directory that registers it>"
             raise UserError(f"The model {name!r} is not built in. Pass --t2t_usr_dir={where}.")
-        hparams = HParams(**storage.read_json(self.path / _HPARAMS))
+        hparams = HParams(**WHEN_ABSENT | storage.read_json(self.path / _HPARAMS))
         model = build_model(name, hparams, schema.load(self._run["features"], self.path))
         if differences := checkpoint.differences(describe_model(name, model)):
             raise UserError(

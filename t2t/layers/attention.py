@@ -9,7 +9,7 @@ import tensorflow as tf
 from t2t.dims import BATCH, Dim
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
-from t2t.layers.module import Context, Initializer, Module
+from t2t.layers.module import Context, Initializer, Module, Picture
 from t2t.layers.positions import AttentionPositions
 from t2t.state import State
 
@@ -26,6 +26,7 @@ class AttentionOptions:
     dropout: float = 0.0
     positions: Callable[[Module, str, Dim], AttentionPositions] = AttentionPositions
     init: Initializer | None = None
+    window: int = 0  # Of causal attention.
 
 
 class KeysValues(NamedTuple):
@@ -38,13 +39,26 @@ def padding_bias(mask: tf.Tensor) -> tf.Tensor:
     return tf.where(mask, 0.0, _HIDDEN)[:, None, None, :]
 
 
-def causal_bias(start: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
-    """Hides later keys from `length` queries that follow `start` others. Gives [length, keys]."""
-    return tf.where(tf.range(start + length) <= (start + tf.range(length))[:, None], 0.0, _HIDDEN)
+def causal_bias(
+    start: tf.Tensor, length: tf.Tensor, window: int, segment_starts: tf.Tensor | None
+) -> tf.Tensor:
+    """Hides later keys from `length` queries that follow `start` others. Gives [length, keys].
+
+    A query sees at most `window` keys, if that is above 0, and none from another packed text.
+    """
+    keys, queries = tf.range(start + length), (start + tf.range(length))[:, None]
+    visible = keys <= queries
+    if window:
+        visible &= keys > queries - window
+    if segment_starts is not None:
+        visible &= keys >= segment_starts[:, None, :, None]  # [batch, 1, length, keys]
+    return tf.where(visible, 0.0, _HIDDEN)
 
 
 class Attention(Module):
     """The projections, and the weighted sum that self- and cross-attention share."""
+
+    _picture = "self_attention"
 
     def __init__(self, parent: Module, name: str, hidden: Dim, options: AttentionOptions) -> None:
         super().__init__(parent, name)
@@ -80,6 +94,7 @@ class Attention(Module):
         logits = self._grouped_matmul(queries, memory.keys, transpose=True)
         logits = self.positions.adjust_logits(logits, queries)  # [batch, heads, time, keys]
         weights = tf.cast(tf.nn.softmax(tf.cast(logits, tf.float32) + bias), queries.dtype)
+        context.notes.pictures.append(Picture(self._picture, self.path, weights))
         weights = dropout(weights, self.options.dropout, context)
         output = self.positions.adjust_output(self._grouped_matmul(weights, memory.values), weights)
         batch, _, time, _ = tf.unstack(tf.shape(output))
@@ -127,6 +142,8 @@ class CrossAttention(Attention):
 
     x may have a multiple of their rows. Neighbouring rows then share one memory, with no copy.
     """
+
+    _picture = "cross_attention"
 
     def __call__(
         self, x: tf.Tensor, memory: KeysValues, bias: tf.Tensor, context: Context

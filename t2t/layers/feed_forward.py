@@ -8,6 +8,7 @@ from t2t.dims import Dim
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
 from t2t.layers.module import Context, Initializer, Module
+from t2t.state import State
 
 __all__ = ["FeedForward"]
 
@@ -40,3 +41,7 @@ class FeedForward(Module):
         if self.gate is not None:
             inner *= self.gate(rows)
         return tf.reshape(self.narrow(dropout(inner, self.dropout_rate, context)), tf.shape(x))
+
+    def step(self, x: tf.Tensor, state: State, context: Context) -> tuple[tf.Tensor, State]:
+        """The same, for a block, whose other kinds of transition keep state."""
+        return self(x, context), state

@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -123,6 +123,23 @@ class Module(tf.Module):
         return path
 
 
+class Picture(NamedTuple):
+    kind: str  # "self_attention", "cross_attention" or "halting".
+    path: str
+    values: tf.Tensor
+
+
+@dataclasses.dataclass
+class Notes:
+    """What the layers of one call hand back beside their outputs. Sums of one name add up."""
+
+    losses: list[tuple[str, Any, Any]] = dataclasses.field(default_factory=list)
+    metrics: list[tuple[str, Any, Any]] = dataclasses.field(default_factory=list)
+    updates: list[tuple[tf.Variable, tf.Tensor]] = dataclasses.field(default_factory=list)
+    code_counts: list[tuple[str, tf.Tensor]] = dataclasses.field(default_factory=list)
+    pictures: list[Picture] = dataclasses.field(default_factory=list)
+
+
 @dataclasses.dataclass
 class Context:
     """The circumstances of one call. Make a new one for each.
@@ -134,6 +151,8 @@ class Context:
         seed: The run's seed.
         batch_index: Tells apart all the batches of a run, also those within one update.
         static_shapes: Set under XLA, where no shape may depend on the values in a tensor.
+        mask: [batch, time], false in the padding of the sequence at hand. None if it has none.
+        segment_starts: In packed rows, [batch, time]: where each position's own text starts.
     """
 
     training: bool = False
@@ -142,8 +161,31 @@ class Context:
     seed: int = 0
     batch_index: Any = 0
     static_shapes: bool = False
+    mask: tf.Tensor | None = None
+    segment_starts: tf.Tensor | None = None
+    notes: Notes = dataclasses.field(default_factory=Notes, repr=False)
     _draws: Iterator[int] = dataclasses.field(default_factory=itertools.count, repr=False)
 
     def next_seed(self) -> tf.Tensor:
         """A new seed for one `tf.random.stateless_*` call."""
-        return tf.stack([_hash(self.seed, next(self._draws)), tf.cast(self.batch_index, tf.int32)])
+        return self.seed_of(next(self._draws))
+
+    def seed_of(self, purpose: object) -> tf.Tensor:
+        """A seed that is the same wherever this call asks for it."""
+        return tf.stack([_hash(self.seed, purpose), tf.cast(self.batch_index, tf.int32)])
+
+    def over(self, mask: tf.Tensor, segment_starts: tf.Tensor | None = None) -> "Context":
+        """The same call, for the layers that work on one sequence."""
+        return dataclasses.replace(self, mask=mask, segment_starts=segment_starts)
+
+    def add_loss(self, name: str, total: Any, count: Any) -> None:
+        """Adds `total / count` to what training minimises."""
+        self.notes.losses.append((name, total, count))
+
+    def add_metric(self, name: str, total: Any, count: Any) -> None:
+        """Has evaluation report `total / count`, each summed over the whole split."""
+        self.notes.metrics.append((name, total, count))
+
+    def update(self, variable: tf.Variable, value: tf.Tensor) -> None:
+        """Has the trainer assign a statistic after this batch, unless it is frozen."""
+        self.notes.updates.append((variable, value))

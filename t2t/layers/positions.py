@@ -7,21 +7,36 @@ import tensorflow as tf
 
 from t2t import dims
 from t2t.dims import Dim
-from t2t.layers.module import Module, glorot
+from t2t.layers.module import Context, Module, glorot
 
 __all__ = ["add_timing_signal"]
 
 
 def _angles(start: Any, length: tf.Tensor, frequencies: np.ndarray) -> tf.Tensor:
-    return tf.cast(start + tf.range(length), tf.float32)[:, None] * frequencies.astype("f")
+    return tf.cast(start + tf.range(length), tf.float32)[..., None] * frequencies.astype("f")
 
 
 def add_timing_signal(x: tf.Tensor, start: Any = 0) -> tf.Tensor:
     """Adds all sines, then all cosines, to [batch, time, hidden] (Vaswani et al., 2017)."""
     half, odd = divmod(x.shape[-1], 2)
     angles = _angles(start, tf.shape(x)[1], 10000.0 ** -(np.arange(half) / max(half - 1, 1)))
-    signal = tf.pad(tf.concat([tf.sin(angles), tf.cos(angles)], 1), [[0, 0], [0, odd]])
+    filler = tf.zeros([*tf.unstack(tf.shape(angles))[:-1], odd])
+    signal = tf.concat([tf.sin(angles), tf.cos(angles), filler], -1)
     return x + tf.cast(signal, x.dtype)
+
+
+def add_position_signal(x: tf.Tensor, start: Any, context: Context, max_offset: int) -> tf.Tensor:
+    """The timing signal, counted from the start of each packed text.
+
+    In training, all the sequences of a batch are moved by one random offset, so that short
+    examples teach the positions that long ones will have.
+    """
+    if context.training and max_offset:
+        seed = context.seed_of("position offset")
+        start += tf.random.stateless_uniform([], seed, 0, max_offset + 1, tf.int32)
+    if context.segment_starts is not None:
+        start -= context.segment_starts
+    return add_timing_signal(x, start)
 
 
 class AttentionPositions(Module):

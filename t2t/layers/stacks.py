@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import tensorflow as tf
 
@@ -11,19 +11,31 @@ from t2t.features import Padded
 from t2t.layers import attention
 from t2t.layers.dropout import dropout
 from t2t.layers.module import Context, Module
+from t2t.layers.recurrence import Recurrence, RecurrenceOptions
 from t2t.state import State
+
+
+class Transition(Protocol):
+    """The last sublayer of a block."""
+
+    def step(self, x: tf.Tensor, state: State, context: Context) -> tuple[tf.Tensor, State]: ...
 
 
 @dataclasses.dataclass(frozen=True)
 class BlockOptions:
-    """Sizes, and a maker for each part that varies. A maker takes a parent and a name."""
+    """Sizes, and a maker for each part that varies.
+
+    A maker takes a parent and a name; that of the transition also takes whether it is causal. With
+    `recurrence`, a stack applies its blocks again and again.
+    """
 
     hidden: Dim
     attention: attention.AttentionOptions
-    feed_forward: Callable[[Module, str], Callable[[tf.Tensor, Context], tf.Tensor]]
+    feed_forward: Callable[[Module, str, bool], Transition]
     norm: Callable[[Module, str], Callable[[tf.Tensor], tf.Tensor]]
     pre_norm: bool = True
     dropout: float = 0.0
+    recurrence: RecurrenceOptions | None = None
 
 
 class Memory(NamedTuple):
@@ -62,7 +74,7 @@ class Block(Module):
         if has_memory:
             self.cross_attention = attention.CrossAttention(self, "cross_attention", *sizes)
             self.around_cross = Residual(self, "cross_attention", options)
-        self.feed_forward = options.feed_forward(self, "feed_forward")
+        self.feed_forward = options.feed_forward(self, "feed_forward", cached)
         self.around_feed_forward = Residual(self, "feed_forward", options)
 
     def __call__(
@@ -78,57 +90,61 @@ class Block(Module):
         if memory is not None:
             y = self.cross_attention(self.around_cross.enter(x), *memory, context)
             x = self.around_cross.leave(x, y, context)
-        y = self.feed_forward(self.around_feed_forward.enter(x), context)
+        y, state = self.feed_forward.step(self.around_feed_forward.enter(x), state, context)
         return self.around_feed_forward.leave(x, y, context), state
 
 
 class _Stack(Module):
+    _is_causal = False
+
     def __init__(
-        self,
-        parent: Module,
-        name: str,
-        options: BlockOptions,
-        depth: int,
-        cached: bool = False,
-        has_memory: bool = False,
+        self, parent: Module, name: str, options: BlockOptions, depth: int, has_memory: bool = False
     ) -> None:
         super().__init__(parent, name)
-        self.blocks = [Block(self, f"layer_{i}", options, cached, has_memory) for i in range(depth)]
+        self.options = options
+        self.blocks = [
+            Block(self, f"layer_{i}", options, self._is_causal, has_memory) for i in range(depth)
+        ]
+        self.recurrence = options.recurrence and Recurrence(
+            self, "recurrence", options.hidden, options.recurrence
+        )
         self.norm = options.norm(self, "norm") if options.pre_norm else None
+
+    def remember(self, encoded: Padded) -> Memory:
+        keys_values = [block.cross_attention.keys_values(encoded.values) for block in self.blocks]
+        return Memory(keys_values, attention.padding_bias(encoded.mask))
 
     def _run(
         self, x: tf.Tensor, bias: tf.Tensor, memory: Memory | None, state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
-        for index, block in enumerate(self.blocks):
-            own = None if memory is None else (memory.keys_values[index], memory.bias)
-            x, state = block(x, bias, own, state, context)
+        def once(x: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+            for index, block in enumerate(self.blocks):
+                own = None if memory is None else (memory.keys_values[index], memory.bias)
+                x, state = block(x, bias, own, state, context)
+            return x, state
+
+        x, state = self.recurrence(once, x, state, context) if self.recurrence else once(x, state)
         return (x if self.norm is None else self.norm(x)), state
 
 
 class Encoder(_Stack):
     """Every position sees every other that is not padding."""
 
-    def __call__(self, x: Padded, context: Context) -> Padded:
-        values, _ = self._run(
-            x.values, attention.padding_bias(x.mask), None, State.start(), context
-        )
+    def __call__(self, x: Padded, context: Context, memory: Memory | None = None) -> Padded:
+        bias = attention.padding_bias(x.mask)
+        values, _ = self._run(x.values, bias, memory, State.start(), context.over(x.mask))
         return Padded(values, x.lengths)
 
 
 class Decoder(_Stack):
     """Each position sees itself and earlier ones. One call serves a whole sequence or a step."""
 
-    def __init__(
-        self, parent: Module, name: str, options: BlockOptions, depth: int, has_memory: bool
-    ) -> None:
-        super().__init__(parent, name, options, depth, cached=True, has_memory=has_memory)
-
-    def remember(self, encoded: Padded) -> Memory:
-        keys_values = [block.cross_attention.keys_values(encoded.values) for block in self.blocks]
-        return Memory(keys_values, attention.padding_bias(encoded.mask))
+    _is_causal = True
 
     def __call__(
         self, x: tf.Tensor, memory: Memory | None, state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
-        bias = attention.causal_bias(state.position, tf.shape(x)[1])
+        bias = attention.causal_bias(
+            state.position, tf.shape(x)[1], self.options.attention.window, context.segment_starts
+        )
         return self._run(x, bias, memory, state, context)

@@ -1,5 +1,12 @@
 """Importing this registers every built-in model and hparam set."""
 
-from t2t.models import basic_hparams, ctc, lstm, transformer
-
-__all__ = ["basic_hparams", "ctc", "lstm", "transformer"]
+from t2t.models import (  # noqa: F401
+    autoencoder,
+    basic_hparams,
+    classifier,
+    ctc,
+    lstm,
+    transformer,
+    transformer_ae,
+    universal_transformer,
+)

@@ -7,6 +7,9 @@ from t2t.hparams import HParams
 
 __all__ = ["basic_params1"]
 
+# Hparams that a saved run may lack, each with the value under which that run was trained.
+WHEN_ABSENT = {"attention_window": 0, "max_position_offset": 0, "symbol_dropout": 0.0}
+
 
 def training_hparams() -> HParams:
     """Those that say how to train, and not what."""
@@ -23,6 +26,8 @@ def training_hparams() -> HParams:
     hparams.add_hparam("length_bucket_step", 1.1, minimum=1)
 
     hparams.add_hparam("label_smoothing", 0.1, minimum=0, below=1)
+    hparams.add_hparam("symbol_dropout", 0.0, minimum=0, below=1)
+    hparams.add_hparam("max_position_offset", 0, minimum=0, below=2**20)
     hparams.add_hparam("clip_grad_norm", 2.0, minimum=0)
     hparams.add_hparam("weight_decay", 0.0, minimum=0)
     hparams.add_hparam("optimizer", "adam")

@@ -12,7 +12,7 @@ from t2t.hparams import HParams
 from t2t.layers import stacks
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
-from t2t.layers.embedding import Embedding
+from t2t.layers.embedding import Embedding, InputEmbedding
 from t2t.layers.losses import Sum
 from t2t.layers.module import Context
 from t2t.models import lstm, transformer
@@ -43,6 +43,9 @@ class CtcModel(Model):
         if not features["targets"].is_sequence:
             raise UserError(f"{type(self).__name__} needs sequences as targets, not class labels.")
         self.embedding = Embedding(self, "input_embedding", self.vocab_dim("inputs"), self.hidden)
+        self._embed_inputs = InputEmbedding(
+            self, "inputs", self.embedding, features["inputs"], hparams.symbol_dropout
+        )
         self.head = Dense(self, "head", self.hidden, hparams.upsample_inputs * self.vocab)
 
     def body(self, inputs: Padded, context: Context) -> Padded:
@@ -51,10 +54,7 @@ class CtcModel(Model):
 
     def frame_logits(self, batch: Batch, context: Context) -> Padded:
         """Float32 [batch, frames, vocab]."""
-        inputs = batch["inputs"]
-        x = self.body(
-            Padded(self.embedding(inputs.zero_padded, context.dtype), inputs.lengths), context
-        )
+        x = self.body(self._embed_inputs(batch["inputs"], context), context)
         logits = tf.cast(self.head(x.values), tf.float32)
         logits = tf.reshape(logits, [tf.shape(logits)[0], -1, self.vocab.size])
         logits = tf.nn.bias_add(logits, tf.one_hot(EOS_ID, self.vocab.size, _NEVER))
@@ -140,10 +140,8 @@ class TransformerCtc(CtcModel):
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
-        depth = hparams.num_encoder_layers or hparams.num_hidden_layers
-        self.encoder = stacks.Encoder(
-            self, "encoder", transformer.block_options(hparams, self.hidden), depth
-        )
+        layout = transformer.stack_layout(hparams, self.hidden, "encoder")
+        self.encoder = stacks.Encoder(self, "encoder", *layout)
 
     def body(self, inputs: Padded, context: Context) -> Padded:
         x = transformer.stack_input(inputs.values, 0, self.hparams, context)

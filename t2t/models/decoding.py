@@ -111,7 +111,7 @@ class Decoding:
         trained_limit = self._model.hparams.max_input_seq_length
         for name, ids in example.items():
             vocabulary = self._model.features[name].vocabulary
-            self._counts["unknown"] += bool(vocabulary and vocabulary.unknown_id in ids)
+            self._counts["unknown"] += bool(vocabulary and vocabulary.unknown_id in np.ravel(ids))
             if name == "inputs" and 0 < trained_limit < len(ids):
                 self._counts["cut_as_trained"] += 1
                 ids = ids[:trained_limit]

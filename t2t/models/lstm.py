@@ -17,6 +17,7 @@ from t2t.layers.module import Context, glorot
 from t2t.models.basic_hparams import basic_params1
 from t2t.models.model import Model
 from t2t.models.t2t_model import T2TModel
+from t2t.models.transformer import head_size
 from t2t.ops.recurrent import LstmState
 from t2t.state import State
 
@@ -93,10 +94,7 @@ class LSTMSeq2seqAttention(LSTMSeq2seq):
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
-        heads, (head, remainder) = hparams.num_heads, divmod(hparams.hidden_size, hparams.num_heads)
-        if remainder:
-            raise UserError(f"num_heads ({heads}) must divide hidden_size ({hparams.hidden_size}).")
-        each = Dim("heads", heads)
+        each, head = Dim("heads", hparams.num_heads), head_size(hparams)
         options = attention.AttentionOptions(each, each, Dim("head_size", head))
         self.attention = attention.CrossAttention(self, "attention", self.hidden, options)
         self.combine = Dense(self, "combine", 2 * self.hidden, self.hidden)

@@ -1,7 +1,8 @@
 """What the trainer and the decoder need from any model."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import tensorflow as tf
 
@@ -23,11 +24,13 @@ class Outputs:
     """Training minimises the sum of the losses' means. Evaluation reports the metrics too.
 
     `skipped` counts the examples that add nothing to the loss, by reason. Both report it.
+    `images` are uint8 [batch, height, width, channels]. TensorBoard gets an evaluation's first few.
     """
 
     losses: Mapping[str, Sum]
     metrics: Mapping[str, Sum] = dataclasses.field(default_factory=dict)
     skipped: Mapping[str, tf.Tensor] = dataclasses.field(default_factory=dict)
+    images: Mapping[str, tf.Tensor] = dataclasses.field(default_factory=dict)
 
 
 class Model(Module):
@@ -101,18 +104,25 @@ def refuse_foreign_variables(model: Model, variables: tuple[tf.Variable, ...]) -
 
 
 def checked_outputs(model: Model, batch: Batch, context: Context) -> Outputs:
-    """Calls the model, and returns its totals and counts as float32 scalars."""
+    """Calls the model. Returns its totals and counts, and its layers', as float32 scalars."""
     outputs = model(batch, context)
     who = type(model).__name__
     if not isinstance(outputs, Outputs) or not outputs.losses:
         raise UserError(f"{who} returns no loss. Return Outputs({{'name': Sum(total, count)}}).")
 
-    def checked(sums: Mapping[str, Sum]) -> dict[str, Sum]:
-        for name, value in sums.items():
+    def checked(own: Mapping[str, Sum], noted: Iterable[tuple[str, Any, Any]]) -> dict[str, Sum]:
+        sums: dict[str, Sum] = {}
+        for name, value in [*own.items(), *((each[0], each[1:]) for each in noted)]:
             is_pair = isinstance(value, tuple) and len(value) == 2
             if not is_pair or any(tf.convert_to_tensor(part).shape.rank for part in value):
                 raise UserError(f"{who} must give {name!r} as Sum(total, count), of two scalars.")
-        return {name: Sum(*(tf.cast(x, tf.float32) for x in sums[name])) for name in sums}
+            parts = [tf.cast(part, tf.float32) for part in value]
+            sums[name] = Sum(*(map(tf.add, sums[name], parts) if name in sums else parts))
+        return sums
 
-    skipped = {name: tf.cast(count, tf.float32) for name, count in outputs.skipped.items()}
-    return Outputs(checked(outputs.losses), checked(outputs.metrics), skipped)
+    return Outputs(
+        checked(outputs.losses, context.notes.losses),
+        checked(outputs.metrics, context.notes.metrics),
+        {name: tf.cast(count, tf.float32) for name, count in outputs.skipped.items()},
+        outputs.images,
+    )

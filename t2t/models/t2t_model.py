@@ -4,19 +4,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from t2t import dims
 from t2t.dims import BATCH, Dim
 from t2t.errors import UserError, choose
-from t2t.features import Batch, Features, Padded
+from t2t.features import SEGMENTS, Batch, Features, Padded
 from t2t.hparams import HParams
 from t2t.layers.distillation import optimal_completion_loss
-from t2t.layers.embedding import Embedding
+from t2t.layers.embedding import Embedding, InputEmbedding
 from t2t.layers.losses import CrossEntropy, Sum, cross_entropy
 from t2t.layers.module import Context
+from t2t.layers.tokens import Tokens
 from t2t.models.model import Model, Outputs
-from t2t.search.beam import beam_search
-from t2t.search.greedy import greedy_search, sample
 from t2t.search.options import DecodeOptions
+from t2t.search.strategy import search
 from t2t.search.task import Hypotheses, Request, Task
 from t2t.state import State, StateLayout
 
@@ -55,6 +54,9 @@ class T2TModel(Model):
                 if input_vocab == vocab and (hparams.shared_embedding or tied)
                 else Embedding(self, "input_embedding", input_vocab, self.hidden)
             )
+            self._embed_inputs = InputEmbedding(
+                self, "inputs", self.input_embedding, features["inputs"], hparams.symbol_dropout
+            )
         self._distills = choose("training_objective", hparams.training_objective, _DISTILLS)
         if self._distills:
             if not (self.has_inputs and features["targets"].is_sequence):
@@ -80,7 +82,7 @@ class T2TModel(Model):
             targets: The embedding of each position's previous token; zeros at the first.
             memory: What `encode` returned, or None for a language model.
             state: What came before `targets`. Return it, changed or not.
-            context: Says whether this is training, and gives seeds.
+            context: Says whether this is training, gives seeds, and takes further losses.
         """
         raise UserError(f"{type(self).__name__} must define `body`.")
 
@@ -139,10 +141,9 @@ class T2TModel(Model):
         vocabulary = self.features["targets"].vocabulary
         assert vocabulary is not None
         layout = StateLayout(list(self.inventory.slots.values()), context.dtype)
-        task = Task(step, layout, request, options, vocabulary.vocab_size, vocabulary.eos_id)
-        if options.temperature:
-            return sample(task)
-        return beam_search(task) if options.beam_size > 1 else greedy_search(task)
+        return search(
+            Task(step, layout, request, options, vocabulary.vocab_size, vocabulary.eos_id)
+        )
 
     def _sample(self, batch: Batch, context: Context) -> Padded:
         """An output for each example, drawn without dropout, and little longer than its target."""
@@ -161,14 +162,16 @@ class T2TModel(Model):
     def _memory(self, batch: Batch, context: Context) -> Any:
         if not self.has_inputs:
             return None
-        inputs = batch["inputs"]
-        embedded = self.input_embedding(inputs.zero_padded, context.dtype)
-        return self.encode(Padded(embedded, inputs.lengths), context)
+        return self.encode(self._embed_inputs(batch["inputs"], context), context)
 
     def _teacher_forced(self, batch: Batch, context: Context) -> tf.Tensor:
-        previous = self.target_embedding(batch["targets"].zero_padded[:, :-1], context.dtype)
-        previous = tf.pad(previous, [[0, 0], [1, 0], [0, 0]])
-        result = self.body(previous, self._memory(batch, context), State.start(), context)
+        targets, memory = batch["targets"], self._memory(batch, context)
+        previous = self.target_embedding(targets.zero_padded[:, :-1], context.dtype)
+        previous, starts = tf.pad(previous, [[0, 0], [1, 0], [0, 0]]), None
+        if SEGMENTS in batch:
+            starts = _segment_starts(batch[SEGMENTS])
+            previous *= tf.cast(starts != tf.range(tf.shape(starts)[1]), previous.dtype)[..., None]
+        result = self.body(previous, memory, State.start(), context.over(targets.mask, starts))
         if not isinstance(result, tuple) or result[0].shape[2:].as_list() != [self.hidden.size]:
             raise UserError(
                 f"The `body` of {type(self).__name__} must return a tensor of "
@@ -178,30 +181,14 @@ class T2TModel(Model):
 
     def _predict(
         self, batch: Batch, context: Context, smoothing: float
-    ) -> tuple["_Tokens", tf.Tensor, CrossEntropy]:
+    ) -> tuple[Tokens, tf.Tensor, CrossEntropy]:
         targets = batch["targets"]
-        x = _Tokens(self._teacher_forced(batch, context), targets.mask, context.static_shapes)
+        x = Tokens(self._teacher_forced(batch, context), targets.mask, context.static_shapes)
         labels = x.select(targets.zero_padded)
         return x, labels, cross_entropy(x.tensor, self.head, labels, smoothing)
 
 
-class _Tokens:
-    """The positions of a batch as rows. Padding is left out, unless shapes must be static."""
-
-    def __init__(self, x: tf.Tensor, mask: tf.Tensor, static_shapes: bool) -> None:
-        self._mask = mask
-        self._packing = None if static_shapes else dims.pack(*[(mask, (BATCH, _TIME))] * 2)[1]
-        self.tensor = self.select(x)
-
-    def select(self, x: tf.Tensor) -> tf.Tensor:
-        """[batch, time, ...] to [rows, ...]."""
-        named = x, (BATCH, _TIME, *(Dim("channels", size) for size in x.shape[2:]))
-        if self._packing is None:
-            return dims.merge(named, [BATCH, _TIME]).tensor
-        return dims.pack(named, self._packing)[0].tensor
-
-    def restore(self, rows: tf.Tensor) -> tf.Tensor:
-        """[rows] to [batch, time], with zeros in the padding."""
-        if self._packing is None:
-            return tf.where(self._mask, tf.reshape(rows, tf.shape(self._mask)), 0.0)
-        return dims.unpack((rows, [self._packing.dim]), self._packing).tensor
+def _segment_starts(segments: Padded) -> tf.Tensor:
+    """[batch, time]: the first position with each position's number. Numbers rise along a row."""
+    numbers = tf.where(segments.mask, segments.values, segments.values.dtype.max)
+    return tf.searchsorted(numbers, numbers)

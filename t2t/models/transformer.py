@@ -13,19 +13,26 @@ from t2t.features import Features, Padded
 from t2t.hparams import HParams
 from t2t.layers import positions, stacks
 from t2t.layers.attention import AttentionOptions
+from t2t.layers.convolution import SeparableTransition
 from t2t.layers.dropout import dropout
 from t2t.layers.feed_forward import FeedForward
-from t2t.layers.module import Context, glorot, zeros
+from t2t.layers.module import Context, Module, glorot, zeros
 from t2t.layers.norm import LayerNorm, RMSNorm
 from t2t.models.basic_hparams import basic_params1
 from t2t.models.t2t_model import T2TModel
 from t2t.state import State
 
+
+def _position_wise(parent: Module, name: str, causal: bool, **options: Any) -> FeedForward:
+    return FeedForward(parent, name, **options)
+
+
 _NORMS = {"layer": LayerNorm, "rms": RMSNorm}
-_FEED_FORWARDS = {
-    "dense_relu_dense": functools.partial(FeedForward, activation=tf.nn.relu),
-    "dense_gelu_dense": functools.partial(FeedForward, activation=tf.nn.gelu),
-    "swiglu": functools.partial(FeedForward, activation=tf.nn.silu, gated=True),
+_FEED_FORWARDS: dict[str, Callable[..., stacks.Transition]] = {
+    "dense_relu_dense": functools.partial(_position_wise, activation=tf.nn.relu),
+    "dense_gelu_dense": functools.partial(_position_wise, activation=tf.nn.gelu),
+    "swiglu": functools.partial(_position_wise, activation=tf.nn.silu, gated=True),
+    "sepconv": SeparableTransition,
 }
 _POSITIONS = {
     "timing": positions.AttentionPositions,
@@ -44,15 +51,15 @@ class Transformer(T2TModel):
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
-        options = block_options(hparams, self.hidden)
         self.input_bias = None
         if self.has_inputs:
-            depth = hparams.num_encoder_layers or hparams.num_hidden_layers
-            self.encoder = stacks.Encoder(self, "encoder", options, depth)
+            self.encoder = stacks.Encoder(self, "encoder", *self._layout("encoder"))
             if hparams.use_target_space_embedding:
                 self.input_bias = self.param("input_bias", [self.hidden], zeros)
-        depth = hparams.num_decoder_layers or hparams.num_hidden_layers
-        self.decoder = stacks.Decoder(self, "decoder", options, depth, self.has_inputs)
+        self.decoder = stacks.Decoder(self, "decoder", *self._layout("decoder"), self.has_inputs)
+
+    def _layout(self, stack: str) -> tuple[stacks.BlockOptions, int]:
+        return stack_layout(self.hparams, self.hidden, stack)
 
     def encode(self, inputs: Padded, context: Context) -> stacks.Memory:
         x = inputs.values
@@ -73,11 +80,17 @@ class Transformer(T2TModel):
 def stack_input(x: tf.Tensor, start: Any, hparams: HParams, context: Context) -> tf.Tensor:
     """Gives embeddings their positions, if `pos` asks for that here, and their dropout."""
     if hparams.pos == "timing":
-        x = positions.add_timing_signal(x, start)
+        x = positions.add_position_signal(x, start, context, hparams.max_position_offset)
     return dropout(x, hparams.layer_prepostprocess_dropout, context)
 
 
-def block_options(hparams: HParams, hidden: Dim) -> stacks.BlockOptions:
+def stack_layout(hparams: HParams, hidden: Dim, stack: str) -> tuple[stacks.BlockOptions, int]:
+    """The kind and number of the blocks in the "encoder" or the "decoder"."""
+    depth = getattr(hparams, f"num_{stack}_layers") or hparams.num_hidden_layers
+    return block_options(hparams, hidden), depth
+
+
+def block_options(hparams: HParams, hidden: Dim, ffn_layer: str = "") -> stacks.BlockOptions:
     """Turns hparams into the sizes and parts of a block."""
     order = hparams.layer_preprocess_sequence or "none", hparams.layer_postprocess_sequence
     if order not in _IS_PRE_NORM:
@@ -90,7 +103,7 @@ def block_options(hparams: HParams, hidden: Dim) -> stacks.BlockOptions:
         hidden=hidden,
         attention=_attention_options(hparams),
         feed_forward=functools.partial(
-            choose("ffn_layer", hparams.ffn_layer, _FEED_FORWARDS),
+            choose("ffn_layer", ffn_layer or hparams.ffn_layer, _FEED_FORWARDS),
             hidden=hidden,
             inner=Dim("filter_size", hparams.filter_size),
             dropout_rate=hparams.relu_dropout,
@@ -102,11 +115,16 @@ def block_options(hparams: HParams, hidden: Dim) -> stacks.BlockOptions:
     )
 
 
+def head_size(hparams: HParams) -> int:
+    heads, hidden = hparams.num_heads, hparams.hidden_size
+    if hidden % heads:
+        raise UserError(f"num_heads ({heads}) must divide hidden_size ({hidden}).")
+    return hidden // heads
+
+
 def _attention_options(hparams: HParams) -> AttentionOptions:
     heads, kv_heads = hparams.num_heads, hparams.num_kv_heads or hparams.num_heads
-    head, remainder = divmod(hparams.hidden_size, heads)
-    if remainder:
-        raise UserError(f"num_heads ({heads}) must divide hidden_size ({hparams.hidden_size}).")
+    head = head_size(hparams)
     if heads % kv_heads:
         raise UserError(f"num_kv_heads ({kv_heads}) must divide num_heads ({heads}).")
     return AttentionOptions(
@@ -116,6 +134,7 @@ def _attention_options(hparams: HParams) -> AttentionOptions:
         dropout=hparams.attention_dropout,
         positions=_attention_positions(hparams, head),
         init=glorot(hparams.initializer_gain),
+        window=hparams.attention_window,
     )
 
 
@@ -163,6 +182,8 @@ def transformer_base() -> HParams:
     hparams.add_hparam("pos", "timing")
     hparams.add_hparam("self_attention_type", "dot_product")
     hparams.add_hparam("max_relative_position", 0, minimum=0)
+    hparams.add_hparam("attention_window", 0, minimum=0, below=2**31)
+    hparams.add_hparam("class_pooling", "mean")
     hparams.add_hparam("use_target_space_embedding", True)
     hparams.add_hparam("initializer_gain", 1.0, minimum=0)
     for name in "layer_prepostprocess_dropout", "attention_dropout", "relu_dropout":

@@ -20,7 +20,7 @@ from t2t import storage
 from t2t.data_generators import schema
 from t2t.errors import UserError
 from t2t.layers.module import Parameter
-from t2t.models.basic_hparams import may_change
+from t2t.models.basic_hparams import WHEN_ABSENT, may_change
 from t2t.models.model import Model
 
 _log = logging.getLogger(__name__)
@@ -96,7 +96,7 @@ class Checkpoint:
         return found + [line for name, line in changes.items() if not may_change(name)]
 
     def changed_hparams(self, now: Mapping[str, Any]) -> dict[str, str]:
-        before = self.state["hparams"]
+        before = WHEN_ABSENT | self.state["hparams"]
         return {
             name: f"{name}: {before[name]} before, {now[name]} now"
             for name in sorted(before.keys() & now.keys())

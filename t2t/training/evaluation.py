@@ -26,12 +26,16 @@ _log = logging.getLogger(__name__)
 
 # Attention over longer examples could exhaust memory. A larger max_length raises this.
 _LONGEST_EXAMPLE = 4096
+_IMAGES_KEPT = 8
 
 
 class Evaluator:
     """Reports `loss`, the metrics that the problem asks for, and any of the model's own.
 
     It also reports `examples`, the number that it saw, and `bleu_signature` beside `bleu`.
+
+    Attributes:
+        images: By name, the first few images that the model gave in the last evaluation.
     """
 
     def __init__(
@@ -45,8 +49,9 @@ class Evaluator:
         self._batching = dataclasses.replace(batching, min_length=0, max_length=longest)
         self._decoding = Decoding(model)
         self._sums = tf.function(self._traced, [batch_signature(model.features)], autograph=False)
+        self.images: dict[str, tf.Tensor] = {}
 
-        _, given, _ = self._sums.get_concrete_function().structured_outputs
+        _, given, _, codes, _ = self._sums.get_concrete_function().structured_outputs
         wanted = corpus.manifest["metrics"]
         known = [*metrics.TEACHER_FORCED, *metrics.DECODED, *given]
         if unknown := [name for name in wanted if name not in known]:
@@ -56,6 +61,7 @@ class Evaluator:
         if self._decodes and "inputs" not in model.features:
             raise UserError(f"{self._decodes[0]} needs inputs, and {corpus.problem} has none.")
         self.metric_names = ["loss", *self._reported, *self._decodes]
+        self.metric_names += _code_metrics({path: np.ones(1) for path in codes})
 
         census = self._batching.census(corpus, split)
         self.examples = census["kept"]
@@ -71,18 +77,25 @@ class Evaluator:
     def _traced(self, batch: Batch) -> tuple[dict[str, Any], ...]:
         context = Context(dtype=tf.as_dtype(self._options.precision))
         outputs = checked_outputs(self._model, batch, context)
-        return dict(outputs.losses), dict(outputs.metrics), dict(outputs.skipped)
+        codes: dict[str, tf.Tensor] = {}
+        for path, counts in context.notes.code_counts:
+            codes[path] = codes.get(path, 0) + counts
+        images = {name: each[:_IMAGES_KEPT] for name, each in outputs.images.items()}
+        return dict(outputs.losses), dict(outputs.metrics), dict(outputs.skipped), codes, images
 
     def __call__(self, check_interrupt: Callable[[], None] = lambda: None) -> dict[str, Any]:
         """`check_interrupt` is called between batches, and may raise."""
         losses: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
         others: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
         skipped: collections.Counter[str] = collections.Counter()
+        codes: dict[str, np.ndarray] = {}
         examples, inputs, references = 0, [], []
         batches = streams.one_pass(self._corpus, self._split, self._batching)
         for batch, texts in itertools.islice(batches, self._max_batches):
             check_interrupt()
-            *all_sums, counts = self._sums(batch)
+            *all_sums, counts, batch_codes, images = self._sums(batch)
+            self.images = self.images if examples else images
+            codes = {k: codes.get(k, 0) + n.numpy().astype(float) for k, n in batch_codes.items()}
             skipped.update({f"skipped_{reason}": int(count) for reason, count in counts.items()})
             for totals, sums in zip((losses, others), all_sums, strict=True):
                 for name, pair in sums.items():
@@ -96,6 +109,7 @@ class Evaluator:
                 references += texts
         results: dict[str, Any] = {"loss": sum(map(_mean, losses.values()))}
         results |= {name: _mean(others[name]) for name in self._reported}
+        results |= _code_metrics(codes)
         if not all(map(math.isfinite, results.values())):
             raise UserError(f"Evaluation gave values that are not finite: {results}.")
         if self._decodes:
@@ -121,6 +135,15 @@ class Evaluator:
         found = self._decoding.decode(examples, self._options, range(len(inputs)), check_interrupt)
         self._decoding.warn()
         return [vocabulary.decode(outputs[0].ids) for outputs in found]
+
+
+def _code_metrics(counts: dict[str, np.ndarray]) -> dict[str, float]:
+    """Where a model has several bottlenecks, each name starts with a path."""
+    return {
+        f"{path}/{name}" if len(counts) > 1 else name: value
+        for path, each in counts.items()
+        for name, value in metrics.code_statistics(each.tolist()).items()
+    }
 
 
 def _mean(pair: np.ndarray) -> float:

@@ -26,7 +26,7 @@ class Criterion:
         minimize = options.eval_early_stopping_metric_minimize
         if metric not in available:
             raise unknown_name("eval_early_stopping_metric", metric, available)
-        if minimize is None and metric not in ("loss", *metrics.TEACHER_FORCED, *metrics.DECODED):
+        if minimize is None and metric not in metrics.LOWER_IS_BETTER | metrics.HIGHER_IS_BETTER:
             raise UserError(f"Set eval_early_stopping_metric_minimize: is a lower {metric} better?")
         return cls(
             metric,

@@ -89,14 +89,22 @@ class Reporter(contextlib.AbstractContextManager):
         )
         self._window, self._seconds = [], 0.0
 
-    def evaluation(self, step: int, results: Mapping[str, Any], started: float) -> None:
-        self._record(step, "eval", results)
+    def evaluation(
+        self, step: int, results: Mapping[str, Any], images: Mapping[str, tf.Tensor], started: float
+    ) -> None:
+        self._record(step, "eval", results, images)
         shown = (f"{k} {v:.4f}" if isinstance(v, float) else f"{k} {v}" for k, v in results.items())
         _log.info(
             "eval at step %d  %s  (%.1f s)", step, "  ".join(shown), time.monotonic() - started
         )
 
-    def _record(self, step: int, split: str, values: Mapping[str, Any]) -> None:
+    def _record(
+        self,
+        step: int,
+        split: str,
+        values: Mapping[str, Any],
+        images: Mapping[str, tf.Tensor] | None = None,
+    ) -> None:
         with self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"step": step, "split": split, **values}) + "\n")
         try:
@@ -106,6 +114,8 @@ class Reporter(contextlib.AbstractContextManager):
                 for name, value in values.items():
                     if isinstance(value, float):
                         tf.summary.scalar(name, value)
+                for name, each in (images or {}).items():
+                    tf.summary.image(name, each, max_outputs=len(each))
             self._writers[split].flush()
         except tf.errors.OpError as error:
             raise UserError(f"Cannot write to {self._events_dir}: {error.message}") from None

@@ -10,7 +10,7 @@ from t2t import runtime
 from t2t.errors import UserError, choose, unknown_name
 from t2t.features import Batch, batch_signature
 from t2t.hparams import HParams
-from t2t.layers.module import Context, Parameter
+from t2t.layers.module import Context
 from t2t.models.model import Model, checked_outputs, refuse_foreign_variables
 from t2t.training.optimizers import make_optimizer
 
@@ -43,7 +43,15 @@ class TrainStep:
         self.model, self.xla, self._seed = model, xla, seed
         self.dtype = compute_dtype(model.hparams)
         self.batches_per_step = max(model.hparams.optimizer_multistep_accumulate_steps, 1)
-        self.optimizer = make_optimizer(model.hparams, _trainable(model))
+        self._frozen = {model.parameters[path].variable.ref() for path in _frozen_paths(model)}
+        trainable = {
+            path: each
+            for path, each in model.parameters.items()
+            if each.variable.trainable and each.variable.ref() not in self._frozen
+        }
+        if not trainable:
+            raise UserError("No variable is left to train. Check frozen_prefixes.")
+        self.optimizer = make_optimizer(model.hparams, trainable)
         self.traces = 0
         self._reasons: list[str] = []
 
@@ -113,6 +121,11 @@ class TrainStep:
             raise UserError(f"The loss of {type(self.model).__name__} depends on no variable.")
         if idle := [path for path in variables if path not in gradients]:
             _log.warning("The loss does not depend on these variables: %s", ", ".join(idle))
+        # The backward pass may still be reading a variable, until the gradients are there.
+        with tf.control_dependencies(list(gradients.values())):
+            for variable, value in context.notes.updates:
+                if variable.ref() not in self._frozen:
+                    variable.assign(value, read_value=False)
         return loss, [losses[0].count, *outputs.skipped.values()], gradients
 
     def _apply(
@@ -126,16 +139,14 @@ class TrainStep:
         return norm
 
 
-def _trainable(model: Model) -> dict[str, Parameter]:
-    """Leaves out what `frozen_prefixes` names. A prefix matches whole parts of a path."""
-    parameters = {p: each for p, each in model.parameters.items() if each.variable.trainable}
+def _frozen_paths(model: Model) -> set[str]:
+    """What `frozen_prefixes` names. A prefix matches whole parts of a path."""
+    frozen = set()
     for prefix in model.hparams.frozen_prefixes:
         start = prefix.strip("/") + "/"
-        if not any(f"{path}/".startswith(start) for path in model.parameters):
+        if not (matches := {path for path in model.parameters if f"{path}/".startswith(start)}):
             splits = [path.split("/") for path in model.parameters]
             known = {"/".join(parts[: i + 1]) for parts in splits for i in range(len(parts))}
             raise unknown_name("path in frozen_prefixes", prefix, known, "--dry_run lists all.")
-        parameters = {p: each for p, each in parameters.items() if not f"{p}/".startswith(start)}
-    if not parameters:
-        raise UserError("No variable is left to train. Check frozen_prefixes.")
-    return parameters
+        frozen |= matches
+    return frozen

@@ -204,7 +204,7 @@ class Trainer:
         values = {name: results[name] for name in self._evaluator.metric_names}
         self._history.append({"step": self._step, **values})
         self._best_step = self._criterion.best_step(self._history, self._checkpoints.steps())
-        reporter.evaluation(self._step, results, started)
+        reporter.evaluation(self._step, results, self._evaluator.images, started)
         self._save()
         for hook in self._options.hooks:
             hook.after_evaluation(self._step, values)

@@ -1,0 +1,271 @@
+"""The Latent Transformer (Kaiser et al., 2018; Roy et al., 2018) and its hparam sets."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from t2t import registry
+from t2t.dims import Dim
+from t2t.errors import UserError
+from t2t.features import EOS_ID, PAD_ID, Batch, Features, Padded
+from t2t.hparams import HParams
+from t2t.layers import stacks
+from t2t.layers.bottlenecks import Quantized
+from t2t.layers.dense import Dense
+from t2t.layers.embedding import Embedding, InputEmbedding
+from t2t.layers.losses import Sum, cross_entropy
+from t2t.layers.module import Context, Module
+from t2t.layers.tokens import Tokens
+from t2t.models import transformer
+from t2t.models.bottleneck_hparams import add_bottleneck_hparams, make_bottleneck
+from t2t.models.model import Model, Outputs
+from t2t.search.beam import length_penalty
+from t2t.search.options import DecodeOptions
+from t2t.search.strategy import search
+from t2t.search.task import Hypotheses, Request, Task
+from t2t.state import State, StateLayout
+
+__all__ = ["transformer_ae_small", "transformer_ae_tiny"]
+
+_FIRST_CODE = 2  # The prior's ids 0 and 1 are padding and the end.
+
+
+class _Fit(NamedTuple):
+    """Each is [batch, time], with zeros where nothing is predicted."""
+
+    exact: tf.Tensor
+    smoothed: tf.Tensor
+    right: tf.Tensor
+
+
+def _fit(
+    x: tf.Tensor,
+    head: Embedding,
+    labels: tf.Tensor,
+    mask: tf.Tensor,
+    context: Context,
+    smoothing: float = 0.0,
+) -> _Fit:
+    rows = Tokens(x, mask, context.static_shapes)
+    labels = rows.select(labels)
+    right = tf.argmax(head.logits(rows.tensor), 1, labels.dtype) == labels
+    losses = cross_entropy(rows.tensor, head, labels, smoothing)
+    return _Fit(*map(rows.restore, (*losses, tf.cast(right, tf.float32))))
+
+
+class _Prior(Module):
+    """A decoder that predicts the codes one at a time, and then their end."""
+
+    def __init__(
+        self, parent: Module, name: str, hparams: HParams, options: stacks.BlockOptions, codes: int
+    ) -> None:
+        super().__init__(parent, name)
+        self.hparams, self.size = hparams, _FIRST_CODE + codes
+        self.embedding = Embedding(self, "embedding", Dim("latents", self.size), options.hidden)
+        self.decoder = stacks.Decoder(self, "decoder", options, hparams.num_prior_layers, True)
+
+    def fit(self, codes: Padded, encoded: Padded, context: Context) -> tuple[_Fit, tf.Tensor]:
+        """Also returns the number of predictions."""
+        ids = tf.pad(tf.where(codes.mask, codes.values + _FIRST_CODE, 0), [[0, 0], [0, 1]])
+        ids += EOS_ID * tf.one_hot(codes.lengths, tf.shape(ids)[1], dtype=tf.int32)
+        mask = Padded(ids, codes.lengths + tf.sign(codes.lengths)).mask
+        x = tf.pad(self.embedding(ids[:, :-1], context.dtype), [[0, 0], [1, 0], [0, 0]])
+        x, _ = self._run(x, self.decoder.remember(encoded), State.start(), context.over(mask))
+        return _fit(x, self.embedding, ids, mask, context), tf.math.count_nonzero(mask)
+
+    def propose(
+        self, encoded: Padded, request: Request, options: DecodeOptions, context: Context
+    ) -> Hypotheses:
+        memory = self.decoder.remember(encoded)
+
+        def step(previous: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+            x = self.embedding(previous[:, None], context.dtype)
+            x, state = self._run(x * tf.cast(state.position > 0, x.dtype), memory, state, context)
+            return self.embedding.logits(x[:, 0]), state._replace(position=state.position + 1)
+
+        layout = StateLayout(list(self.inventory.slots.values()), context.dtype)
+        return search(Task(step, layout, request, options, self.size, EOS_ID))
+
+    def _run(
+        self, x: tf.Tensor, memory: stacks.Memory, state: State, context: Context
+    ) -> tuple[tf.Tensor, State]:
+        x = transformer.stack_input(x, state.position, self.hparams, context)
+        return self.decoder(x, memory, state, context)
+
+
+@registry.register_model("transformer_ae")
+class TransformerAE(Model):
+    """Predicts a short sequence of codes, and from those all of the target at once.
+
+    In training the codes come from the target, one for every `stride` tokens. A target is filled
+    up to a multiple of that with ends of sentence.
+    """
+
+    def __init__(self, hparams: HParams, features: Features) -> None:
+        super().__init__(hparams, features)
+        hidden = self.hidden = Dim("hidden_size", hparams.hidden_size)
+        vocab, input_vocab = self.vocab_dim("targets"), self.vocab_dim("inputs")
+        if not features["targets"].is_sequence:
+            raise UserError(f"{type(self).__name__} needs sequences as targets, not class labels.")
+        tied = hparams.shared_embedding_and_softmax_weights
+        self.embedding = table = Embedding(self, "embedding", vocab, hidden)
+        self.head = self.embedding if tied else Embedding(self, "head", vocab, hidden)
+        if input_vocab != vocab or not (hparams.shared_embedding or tied):
+            table = Embedding(self, "input_embedding", input_vocab, hidden)
+        self.embed_inputs = InputEmbedding(
+            self, "inputs", table, features["inputs"], hparams.symbol_dropout
+        )
+        self.stride = 2**hparams.num_compress_steps
+        options, depth = transformer.stack_layout(hparams, hidden, "encoder")
+        self.encoder = stacks.Encoder(self, "encoder", options, depth)
+        self.compressor = stacks.Encoder(self, "compressor", options, hparams.num_compress_layers)
+        self.compress = Dense(self, "compress", self.stride * hidden, hidden)
+        self.bottleneck = make_bottleneck(self, hidden, hparams)
+        self.prior = _Prior(self, "prior", hparams, options, self.bottleneck.num_codes)
+        self.decompress = Dense(self, "decompress", hidden, self.stride * hidden)
+        layout = transformer.stack_layout(hparams, hidden, "decoder")
+        self.decoder = stacks.Encoder(self, "decoder", *layout, has_memory=True)
+
+    def __call__(self, batch: Batch, context: Context) -> Outputs:
+        """The metrics with the target's own codes say so by name. Decoding never sees those."""
+        targets, smoothing = batch["targets"], self.hparams.label_smoothing
+        codes, code_count, text, text_count = self._fit(batch, context, smoothing)
+        is_token = tf.cast(tf.sequence_mask(targets.lengths, tf.shape(text.exact)[1]), tf.float32)
+        tokens, code_cost = tf.reduce_sum(is_token), tf.reduce_sum(codes.exact)
+        return Outputs(
+            {
+                "reconstruction": Sum(tf.reduce_sum(text.smoothed), text_count),
+                "prior": Sum(self.hparams.prior_scale * code_cost, code_count),
+            },
+            {
+                # It pays for the codes, so the true value is no higher.
+                "log_perplexity": Sum(tf.reduce_sum(text.exact * is_token) + code_cost, tokens),
+                "reconstruction_accuracy": Sum(tf.reduce_sum(text.right * is_token), tokens),
+                "prior_accuracy": Sum(tf.reduce_sum(codes.right), code_count),
+            },
+        )
+
+    def score(self, batch: Batch, context: Context) -> tf.Tensor:
+        """A lower bound: the log-probability of the target together with its own codes."""
+        codes, _, text, _ = self._fit(batch, context, 0.0)
+        is_token = tf.sequence_mask(batch["targets"].lengths, tf.shape(text.exact)[1], tf.float32)
+        return -tf.reduce_sum(text.exact * is_token, 1) - tf.reduce_sum(codes.exact, 1)
+
+    def decode(
+        self, batch: Batch, request: Request, options: DecodeOptions, context: Context
+    ) -> Hypotheses:
+        """The prior proposes `beam_size` code sequences, and each gives its likeliest tokens.
+
+        A score is the log-probability of the codes and the tokens, over the length penalty.
+        """
+        if options.min_length:
+            raise UserError(f"{type(self).__name__} cannot keep to a min_length.")
+        encoded, beam = self._encode(batch, context), options.beam_size
+        proposed = self.prior.propose(
+            encoded,
+            request._replace(limits=self._code_count(request.limits) + 1),
+            dataclasses.replace(options, min_length=1, alpha=0.0, return_beams=True),
+            context,
+        )
+        ids = tf.reshape(proposed.ids, [-1, tf.shape(proposed.ids)[2]])
+        counts = tf.reshape(proposed.lengths, [-1]) - 1  # Less the end, or a code past the limit.
+        codes = Padded(tf.maximum(ids[:, :-1] - _FIRST_CODE, 0), counts)
+        x = self._decompress(self.bottleneck.embed(codes.values, context.dtype))
+        x = self._run_decoder(x, counts * self.stride, encoded, context)
+
+        log_probs = tf.nn.log_softmax(self.head.logits(tf.reshape(x, [-1, self.hidden.size])))
+        log_probs += tf.one_hot(PAD_ID, log_probs.shape[1], -math.inf, 0.0)
+        shape = [-1, beam, tf.shape(x)[1]]
+        best, ids = (tf.reshape(each, shape) for each in tf.math.top_k(log_probs))
+        # The end of the codes ends the output, if no token did.
+        is_inside = tf.sequence_mask(tf.reshape(counts * self.stride, [-1, beam]), shape[2] + 1)
+        one_more = [[0, 0], [0, 0], [0, 1]]
+        ids = tf.where(is_inside, tf.pad(ids, one_more), EOS_ID)
+        lengths = tf.argmax(tf.cast(ids == EOS_ID, tf.int32), 2, tf.int32) + 1
+        lengths = tf.minimum(lengths, request.limits[:, None])
+        counted = is_inside & tf.sequence_mask(lengths, shape[2] + 1)
+        scores = proposed.scores + tf.reduce_sum(tf.where(counted, tf.pad(best, one_more), 0.0), 2)
+        return Hypotheses(ids, lengths, scores / length_penalty(lengths, options.alpha)).best(beam)
+
+    def _fit(
+        self, batch: Batch, context: Context, smoothing: float
+    ) -> tuple[_Fit, tf.Tensor, _Fit, tf.Tensor]:
+        """How well the codes and the filled target are predicted, each with its count."""
+        encoded, targets = self._encode(batch, context), batch["targets"]
+        counts, width = self._code_count(targets.lengths), tf.shape(targets.values)[1]
+        ids = tf.where(targets.mask, targets.values, EOS_ID)
+        ids = tf.pad(ids, [[0, 0], [0, -width % self.stride]], constant_values=EOS_ID)
+        filled = Padded(self.embedding(ids, context.dtype), counts * self.stride)
+        latents, codes = self._compress(filled, context)
+        prior_fit, code_count = self.prior.fit(Padded(codes, counts), encoded, context)
+
+        if context.training and self.hparams.z_dropout:
+            draws = tf.random.stateless_uniform(tf.shape(codes), context.next_seed())
+            latents *= tf.cast(draws >= self.hparams.z_dropout, latents.dtype)[..., None]
+        x, is_predicted = self._decompress(latents), filled.mask
+        if context.training and self.hparams.unmasked_percentage:
+            # Seeing a few true tokens teaches the decoder how its outputs depend on each other.
+            draws = tf.random.stateless_uniform(tf.shape(ids), context.next_seed())
+            is_shown = draws < self.hparams.unmasked_percentage
+            x = tf.where(is_shown[..., None], filled.values, x)
+            is_predicted &= ~is_shown
+        x = self._run_decoder(x, filled.lengths, encoded, context)
+        text_fit = _fit(x, self.head, ids, is_predicted, context, smoothing)
+        return prior_fit, code_count, text_fit, tf.math.count_nonzero(is_predicted)
+
+    def _code_count(self, lengths: tf.Tensor) -> tf.Tensor:
+        return (lengths + self.stride - 1) // self.stride
+
+    def _encode(self, batch: Batch, context: Context) -> Padded:
+        x, lengths = self.embed_inputs(batch["inputs"], context)
+        x = transformer.stack_input(x, 0, self.hparams, context)
+        return self.encoder(Padded(x, lengths), context)
+
+    def _compress(self, targets: Padded, context: Context) -> Quantized:
+        x = transformer.stack_input(targets.values, 0, self.hparams, context)
+        x = self.compressor(Padded(x, targets.lengths), context).values
+        x = self.compress(tf.reshape(x, [tf.shape(x)[0], -1, self.compress.kernel.shape[0]]))
+        return self.bottleneck(Padded(x, targets.lengths // self.stride), context)
+
+    def _decompress(self, latents: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(self.decompress(latents), [tf.shape(latents)[0], -1, self.hidden.size])
+
+    def _run_decoder(
+        self, x: tf.Tensor, lengths: tf.Tensor, encoded: Padded, context: Context
+    ) -> tf.Tensor:
+        x = Padded(transformer.stack_input(x, 0, self.hparams, context), lengths)
+        return self.decoder(x, context, self.decoder.remember(encoded)).values
+
+
+def _latent(hparams: HParams) -> HParams:
+    add_bottleneck_hparams(hparams)
+    hparams.add_hparam("num_compress_layers", 1, minimum=0)
+    hparams.add_hparam("num_prior_layers", 2, minimum=1)
+    hparams.add_hparam("prior_scale", 1.0, minimum=0)
+    hparams.add_hparam("z_dropout", 0.1, minimum=0, below=1)
+    hparams.add_hparam("unmasked_percentage", 0.1, minimum=0, below=1)
+    return hparams
+
+
+@registry.register_hparams
+def transformer_ae_small() -> HParams:
+    """3 layers of width 384 in each stack, and one of 2**14 hashed codes for every 8 tokens."""
+    hparams = _latent(transformer.transformer_base())
+    hparams.hidden_size = 384
+    hparams.num_heads = 4
+    hparams.num_hidden_layers = hparams.num_prior_layers = 3
+    hparams.batch_size = 2048
+    hparams.label_smoothing = 0.0
+    hparams.learning_rate_warmup_steps = 4000
+    hparams.bottleneck_kind = "semhash"
+    hparams.z_size = 14
+    hparams.num_compress_steps = 3
+    return hparams
+
+
+@registry.register_hparams
+def transformer_ae_tiny() -> HParams:
+    """2 layers of width 128 in each stack, and one of 256 codes for every 4 tokens."""
+    return _latent(transformer.transformer_tiny())
