@@ -28,6 +28,7 @@ setup(
         "gin-config>=0.5,<0.6",
         "importlib_resources",  # tensorflow-datasets needs it and does not say so.
         "numpy>=1.26",
+        "pillow>=10.1",
         "sacrebleu>=2.4,<3",
         "sentencepiece>=0.2.1,<0.3",
         "tensorboard>=2.20",
@@ -36,7 +37,16 @@ setup(
         "tqdm>=4.66",
     ],
     extras_require={
-        "dev": ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "setuptools>=70.1"],
+        "plots": ["matplotlib>=3.8"],
+        "dev": [
+            "hypothesis",
+            "matplotlib>=3.8",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "setuptools>=70.1",
+        ],
     },
     entry_points={
         "console_scripts": [

@@ -33,6 +33,7 @@ def load(
     *,
     checkpoint_path: str | os.PathLike[str] | None = None,
     t2t_usr_dir: str | os.PathLike[str] | None = None,
+    rescore_with: str | os.PathLike[str] | None = None,
 ) -> Predictor:
     """Opens a trained run for `decode` and `score`.
 
@@ -40,8 +41,9 @@ def load(
         output_dir: The run directory.
         checkpoint_path: A checkpoint file, a step number or "best". The default is the newest.
         t2t_usr_dir: The user directory that registers the run's model, if it is not built in.
+        rescore_with: Another run, whose scores choose among the `beam_size` candidates.
     """
     runtime.import_tensorflow()
     from t2t.inference.predictor import Predictor
 
-    return Predictor(output_dir, checkpoint_path, t2t_usr_dir)
+    return Predictor(output_dir, checkpoint_path, t2t_usr_dir, rescore_with)

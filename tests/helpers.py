@@ -1,6 +1,8 @@
 import dataclasses
+import gzip
 import json
 import random
+import struct
 import sys
 import textwrap
 from pathlib import Path
@@ -9,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from t2t import registry
-from t2t.data_generators.vocabularies import TokenVocabulary
+from t2t.data_generators.vocabularies import ClassLabels, TokenVocabulary
 from t2t.dims import Dim
 from t2t.features import Feature, Padded
 from t2t.models.model import build_model
@@ -85,6 +87,42 @@ def user_dir(folder, code):
     return f"--t2t_usr_dir={path}"
 
 
+def write_idx(path, array):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    header = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
+    path.write_bytes(gzip.compress(header + array.astype(np.uint8).tobytes()))
+
+
+def write_mnist(folder, train=48, test=10):
+    """Bright bars on black, whose row is their label. Returns the images and labels by part."""
+    generator, parts = np.random.default_rng(0), {}
+    for part, count in ("train", train), ("t10k", test):
+        labels, images = generator.integers(0, 10, count), np.zeros([count, 28, 28], np.uint8)
+        for image, label in zip(images, labels, strict=True):
+            image[2 * label : 2 * label + 8, generator.integers(8) :] = generator.integers(200, 256)
+        write_idx(folder / f"{part}-images-idx3-ubyte.gz", images)
+        write_idx(folder / f"{part}-labels-idx1-ubyte.gz", labels)
+        parts[part] = images, labels
+    return parts
+
+
+def write_babi(tmp_dir, task=2, stories=20):
+    folder = tmp_dir / "babi/tasks_1-20_v1-2/en-10k"
+    folder.mkdir(parents=True, exist_ok=True)
+    for part in "train", "test":
+        lines = []
+        for index in range(stories):
+            first, second = (list(COLOURS)[(index + n) % 4] for n in (0, 1))
+            lines += [
+                f"1 Mary went to the {first} room.",
+                f"2 Where is Mary? \t{first}\t1",
+                f"3 John{index} moved to {second}.",
+                f"4 Where is John{index}?\t{second}\t3",
+            ]
+        (folder / f"qa{task}_any-name_{part}.txt").write_text("\n".join(lines) + "\n")
+    return folder
+
+
 def command(name, *flags):
     """The arguments that run a command in a process of its own."""
     return [sys.executable, "-m", f"t2t.bin.t2t_{name}", *map(str, flags)]
@@ -132,11 +170,35 @@ def text_features(vocab_size=12, inputs=True):
     return {f"{r}s": Feature((Dim(f"{r}_time"),), vocabulary=vocabulary, role=r) for r in roles}
 
 
-def make_model(overrides="", vocab_size=12, inputs=True, name="transformer", base=None, noise=0.1):
+def label_features(classes=12, words=None):
+    """With `words`, each position of the input is a sentence."""
+    inputs = text_features()["inputs"]
+    dims = (*inputs.dims, *([Dim("words", words)] if words else []))
+    labels = ClassLabels([f"c{i}" for i in range(classes)])
+    return {
+        "inputs": dataclasses.replace(inputs, dims=dims),
+        "targets": Feature((Dim("label", 1),), vocabulary=labels, role="target"),
+    }
+
+
+def image_features(height=6, width=7, channels=3):
+    dims = Dim("height", height), Dim("width", width), Dim("channels", channels)
+    return {"inputs": Feature(dims, role="input")}
+
+
+def make_model(
+    overrides="",
+    vocab_size=12,
+    inputs=True,
+    name="transformer",
+    base=None,
+    noise=0.1,
+    features=None,
+):
     """A small model, with noise in its biases and norms so that they matter."""
     hparams = registry.hparams(base or "transformer_tiny").parse("" if base else SIZES)
     hparams.parse("precision=float32").parse(overrides)
-    model = build_model(name, hparams, text_features(vocab_size, inputs))
+    model = build_model(name, hparams, features or text_features(vocab_size, inputs))
     generator = np.random.default_rng(0)
     for parameter in model.parameters.values():
         if len(parameter.dims) == 1:
@@ -150,7 +212,13 @@ def random_rows(lengths, vocab_size=12, seed=0):
 
 
 def batch_of(model, inputs, targets):
+    """A classifier's label is its target's first id. An image is noise that the input seeds."""
     rows = {"inputs": inputs, "targets": targets}
+    if "targets" not in model.features:
+        shape = [dim.size for dim in model.features["inputs"].dims]
+        rows["inputs"] = [np.random.default_rng(row).integers(0, 256, shape) for row in inputs]
+    elif not model.features["targets"].is_sequence:
+        rows["targets"] = [row[:1] for row in targets]
     return {name: Padded.from_rows(rows[name]) for name in model.features}
 
 

@@ -1,5 +1,5 @@
 """A user directory. `--t2t_usr_dir=examples/my_project` imports this, which registers the rest."""
 
-from . import hooks, hparams_sets, models, problems
+from . import bottlenecks, hooks, hparams_sets, models, problems
 
-__all__ = ["hooks", "hparams_sets", "models", "problems"]
+__all__ = ["bottlenecks", "hooks", "hparams_sets", "models", "problems"]

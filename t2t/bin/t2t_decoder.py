@@ -17,6 +17,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add("decode_interactive", False, "Answer each line as soon as it is typed.")
     command.add("score_file", "", "Print the log-probability of each line, input<TAB>target.")
     command.add("encoding", "utf-8", "Of input with no byte-order mark. Output is always UTF-8.")
+    command.add("escape_newlines", False, r"Read and write a line feed as \n, and \ as \\.")
+    command.add("rescore_with", "", "Another run, which chooses among the beam_size candidates.")
+    command.add("picture_dir", "", "Save attention maps and halting times, or images, as PNG here.")
     flags = command.flags
 
     def action() -> None:
@@ -25,6 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise UserError(
                 "Pass only one of --decode_from_file, --score_file, --decode_interactive."
             )
+        if flags.score_file and (flags.rescore_with or flags.picture_dir):
+            raise UserError("--rescore_with and --picture_dir are for decoding, not --score_file.")
         options = DecodeOptions.create(*flags.decode_hparams)
         runtime.import_tensorflow()
         from t2t.inference import decoding_files
@@ -40,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             encoding=flags.encoding,
             scoring=bool(flags.score_file),
             interactive=flags.decode_interactive or (not source and sys.stdin.isatty()),
+            rescore_with=flags.rescore_with,
+            picture_dir=flags.picture_dir,
+            escapes=flags.escape_newlines,
         )
 
     return command.run(action, argv)

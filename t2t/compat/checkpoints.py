@@ -1,4 +1,4 @@
-"""Where Tensor2Tensor 1.x keeps the weights of its Transformer."""
+"""Where Tensor2Tensor 1.x keeps the weights of its Transformer and Universal Transformer."""
 
 import os
 import re
@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from t2t.errors import UserError
 from t2t.models.model import Model
+from t2t.models.universal_transformer import UniversalTransformer
 
 _BOOKKEEPING = re.compile(r"global_step$|(training|losses_avg|train_stats)/")
 _SUBLAYERS = {
@@ -28,12 +29,17 @@ _PARTS = {
     **{f"widen/{name}": f"conv1/{name}" for name in ("kernel", "bias")},
     **{f"narrow/{name}": f"conv2/{name}" for name in ("kernel", "bias")},
 }
+_RECURRENCE = {
+    "step_signal/vectors": "layer_embedding",
+    "halting/unit/kernel": "sigmoid_activation_for_pondering/dense/kernel",
+    "halting/bias": "sigmoid_activation_for_pondering/dense/bias",
+}
 
 
 def load_transformer(
     model: Model, checkpoint: str | os.PathLike[str], target_space_id: int = 0
 ) -> None:
-    """Sets every weight of a `transformer` from a checkpoint prefix, such as `model.ckpt-3000`.
+    """Sets every weight of a model from a checkpoint prefix, such as `model.ckpt-3000`.
 
     Every variable in the checkpoint must be used, or be known bookkeeping.
     """
@@ -46,16 +52,19 @@ def load_transformer(
         unused.discard(name)
         return reader.get_tensor(name)
 
+    root = "universal_transformer" if isinstance(model, UniversalTransformer) else "transformer"
     for path, parameter in model.parameters.items():
         shape = tuple(parameter.variable.shape)
         if path.endswith("/table"):
-            scope = f"transformer/symbol_modality_{shape[0]}_{shape[1]}/{_table_scope(model, path)}"
+            scope = f"{root}/symbol_modality_{shape[0]}_{shape[1]}/{_table_scope(model, path)}"
             shards = sum(name.startswith(f"{scope}/weights_") for name in unused)
             value = np.concatenate([read(f"{scope}/weights_{i}") for i in range(max(shards, 1))])
         elif path == "input_bias":
-            value = read("transformer/body/target_space_embedding/kernel")[target_space_id]
+            value = read(f"{root}/body/target_space_embedding/kernel")[target_space_id]
         else:
-            value = read(f"transformer/body/{_body_name(model, path)}")
+            value = read(f"{root}/body/{_body_name(model, path)}")
+            if path.endswith("/step_signal/vectors"):
+                value = value.reshape(len(value), -1)
         if value.shape != shape:
             raise UserError(f"{path} has shape {shape}, but {value.shape} in {checkpoint}.")
         parameter.variable.assign(value)
@@ -75,7 +84,13 @@ def _table_scope(model: Model, path: str) -> str:
 def _body_name(model: Model, path: str) -> str:
     is_pre_norm = model.hparams.layer_preprocess_sequence == "n"
     norm = f"layer_{'prepostprocess' if is_pre_norm else 'postprocess'}/layer_norm/layer_norm"
-    match path.split("/", 3):
+    parts = path.split("/", 3)
+    if isinstance(model, UniversalTransformer) and parts[1] != "norm":
+        parts[0] += f"/universal_transformer_{model.hparams.recurrence_type}"
+        parts[1] = parts[1].replace("layer_", "rec_layer_")
+    match parts:
+        case [stack, "recurrence", owner, part]:
+            return f"{stack}/{_RECURRENCE[f'{owner}/{part}']}"
         case [stack, "norm", name]:
             return f"{stack}/{norm}_{name}"
         case [stack, layer, sublayer, name] if sublayer.endswith("_norm"):

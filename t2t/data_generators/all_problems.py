@@ -6,8 +6,8 @@ from t2t.data_generators import (  # noqa: F401
     g2p_cmudict,
     mnist,
     multi30k,
+    own_files,
     shakespeare,
     sst2,
-    text2text_files,
     tfds_problems,
 )

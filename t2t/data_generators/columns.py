@@ -9,6 +9,8 @@ Columns = Sequence[str] | Sequence[int]
 _SOURCES = {"inputs", "input", "source", "src", "sources", "text", "question", "prompt"}
 _TARGETS = {"targets", "target", "tgt", "trg", "output", "outputs", "translation", "answer"}
 _TARGETS |= {"summary", "label", "completion", "response", "reference"}
+_TEXTS = {"inputs", "input", "text", "sentence", "review", "message", "document", "content"}
+_LABELS = {"label", "labels", "class", "category", "sentiment", "intent", "topic"}
 _QUALIFIED = r"^(source|src|input|target|tgt|trg|output)_\(?\w{2,12}\)?$|^(.+)_(?:text|sentence)$"
 # Words that a header is likely to have, and a first example is not.
 _HEADER_WORDS = {"sentence", "language", "original", "translated", "column", "en", "de", "fr", "es"}
@@ -28,7 +30,9 @@ def might_be_header(cells: Sequence[str]) -> bool:
     return are_names and any(_HEADER_WORDS & set(name.split("_")) for name in names)
 
 
-def locate(names: Sequence[str], columns: Columns | None) -> tuple[int, int] | None:
+def locate(
+    names: Sequence[str], columns: Columns | None, labels: bool = False
+) -> tuple[int, int] | None:
     """The positions of the source and the target in a header. None if it does not name both once.
 
     With no `columns` it looks for the usual names, also as in `source_text` or `Target (DE)`.
@@ -36,7 +40,9 @@ def locate(names: Sequence[str], columns: Columns | None) -> tuple[int, int] | N
     found = [plain(name) for name in names]
     if columns is None:
         stems = [re.sub(_QUALIFIED, r"\1\2", name) for name in found]
-        return _positions(found, [_SOURCES, _TARGETS]) or _positions(stems, [_SOURCES, _TARGETS])
+        usual = [[_TEXTS, _LABELS]] * labels + [[_SOURCES, _TARGETS]]
+        tries = (_positions(each, wanted) for wanted in usual for each in (found, stems))
+        return next(filter(None, tries), None)
     return _positions(found, [{plain(str(column))} for column in columns])
 
 

@@ -21,14 +21,16 @@ def json_pairs(table: TableFile) -> Iterator[tuple[str, str]]:
             shown = excerpt(line, 40)
             message = f"JSON Lines has one whole object on each line, not {shown} ({cause})."
             raise table.error(number, message) from None
-        source, target = (_text(table, number, x) for x in _values(table, number, record))
-        yield source, target
+        source, target = _values(table, number, record)
+        if table.options.labels and isinstance(target, int):
+            target = json.dumps(target)
+        yield _text(table, number, source), _text(table, number, target)
 
 
 def _values(table: TableFile, number: int, record: Any) -> list[Any]:
     columns: Any = table.options.columns
     if isinstance(record, dict):
-        if found := locate(list(record), columns):
+        if found := locate(list(record), columns, table.options.labels):
             table.warn_of_choice(list(record), found)
             return [list(record.values())[index] for index in found]
         raise table.error(

@@ -22,3 +22,8 @@ def encode(text: str, feature: Feature) -> list[list[int]]:
             row = [*ids[start : start + width - 1], EOS_ID]
             rows.append(row + [PAD_ID] * (width - len(row)))
     return rows
+
+
+def blank(feature: Feature) -> list[list[int]]:
+    """One sentence with no words."""
+    return [[EOS_ID] + [PAD_ID] * (feature.frame_shape[0] - 1)]

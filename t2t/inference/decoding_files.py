@@ -15,7 +15,10 @@ import tqdm
 from t2t import logs, storage
 from t2t.data_generators import text_files
 from t2t.errors import UserError
-from t2t.inference.predictor import TextModel, formatted
+from t2t.inference.image_coding import ImageCoder
+from t2t.inference.pictures import Painter
+from t2t.inference.predictor import formatted, open_run, text_model
+from t2t.inference.text_model import TextModel
 from t2t.search.options import DecodeOptions
 
 _log = logging.getLogger(__name__)
@@ -29,8 +32,27 @@ _LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 Job = Callable[[list[str], int], list[str]]
 
 
-def decoding_job(model: TextModel, options: DecodeOptions) -> Job:
-    return lambda lines, start: [formatted(x, options) for x in model.n_best(lines, options, start)]
+def decoding_job(
+    model: TextModel | ImageCoder, options: DecodeOptions, picture_dir: Path | None
+) -> Job:
+    if isinstance(model, ImageCoder):
+        return lambda lines, start: model.lines(lines, options, start, picture_dir)
+    show = Painter(model.model, picture_dir).draw if picture_dir else None
+    return lambda lines, start: [
+        formatted(each, options) for each in model.n_best(lines, options, start, show)
+    ]
+
+
+def _with_escapes(job: Job) -> Job:
+    r"""Reads and writes a line feed as `\n`, and a backslash as `\\`."""
+
+    def unescaped(line: str) -> str:
+        return re.sub(r"\\([n\\])", lambda match: match[1].replace("n", "\n"), line)
+
+    return lambda lines, start: [
+        line.replace("\\", r"\\").replace("\n", r"\n")
+        for line in job([unescaped(line) for line in lines], start)
+    ]
 
 
 def scoring_job(model: TextModel, options: DecodeOptions, source: str) -> Job:
@@ -65,13 +87,21 @@ def run(
     encoding: str,
     scoring: bool,
     interactive: bool,
+    rescore_with: str,
+    picture_dir: str,
+    escapes: bool,
 ) -> None:
     """An empty `source` or `destination` is standard input or output."""
     if source and destination and Path(source).resolve() == Path(destination).resolve():
         raise UserError(f"--decode_to_file would overwrite the input, {source}.")
-    model = TextModel(output_dir, checkpoint_path, t2t_usr_dir)
+    model, _ = open_run(output_dir, checkpoint_path, t2t_usr_dir, rescore_with)
+    warn = model.warn if isinstance(model, TextModel) else lambda: None
     name = source or "standard input"
-    job = scoring_job(model, options, name) if scoring else decoding_job(model, options)
+    if scoring:
+        job = scoring_job(text_model(model), options, name)
+    else:
+        job = decoding_job(model, options, _picture_folder(picture_dir))
+    job = _with_escapes(job) if escapes else job
     if source:
         lines = text_files.read_lines(source, encoding, "--encoding")
     elif interactive and sys.stdin.isatty():
@@ -90,10 +120,21 @@ def run(
             count += len(chunk)
             bar.update(len(chunk))
             if interactive:
-                model.decoding.warn()
-    model.decoding.warn()
+                warn()
+    warn()
     if not interactive:
         _log.info("%d line(s) in %.1f s", count, time.monotonic() - started)
+
+
+def _picture_folder(picture_dir: str) -> Path | None:
+    """Pictures are named by line, so earlier ones would be overwritten or pass for new ones."""
+    if not picture_dir:
+        return None
+    folder = Path(picture_dir).expanduser()
+    if taken := next(folder.glob(f"{'[0-9]' * 6}*.png"), None):
+        raise UserError(f"{taken} exists. Choose another --picture_dir, or empty this one.")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def _typed_lines() -> Iterator[str]:

@@ -2,73 +2,35 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from t2t.errors import UserError, excerpt
 from t2t.experiment.run_dir import RunDir
-from t2t.features import Vocabulary
-from t2t.models.decoding import Decoding, Example
+from t2t.inference.image_coding import ImageCoder
+from t2t.inference.text_model import Candidate, TextModel
+from t2t.models.autoencoder import AutoencoderVq
 from t2t.search.options import DecodeOptions
 
 __all__ = ["Candidate", "Predictor"]
 
 
-class Candidate(NamedTuple):
-    text: str
-    score: float
+def open_run(
+    output_dir: Any, checkpoint_path: Any, t2t_usr_dir: Any, rescore_with: Any
+) -> tuple[TextModel | ImageCoder, int]:
+    """The model of a run, and the step of its checkpoint."""
+    model, checkpoint = RunDir(output_dir).load_model(checkpoint_path, t2t_usr_dir)
+    if isinstance(model, AutoencoderVq) and not rescore_with:
+        return ImageCoder(model), checkpoint.step
+    rescorer = (
+        TextModel(RunDir(rescore_with).load_model(None, t2t_usr_dir)[0]) if rescore_with else None
+    )
+    return TextModel(model, rescorer), checkpoint.step
 
 
-class TextModel:
-    """Text to ids and back, around one checkpoint. Its warnings wait for `decoding.warn`."""
-
-    def __init__(self, output_dir: Any, checkpoint_path: Any, t2t_usr_dir: Any) -> None:
-        self.model, checkpoint = RunDir(output_dir).load_model(checkpoint_path, t2t_usr_dir)
-        self.step = checkpoint.step
-        self.decoding = Decoding(self.model)
-        inputs = [name for name, each in self.model.features.items() if each.role == "input"]
-        if inputs not in ([], ["inputs"]):
-            raise UserError(f"A line of text cannot give all of these inputs: {', '.join(inputs)}.")
-        self._inputs = self._vocabulary("inputs") if inputs else None
-        self._targets = self._vocabulary("targets")
-        self.has_inputs = bool(inputs)
-
-    def _vocabulary(self, name: str) -> Vocabulary:
-        feature = self.model.features.get(name)
-        if feature is None or feature.vocabulary is None:
-            raise UserError(f"This run cannot decode text: it has no {name} with a vocabulary.")
-        return feature.vocabulary
-
-    def _source(self, text: str) -> Example:
-        if self._inputs is None:
-            return {"targets": self._targets.encode(text)}
-        return {"inputs": self._inputs.encode_with_eos(text.strip())}
-
-    def n_best(
-        self, texts: Sequence[str], options: DecodeOptions, first_key: int = 0
-    ) -> list[list[Candidate]]:
-        # No model has seen a blank input, so whatever it said for one would be made up.
-        rows = [i for i, text in enumerate(texts) if text.strip() or not self.has_inputs]
-        examples = [self._source(texts[row]) for row in rows]
-        found = self.decoding.decode(examples, options, [first_key + row for row in rows])
-        results: list[list[Candidate]] = [[] for _ in texts]
-        for row, example, outputs in zip(rows, examples, found, strict=True):
-            # Decoded with its prompt, a continuation keeps the space that it starts with.
-            prompt = list(example.get("targets", ()))
-            start = len(self._targets.decode(prompt))
-            results[row] = [
-                Candidate(self._targets.decode(prompt + ids)[start:], score)
-                for ids, score in outputs
-            ]
-        return results
-
-    def score(
-        self, inputs: Sequence[str], targets: Sequence[str], options: DecodeOptions
-    ) -> list[float]:
-        """A language model ignores `inputs`."""
-        examples = [{"targets": self._targets.encode_with_eos(each.strip())} for each in targets]
-        if self.has_inputs:
-            examples = [{**self._source(x), **y} for x, y in zip(inputs, examples, strict=True)]  # type: ignore[dict-item]
-        return self.decoding.score(examples, options)
+def text_model(model: TextModel | ImageCoder) -> TextModel:
+    if isinstance(model, ImageCoder):
+        raise UserError("An autoencoder gives one line of codes for each image, and no scores.")
+    return model
 
 
 def formatted(candidates: Sequence[Candidate], options: DecodeOptions) -> str:
@@ -96,13 +58,22 @@ class Predictor:
         output_dir: str | os.PathLike[str],
         checkpoint_path: str | os.PathLike[str] | None = None,
         t2t_usr_dir: str | os.PathLike[str] | None = None,
+        rescore_with: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._text_model = TextModel(output_dir, checkpoint_path, t2t_usr_dir)
-        self.step: int = self._text_model.step
+        self._model, self.step = open_run(output_dir, checkpoint_path, t2t_usr_dir, rescore_with)
+
+    @property
+    def _text_model(self) -> TextModel:
+        return text_model(self._model)
 
     def decode(self, inputs: Iterable[str], **decode_hparams: Any) -> list[str]:
-        """Returns an output for each input. A language model continues each."""
+        """Returns an output for each input. A language model continues each.
+
+        An image autoencoder takes paths, and gives codes with spaces between them.
+        """
         options = DecodeOptions.create(values=decode_hparams)
+        if isinstance(self._model, ImageCoder):
+            return self._model.lines(_texts("inputs", inputs), options)
         return [formatted(each, options) for each in self._n_best(inputs, options)]
 
     def n_best(self, inputs: Iterable[str], **decode_hparams: Any) -> list[list[Candidate]]:
@@ -125,12 +96,12 @@ class Predictor:
         scores = self._text_model.score(
             sources, scored, DecodeOptions.create(values=decode_hparams)
         )
-        self._text_model.decoding.warn()
+        self._text_model.warn()
         return scores
 
     def _n_best(self, inputs: Iterable[str], options: DecodeOptions) -> list[list[Candidate]]:
         results = self._text_model.n_best(_texts("inputs", inputs), options)
-        self._text_model.decoding.warn()
+        self._text_model.warn()
         return results
 
 

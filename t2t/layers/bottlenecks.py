@@ -13,7 +13,7 @@ from t2t.features import Padded
 from t2t.layers.dense import Dense
 from t2t.layers.module import Context, Module, normal
 
-__all__ = ["Bottleneck"]
+__all__ = ["Bottleneck", "straight_through"]
 
 
 class Quantized(NamedTuple):

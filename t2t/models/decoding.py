@@ -60,7 +60,7 @@ class Decoding:
         """Returns each example's outputs, the best first. Its key seeds its sampling."""
         targets = self._model.features["targets"]
         eos_id = targets.vocabulary.eos_id if targets.vocabulary else None
-        examples = [self._bounded(example, options) for example in examples]
+        examples = [self.bounded(example, options) for example in examples]
         results: list[list[Output]] = [[] for _ in examples]
         for rows in _batches(examples, options.batch_size):
             before_batch()
@@ -92,7 +92,7 @@ class Decoding:
         scores = [math.nan] * len(examples)
         fits = [i for i, x in enumerate(examples) if len(x["targets"]) <= options.max_input_size]
         self._counts["long_targets"] += len(examples) - len(fits)
-        examples = [self._bounded(examples[index], options) for index in fits]
+        examples = [self.bounded(examples[index], options) for index in fits]
         for rows in _batches(examples, options.batch_size):
             batch = {n: Padded.from_rows(examples[i][n] for i in rows) for n in examples[0]}
             for row, score in zip(rows, self._scorer(options)(batch).numpy(), strict=True):
@@ -105,7 +105,7 @@ class Decoding:
             _log.warning(_WARNINGS[name], count)
         self._counts.clear()
 
-    def _bounded(self, example: Example, options: DecodeOptions) -> Example:
+    def bounded(self, example: Example, options: DecodeOptions) -> Example:
         """An input keeps its start and its end of sentence. A prompt keeps its end."""
         bounded, limit = {}, options.max_input_size
         trained_limit = self._model.hparams.max_input_seq_length

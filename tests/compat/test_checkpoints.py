@@ -10,24 +10,29 @@ from t2t import UserError, registry
 from t2t.compat.checkpoints import load_transformer
 from t2t.layers.module import Context
 from t2t.models.decoding import Decoding
-from t2t.models.model import build_model
+from t2t.models.model import build_model, checked_outputs
 from t2t.search.options import DecodeOptions
 from tests.helpers import batch_of, make_model, text_features
 
 
 def load(folder):
-    hparams, theirs = (
-        registry.hparams("transformer_base"),
-        json.loads((folder / "hparams.json").read_text()),
-    )
+    name = folder.name.partition("transformer")[0] + "transformer"
+    hparams = registry.hparams(f"{name}_base")
+    theirs = json.loads((folder / "hparams.json").read_text())
     del theirs["learning_rate_minimum"]
     hparams.override({name: value for name, value in theirs.items() if name in hparams})
-    model = build_model("transformer", hparams, text_features(991))
+    model = build_model(name, hparams, text_features(991))
     load_transformer(model, next(folder.glob("*.index")).with_suffix(""))
     return model, [json.loads(line) for line in (folder / "cases.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("name", ["transformer", "transformer_relative"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("transformer", "transformer_relative"),
+        *("universal_transformer_basic", "universal_transformer_act"),
+    ],
+)
 def test_logits_and_scores(shared, name):
     model, cases = load(shared / "t2t1" / name)
     recorded = np.load(shared / "t2t1" / name / "logits.npz")
@@ -40,6 +45,16 @@ def test_logits_and_scores(shared, name):
     np.testing.assert_allclose(
         model.score(batch, Context()), [x["log_prob"] for x in cases], rtol=0, atol=1e-4
     )
+
+
+def test_ponder_cost(shared):
+    model, _ = load(shared / "t2t1/universal_transformer_act")
+    recorded = np.load(shared / "t2t1/universal_transformer_act/logits.npz")
+    for i in 0, 1:
+        batch = batch_of(model, [recorded[f"inputs_{i}"]], [recorded[f"targets_{i}"]])
+        losses = checked_outputs(model, batch, Context()).losses
+        cost = sum(each.total / each.count for name, each in losses.items() if "halting" in name)
+        assert float(cost) == pytest.approx(float(recorded[f"act_loss_{i}"]), abs=1e-6)
 
 
 @pytest.mark.parametrize(("search", "beam_size"), [("greedy", 1), ("beam", 4)])

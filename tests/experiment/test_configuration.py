@@ -5,6 +5,7 @@ import pytest
 
 from t2t.experiment.gin_files import RECIPES
 from tests import helpers
+from tests.experiment.test_recipes import SMALL_RUNS
 from tests.helpers import ROOT, arrays_of, assert_identical, metrics_of
 from tests.models.test_with_ops import MODELS
 
@@ -118,7 +119,7 @@ def test_the_config_holds_the_options_that_the_data_remembered(trained, toy):
 
 
 def test_the_recipes_are_all_tested():
-    tested = {"g2p_demo", "multi30k_quick", *(f"g2p_{model}" for model in MODELS)}
+    tested = {"g2p_demo", "multi30k_quick", *(f"g2p_{model}" for model in MODELS), *SMALL_RUNS}
     assert {path.stem for path in RECIPES.iterdir()} == tested
 
 

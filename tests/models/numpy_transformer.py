@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 
-def logits(weights, hp, inputs, targets):
+def logits(weights, hp, inputs, targets, ponder_times=None):
+    """With halting, each position's number of steps is appended to `ponder_times`."""
     w = {path: np.asarray(value, np.float64) for path, value in weights.items()}
     size, head = hp.hidden_size, hp.hidden_size // hp.num_heads
     pre_norm = hp.layer_preprocess_sequence == "n"
@@ -33,7 +34,8 @@ def logits(weights, hp, inputs, targets):
         output = np.zeros_like(queries)
         for i, h in np.ndindex(*queries.shape[:2]):
             group, scores, mixed = h // (hp.num_heads // keys.shape[1]), [], []
-            for j in range(i + 1 if causal else len(source)):
+            first = max(i + 1 - hp.attention_window, 0) if causal and hp.attention_window else 0
+            for j in range(first, i + 1 if causal else len(source)):
                 q, k, v = queries[i, h], keys[j, group], values[j, group]
                 if memory is None and hp.pos == "rotary":
                     q, k = rotated(q, i), rotated(k, j)
@@ -48,7 +50,19 @@ def logits(weights, hp, inputs, targets):
             output[i, h] = np.average(mixed, 0, scores)
         return dense(output.reshape(len(x), size), f"{path}/output")
 
+    def filtered(x, path, causal):
+        kernel = w[f"{path}/kernel"]
+        start = len(kernel) - 1 if causal else len(kernel) // 2
+        y = np.zeros_like(x)
+        for i, tap in np.ndindex(len(x), len(kernel)):
+            y[i] += kernel[tap] * x[i + tap - start] if 0 <= i + tap - start < len(x) else 0
+        return y
+
     def feed_forward(x, path):
+        if f"{path}/first_filter/kernel" in w:
+            causal = path.startswith("decoder")
+            y = np.maximum(dense(filtered(x, f"{path}/first_filter", causal), f"{path}/widen"), 0)
+            return dense(filtered(y, f"{path}/second_filter", causal), f"{path}/narrow")
         y = dense(x, f"{path}/widen")
         if hp.ffn_layer == "swiglu":
             y = y / (1 + np.exp(-y)) * dense(x, f"{path}/gate")
@@ -63,15 +77,53 @@ def logits(weights, hp, inputs, targets):
             return x + layer(norm(x, f"{path}_norm"), path, **options)
         return norm(x + layer(x, path, **options), f"{path}_norm")
 
-    def stack(x, name, depth, memory=None):
-        if hp.pos == "timing":
-            angles = np.outer(range(len(x)), np.geomspace(1, 1e-4, size // 2))
-            x = x + np.hstack([np.sin(angles), np.cos(angles)])
-        for path in (f"{name}/layer_{i}" for i in range(depth or hp.num_hidden_layers)):
+    def sinusoids(positions):
+        angles = np.outer(positions, np.geomspace(1, 1e-4, size // 2))
+        return np.hstack([np.sin(angles), np.cos(angles)])
+
+    def blocks(x, name, depth, memory):
+        for path in (f"{name}/layer_{i}" for i in range(depth)):
             x = residual(x, f"{path}/self_attention", attention, causal=name == "decoder")
             if memory is not None:
                 x = residual(x, f"{path}/cross_attention", attention, memory=memory)
             x = residual(x, f"{path}/feed_forward", feed_forward)
+        return x
+
+    def recurrent(x, name, memory):
+        halts, path = hp.recurrence_type == "act", f"{name}/recurrence"
+        before, after = [], []
+        for step in range(hp.act_max_steps if halts else hp.num_rec_steps):
+            x = x + sinusoids(range(len(x))) * hp.add_position_timing_signal
+            if hp.add_step_timing_signal and hp.step_timing_signal_type == "learned":
+                x = x + w[f"{path}/step_signal/vectors"][step] * math.sqrt(size)
+            elif hp.add_step_timing_signal:
+                x = x + sinusoids([step])
+            before.append(x)
+            after.append(x := blocks(x, name, hp.num_inrecurrence_layers, memory))
+        if not halts:
+            return x
+        output = np.zeros_like(x)
+        for i in range(len(x)):
+            total = 0
+            for steps, (state, new) in enumerate(zip(before, after, strict=True), 1):  # noqa: B007
+                logit = state[i] @ w[f"{path}/halting/unit/kernel"] + w[f"{path}/halting/bias"]
+                p = 1 / (1 + math.exp(-logit[0]))
+                is_last = total + p > 1 - hp.act_epsilon
+                weight = 1 - total if is_last else p
+                kept = 1 if hp.act_type == "accumulated" else 1 - weight
+                output[i], total = weight * new[i] + kept * output[i], total + p
+                if is_last:
+                    break
+            ponder_times.append(steps)
+        return output
+
+    def stack(x, name, depth, memory=None):
+        if hp.pos == "timing":
+            x = x + sinusoids(range(len(x)))
+        if "recurrence_type" in hp:
+            x = recurrent(x, name, memory)
+        else:
+            x = blocks(x, name, depth or hp.num_hidden_layers, memory)
         return norm(x, f"{name}/norm") if pre_norm else x
 
     table, memory = w["embedding/table"], None

@@ -10,19 +10,33 @@ from t2t import registry
 from t2t.experiment.usr_dir import import_usr_dir
 from t2t.features import Padded
 from t2t.layers.module import Context
+from t2t.models.autoencoder import AutoencoderVq
+from t2t.models.classifier import TransformerEncoder
 from t2t.models.ctc import CtcModel
 from t2t.models.decoding import Decoding
+from t2t.models.model import checked_outputs
+from t2t.models.transformer_ae import TransformerAE
 from t2t.search.options import DecodeOptions
 from t2t.training import checkpoints
 from t2t.training.step import TrainStep
-from tests.helpers import ROOT, assert_identical, batch_of, log_softmax, make_model, random_rows
+from tests import helpers
+from tests.helpers import (
+    ROOT,
+    SIZES,
+    assert_identical,
+    batch_of,
+    log_softmax,
+    make_model,
+    random_rows,
+)
+from tests.models import latent_reference
 from tests.ops.references import collapse
 
 CASES = {
     "transformer": {"overrides": "num_hidden_layers=2"},
     "transformer/language model": {
         "inputs": False,
-        "overrides": "pos=rotary,norm_type=rms,ffn_layer=swiglu,num_kv_heads=2",
+        "overrides": "pos=rotary,norm_type=rms,ffn_layer=swiglu,num_kv_heads=2,attention_window=3",
     },
     "transformer/relative, post-norm": {
         "overrides": "pos=none,self_attention_type=dot_product_relative,max_relative_position=2,"
@@ -39,6 +53,26 @@ CASES = {
             "overrides": "hidden_size=24,num_hidden_layers=1,upsample_inputs=3",
         }
         for name in ("lstm_ctc", "transformer_ctc")
+    },
+    "universal_transformer": {
+        "base": "adaptive_universal_transformer_tiny",
+        "overrides": f"{SIZES},act_max_steps=2,act_halting_bias_init=0,"
+        "transformer_ffn_type=sepconv",
+    },
+    "transformer_encoder": {"features": helpers.label_features()},
+    "universal_transformer_encoder": {
+        "base": "universal_transformer_tiny",
+        "overrides": f"{SIZES},num_rec_steps=2,class_pooling=last,step_timing_signal_type=sinusoid",
+        "features": helpers.label_features(),
+    },
+    "transformer_ae": {
+        "base": "transformer_ae_tiny",
+        "overrides": f"{SIZES},num_prior_layers=1,num_compress_steps=1,z_size=3,bottleneck_kind=vq",
+    },
+    "autoencoder_vq": {
+        "base": "autoencoder_vq_small",
+        "overrides": "num_hidden_layers=1,z_size=4",
+        "features": helpers.image_features(),
     },
     "conv_attention": {"base": "conv_attention_small"},
 }
@@ -62,6 +96,7 @@ def decode(model):
     decoding, is_ctc = Decoding(model), isinstance(model, CtcModel)
 
     def decode(inputs, **values):
+        needs_text(model)
         examples = [
             {"inputs": x} if "inputs" in model.features else {"targets": x[:-1]} for x in inputs
         ]
@@ -74,7 +109,7 @@ def decode(model):
 def full_pass(model, source, output):
     """The log-probabilities at each position of an output, and its ids with any end of sentence."""
     prompt = [] if model.has_inputs else source[:-1]
-    ids = [*output, 1][:6]
+    ids = output if isinstance(model, TransformerEncoder) else [*output, 1][:6]
     logits = model.logits(batch_of(model, [source], [prompt + ids]), Context())
     return log_softmax(logits[0, len(prompt) :]), ids
 
@@ -90,9 +125,21 @@ def test_every_built_in_model_is_enrolled():
     assert built_in and built_in <= {case.split("/")[0] for case in CASES}
 
 
-def needs_steps(model):
+def needs_text(model):
+    if isinstance(model, AutoencoderVq):
+        pytest.skip("an autoencoder has no search")
+
+
+def needs_sampling(model):
     if isinstance(model, CtcModel):
-        pytest.skip("a CTC model predicts all its targets at once")
+        pytest.skip("a CTC model does not sample")
+
+
+def outputs_of(model, batch):
+    """What a model says of each example."""
+    if isinstance(model, AutoencoderVq):
+        return model.images(model.codes(batch["inputs"], Context()), Context()).numpy()
+    return model.score(batch, Context()).numpy()
 
 
 def test_beam_size_1_is_greedy_on_the_full_pass(model, decode):
@@ -101,16 +148,24 @@ def test_beam_size_1_is_greedy_on_the_full_pass(model, decode):
             logits = model.frame_logits(batch_of(model, [source], [[]]), Context())
             assert tuple(output.ids) == collapse(logits.values[0].numpy().argmax(1), 0, True)
         return
-    for source, [output] in zip(INPUTS, decode(INPUTS, beam_size=1), strict=True):
+    for source, [output] in zip(INPUTS, decode(INPUTS, beam_size=1, alpha=0), strict=True):
+        if isinstance(model, TransformerAE):
+            codes, last = latent_reference.greedy_codes(model, source, most=3)
+            ids, score = latent_reference.decoded(model, source, codes, last, limit=6)
+            assert output == (ids, pytest.approx(score, abs=1e-4))
+            continue
         log_probs, ids = full_pass(model, source, output.ids)
-        assert (1 + log_probs[:, 1:].argmax(1)).tolist() == ids
+        first = 0 if isinstance(model, TransformerEncoder) else 1  # Id 0 is padding, or a label.
+        assert (first + log_probs[:, first:].argmax(1)).tolist() == ids
         assert output.score == pytest.approx(log_probs[range(len(ids)), ids].sum(), abs=1e-4)
 
 
 @pytest.mark.parametrize("temperature", [0, 2], ids=["beam", "sampling"])
 def test_cached_scores_equal_rescoring(model, decode, temperature):
     if temperature:
-        needs_steps(model)
+        needs_sampling(model)
+    if isinstance(model, TransformerAE):
+        pytest.skip("its scores depend on codes; test_transformer_ae.py tries all of those")
     found = decode(INPUTS, beam_size=3, return_beams=True, temperature=temperature)
     for source, outputs in zip(INPUTS, found, strict=True):
         assert len(outputs) == 3
@@ -129,7 +184,12 @@ def test_cached_scores_equal_rescoring(model, decode, temperature):
 @pytest.mark.parametrize("temperature", [0, 2], ids=["beam", "sampling"])
 def test_other_rows_change_nothing(model, decode, temperature):
     if temperature:
-        needs_steps(model)
+        needs_sampling(model)
+    if isinstance(model, AutoencoderVq):
+        alone = [outputs_of(model, batch_of(model, [row], []))[0] for row in INPUTS]
+        together = outputs_of(model, batch_of(model, INPUTS, []))
+        np.testing.assert_allclose(together.astype(int), alone, atol=1)
+        return
     options = {"beam_size": 3, "return_beams": True, "temperature": temperature}
     for source, together in zip(INPUTS, decode(INPUTS, **options), strict=True):
         [alone] = decode([source], **options)
@@ -139,21 +199,30 @@ def test_other_rows_change_nothing(model, decode, temperature):
 
 @pytest.mark.parametrize("static_shapes", [False, True])
 def test_garbage_in_the_padding_changes_nothing(model, static_shapes):
-    def garbled(x):
-        values = tf.pad(tf.where(x.mask, x.values, 10**6), [[0, 2], [0, 3]], constant_values=-5)
-        return Padded(values, tf.pad(x.lengths, [[0, 2]]))
+    def garbled(x, feature):
+        """Two more rows, and three more positions where lengths vary."""
+        more = [[0, 2], [0, 3 * feature.is_sequence]] + [[0, 0]] * (len(feature.dims) - 1)
+        values = tf.where(x.mask, x.values, 10**6) if feature.is_sequence else x.values
+        return Padded(tf.pad(values, more, constant_values=-5), tf.pad(x.lengths, [[0, 2]]))
+
+    def sums(batch, context):
+        outputs = checked_outputs(model, batch, context)
+        return {
+            **outputs.losses,
+            **outputs.metrics,
+            **{f"{path} codes": n for path, n in context.notes.code_counts},
+        }
 
     clean = batch_of(model, INPUTS, TARGETS)
-    expected = model(clean, Context())
-    found = model(
-        {name: garbled(x) for name, x in clean.items()}, Context(static_shapes=static_shapes)
-    )
-    for name, value in {**expected.losses, **expected.metrics}.items():
-        np.testing.assert_allclose({**found.losses, **found.metrics}[name], value, rtol=1e-5)
+    dirty = {name: garbled(x, model.features[name]) for name, x in clean.items()}
+    found = sums(dirty, Context(static_shapes=static_shapes))
+    for name, value in sums(clean, Context()).items():
+        np.testing.assert_allclose(found[name], value, rtol=1e-5, err_msg=name)
 
 
 def test_later_targets_do_not_change_earlier_logits(model):
-    needs_steps(model)
+    if isinstance(model, CtcModel | TransformerEncoder | TransformerAE | AutoencoderVq):
+        pytest.skip("it predicts all its targets at once")
     first, second = (
         model.logits(batch_of(model, INPUTS[:1], [ids]), Context())[0].numpy()
         for ids in ([4, 5, 6, 7, 8], [4, 5, 9, 3, 2])
@@ -165,9 +234,10 @@ def test_later_targets_do_not_change_earlier_logits(model):
 @pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16], ids=["float32", "bfloat16"])
 def test_every_trainable_variable_gets_a_finite_gradient(model, dtype):
     with tf.GradientTape() as tape:
-        outputs = model(batch_of(model, INPUTS, TARGETS), Context(training=True, dtype=dtype))
+        context = Context(training=True, dtype=dtype)
+        outputs = checked_outputs(model, batch_of(model, INPUTS, TARGETS), context)
         loss = sum(total / count for total, count in outputs.losses.values())
-    variables = {path: each.variable for path, each in model.parameters.items()}
+    variables = {k: x.variable for k, x in model.parameters.items() if x.variable.trainable}
     for path, gradient in tape.gradient(loss, variables).items():
         assert 0 < tf.norm(tf.convert_to_tensor(gradient)) < np.inf, path
 
@@ -178,7 +248,16 @@ def test_a_tiny_task_is_learned(build):
     batch, update = batch_of(model, INPUTS, targets), TrainStep(model)
     for step in range(1, 151):
         update([batch], step, 0.01)
-    assert model(batch, Context()).metrics["accuracy_per_sequence"] == (4, 4)
+    metrics = model(batch, Context()).metrics
+    if isinstance(model, AutoencoderVq):
+        assert metrics["psnr"].total / 4 > 25  # Plain grey scores 10.8 on such noise.
+    elif isinstance(model, TransformerAE):
+        found = Decoding(model).decode(
+            [{"inputs": row} for row in INPUTS], DecodeOptions.create("beam_size=1"), range(4)
+        )
+        assert [[*output.ids, 1] for [output] in found] == targets
+    else:
+        assert metrics["accuracy_per_sequence"] == (4, 4)
 
 
 def test_saving_and_restoring_keeps_the_outputs(build, model, tmp_path):
@@ -189,11 +268,15 @@ def test_saving_and_restoring_keeps_the_outputs(build, model, tmp_path):
     for parameter in other.parameters.values():
         parameter.variable.assign(parameter.variable + 1)
     checkpoints.Checkpoint(path).restore(other.parameters)
-    np.testing.assert_array_equal(other.score(batch, Context()), model.score(batch, Context()))
+    np.testing.assert_array_equal(outputs_of(other, batch), outputs_of(model, batch))
 
 
 def test_prediction_changes_no_variable(model, decode):
     before = weights_of(model)
-    decode(INPUTS, beam_size=1)
-    model(batch_of(model, INPUTS, TARGETS), Context())
+    batch, context = batch_of(model, INPUTS, TARGETS), Context()
+    if not isinstance(model, AutoencoderVq):
+        decode(INPUTS, beam_size=1)
+    outputs_of(model, batch)
+    model(batch, context)
+    assert not context.notes.updates
     assert_identical(weights_of(model), before)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from tests.models import numpy_transformer
 INPUTS, TARGETS = random_rows([4, 7], seed=1), random_rows([6, 3], seed=2)
 UNTIED = "shared_embedding_and_softmax_weights=false"
 SETS = ["base", "base_single_gpu", "big", "small", "tiny", "relative"]
+SETS = [f"transformer_{name}" for name in SETS]
+SETS += [f"{a}universal_transformer_{b}" for a in ("", "adaptive_") for b in ("base", "tiny")]
 
 
 @pytest.mark.parametrize("has_inputs", [True, False])
@@ -25,7 +28,8 @@ SETS = ["base", "base_single_gpu", "big", "small", "tiny", "relative"]
         "pos=rotary,num_kv_heads=2",
         "pos=none,self_attention_type=dot_product_relative,max_relative_position=2,num_kv_heads=1",
         "norm_type=rms,ffn_layer=swiglu",
-        "ffn_layer=dense_gelu_dense",
+        "ffn_layer=dense_gelu_dense,attention_window=3",
+        "ffn_layer=sepconv",
     ],
 )
 def test_logits_and_metrics_match_numpy(overrides, has_inputs):
@@ -99,19 +103,23 @@ def test_every_shipped_set_builds():
     names = [n for n, f in registry.HPARAMS.entries().items() if registry.is_built_in(f)]
     # The suite for every model builds each model's own tiny set.
     tiny = {f"{model}_tiny" for model in registry.list_models()}
-    assert set(names) - tiny <= {"basic_1", *(f"transformer_{name}" for name in SETS)}
-    for name in SETS:
-        model = make_model("num_hidden_layers=1", base=f"transformer_{name}")
+    assert set(names) - tiny <= {"basic_1", "autoencoder_vq_small", "transformer_ae_small", *SETS}
+    for name in *SETS, "transformer_ae_small":
+        family = re.findall("(?:universal_)?transformer(?:_ae)?", name)[0]
+        model = make_model("num_hidden_layers=1", name=family, base=name)
         assert np.isfinite(model.score(batch_of(model, INPUTS, TARGETS), Context())).all()
 
 
-@pytest.mark.parametrize("name", [f"transformer_{name}" for name in SETS])
+@pytest.mark.parametrize("name", SETS)
 def test_the_well_known_sets_have_tensor2tensors_values(shared, name):
     known = json.loads((shared / "t2t1/hparams_sets.json").read_text())
     hparams, theirs = registry.hparams(name), known["sets"][name]
     ours = hparams.values()
     assert ours.keys() - theirs.keys() == {
+        "attention_window",
+        "class_pooling",
         "frozen_prefixes",
+        "max_position_offset",
         "num_kv_heads",
         "precision",
         "training_objective",

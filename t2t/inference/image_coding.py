@@ -1,0 +1,67 @@
+"""An image autoencoder over lines of text: a path gives codes, and codes give a picture."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from t2t.data_generators import image_files
+from t2t.errors import UserError
+from t2t.features import Padded
+from t2t.layers.module import Context
+from t2t.models.autoencoder import AutoencoderVq
+from t2t.search.options import DecodeOptions
+
+_CODES = re.compile(r"[0-9]{1,9}(\s+[0-9]{1,9})*")
+
+
+class ImageCoder:
+    def __init__(self, model: AutoencoderVq) -> None:
+        self._model = model
+
+    def lines(
+        self,
+        lines: Sequence[str],
+        options: DecodeOptions,
+        start: int = 0,
+        picture_dir: Path | None = None,
+    ) -> list[str]:
+        """Gives each line's codes. A picture is named by its line's number, from `start + 1`."""
+        context = Context(dtype=tf.as_dtype(options.precision))
+        rows = [index for index, line in enumerate(lines) if line.strip()]
+        results = [""] * len(lines)
+        for first in range(0, len(rows), options.batch_size):
+            given = {}
+            for row in rows[first : first + options.batch_size]:
+                try:
+                    given[row] = self._read(lines[row].strip())
+                except UserError as error:
+                    raise UserError(f"Line {start + row + 1}: {error}") from None
+            if images := {row: each for row, each in given.items() if each.ndim > 1}:
+                found = self._model.codes(Padded.from_rows(images.values()), context)
+                given |= dict(zip(images, found.numpy(), strict=True))
+            for row, codes in given.items():
+                results[row] = " ".join(map(str, codes))
+            if picture_dir:
+                drawn = self._model.images(tf.constant(np.stack([*given.values()])), context)
+                for row, pixels in zip(given, drawn.numpy(), strict=True):
+                    image_files.write_png(picture_dir / f"{start + row + 1:06d}.png", pixels)
+        return results
+
+    def _read(self, line: str) -> np.ndarray:
+        """The codes that a line holds, or the pixels of the file that it names."""
+        if not _CODES.fullmatch(line):
+            is_quoted = len(line) > 2 and line[0] == line[-1] == '"'  # As Windows copies a path.
+            path = Path(line[1:-1] if is_quoted else line)
+            return image_files.read_image(Path(os.path.expanduser(path)), self._model.shape)
+        codes = np.array(line.split(), np.int32)
+        (rows, columns), limit = self._model.grid, self._model.bottleneck.num_codes
+        if len(codes) != rows * columns or codes.max() >= limit:
+            raise UserError(
+                f"an image has {rows * columns} codes below {limit}, but these are {len(codes)}, "
+                f"up to {codes.max()}."
+            )
+        return codes

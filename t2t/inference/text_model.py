@@ -1,0 +1,110 @@
+"""Text to ids and back, around one model."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from t2t.data_generators import sentences
+from t2t.errors import UserError
+from t2t.features import Vocabulary
+from t2t.models.decoding import Decoding, Example
+from t2t.models.model import Model
+from t2t.search.beam import length_penalty
+from t2t.search.options import DecodeOptions
+
+
+class Candidate(NamedTuple):
+    text: str
+    score: float
+
+
+class TextModel:
+    """Its warnings wait for `warn`. A `rescorer` ranks the candidates in place of the model."""
+
+    def __init__(self, model: Model, rescorer: "TextModel | None" = None) -> None:
+        self.model, self._rescorer = model, rescorer
+        self._decoding = Decoding(model)
+        inputs = [name for name, each in model.features.items() if each.role == "input"]
+        if inputs not in ([], ["inputs"]):
+            raise UserError(f"A line of text cannot give all of these inputs: {', '.join(inputs)}.")
+        self._inputs = self._vocabulary("inputs") if inputs else None
+        self._targets = self._vocabulary("targets")
+        self.has_inputs = bool(inputs)
+        if rescorer and not self.has_inputs:
+            raise UserError("A language model's continuations cannot be rescored.")
+
+    def _vocabulary(self, name: str) -> Vocabulary:
+        feature = self.model.features.get(name)
+        if feature is None or feature.vocabulary is None:
+            raise UserError(f"This run cannot decode text: it has no {name} with a vocabulary.")
+        return feature.vocabulary
+
+    def _source(self, text: str) -> dict[str, Any]:
+        if self._inputs is None:
+            return {"targets": self._targets.encode(text)}
+        if (feature := self.model.features["inputs"]).has_sentences:
+            return {"inputs": sentences.encode(text, feature) or sentences.blank(feature)}
+        return {"inputs": self._inputs.encode_with_eos(text.strip())}
+
+    def n_best(
+        self,
+        texts: Sequence[str],
+        options: DecodeOptions,
+        first_key: int = 0,
+        show: Callable[[int, Example], None] | None = None,
+    ) -> list[list[Candidate]]:
+        """`show` gets each text's number, from `first_key + 1`, and its ids and best output's."""
+        # No model has seen a blank input, so whatever it said for one would be made up.
+        rows = [i for i, text in enumerate(texts) if text.strip() or not self.has_inputs]
+        examples = [self._source(texts[row]) for row in rows]
+        wanted = dataclasses.replace(options, return_beams=True) if self._rescorer else options
+        found = self._decoding.decode(examples, wanted, [first_key + row for row in rows])
+        results: list[list[Candidate]] = [[] for _ in texts]
+        outputs_by_text = []
+        for row, example, outputs in zip(rows, examples, found, strict=True):
+            # Decoded with its prompt, a continuation keeps the space that it starts with.
+            prompt = list(example.get("targets", ()))
+            start = len(self._targets.decode(prompt))
+            results[row] = [
+                Candidate(self._targets.decode(prompt + ids)[start:], score)
+                for ids, score in outputs
+            ]
+            pairs = zip(results[row][::-1], outputs[::-1], strict=True)
+            outputs_by_text.append({each.text: prompt + output.ids for each, output in pairs})
+        if self._rescorer:
+            results = self._rescorer._ranked(texts, results, options)
+        for row, example, ids in zip(rows, examples, outputs_by_text, strict=True) if show else ():
+            assert show is not None
+            end = [] if self._targets.eos_id is None else [self._targets.eos_id]
+            seen = Decoding(self.model).bounded(example, options)
+            show(first_key + row + 1, {**seen, "targets": ids[results[row][0].text] + end})
+        return results
+
+    def _ranked(
+        self, inputs: Sequence[str], candidates: list[list[Candidate]], options: DecodeOptions
+    ) -> list[list[Candidate]]:
+        """Orders the distinct texts by this model's log-probability, over the length penalty."""
+        pairs = [*dict.fromkeys((i, each.text) for i, row in enumerate(candidates) for each in row)]
+        scores = self.score([inputs[i] for i, _ in pairs], [text for _, text in pairs], options)
+        lengths = [len(self._targets.encode_with_eos(text.strip())) for _, text in pairs]
+        penalties = length_penalty(lengths, options.alpha).numpy().tolist() if pairs else []
+        rows: list[list[Candidate]] = [[] for _ in candidates]
+        for (index, text), score, penalty in zip(pairs, scores, penalties, strict=True):
+            rows[index].append(Candidate(text, -math.inf if math.isnan(score) else score / penalty))
+        count = options.beam_size if options.return_beams else 1
+        return [sorted(row, key=lambda each: -each.score)[:count] for row in rows]
+
+    def score(
+        self, inputs: Sequence[str], targets: Sequence[str], options: DecodeOptions
+    ) -> list[float]:
+        """A language model ignores `inputs`."""
+        examples = [{"targets": self._targets.encode_with_eos(each.strip())} for each in targets]
+        if self.has_inputs:
+            examples = [self._source(x) | y for x, y in zip(inputs, examples, strict=True)]
+        return self._decoding.score(examples, options)
+
+    def warn(self) -> None:
+        self._decoding.warn()
+        if self._rescorer:
+            self._rescorer.warn()
