@@ -22,6 +22,7 @@ def folder(tmp_path_factory):
     helpers.write_tsv(folder / "pairs.tsv", pairs)
     sides = [[pair[side] for pair in pairs] for side in (0, 1)]
     files = {"train.en": sides[0], "train.de": sides[1], "scored.tsv": ["red\trot"]}
+    files["labelled.csv"] = ["text,label", *(f"{each},{len(each) % 2}" for each in sides[0])]
     for name, lines in (files | {"new.txt": sides[0][:2], "reference.txt": sides[1][:2]}).items():
         (folder / name).write_text("\n".join(lines), "utf-8")
     (folder / "examples").symlink_to(ROOT / "examples")
