@@ -19,7 +19,7 @@ _ASSIGNMENT = re.compile(
 )
 
 
-class UnknownHParamError(UserError, AttributeError):
+class UnknownHParamError(AttributeError, UserError):
     """Also an AttributeError, so that `hasattr` and `getattr` work on HParams."""
 
 
@@ -107,6 +107,9 @@ class HParams:
                 self.override({name: _from_text(raw, declaration.kind)})
         return self
 
+    def was_read(self, name: str) -> bool:
+        return name in self._read
+
     def unused(self) -> list[str]:
         """Names that a user changed and nothing has read."""
         return sorted(self._changed - self._read)
@@ -121,7 +124,7 @@ class HParams:
 
     def _require(self, name: str) -> None:
         if name not in self._values:
-            raise UnknownHParamError(str(unknown_name("hparam", name, self._values)))
+            raise UnknownHParamError(str(unknown_name("hparam", name, self._values)), name=name)
 
     def _checked(self, name: str, value: Any) -> Any:
         declaration = self._declarations[name]

@@ -6,8 +6,10 @@ from t2t.data_generators import (  # noqa: F401
     g2p_cmudict,
     mnist,
     multi30k,
-    own_files,
     shakespeare,
     sst2,
+    text2class_files,
+    text2self_files,
+    text2text_files,
     tfds_problems,
 )

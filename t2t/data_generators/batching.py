@@ -9,7 +9,7 @@ import tensorflow as tf
 from t2t.data_generators import records
 from t2t.data_generators.corpus import Corpus
 from t2t.errors import UserError
-from t2t.features import Feature, Padded
+from t2t.features import SEGMENTS, Feature, Padded
 from t2t.hparams import HParams
 
 # Records are measured this many at a time, which is far cheaper than one by one.
@@ -41,6 +41,7 @@ class Batching:
     @classmethod
     def from_hparams(cls, hparams: HParams, static_shapes: bool = False) -> "Batching":
         cuts = {"inputs": hparams.max_input_seq_length, "targets": hparams.max_target_seq_length}
+        cuts[SEGMENTS] = cuts["targets"]
         by_batch = records.LONGEST_SEQUENCE if hparams.use_fixed_batch_size else hparams.batch_size
         return cls(
             hparams.batch_size,

@@ -40,7 +40,9 @@ def locate(
     found = [plain(name) for name in names]
     if columns is None:
         stems = [re.sub(_QUALIFIED, r"\1\2", name) for name in found]
-        usual = [[_TEXTS, _LABELS]] * labels + [[_SOURCES, _TARGETS]]
+        usual = [[_SOURCES, _TARGETS]]
+        if labels:
+            usual = [[_TEXTS, _LABELS], [_TEXTS | _SOURCES, _LABELS | _TARGETS], *usual]
         tries = (_positions(each, wanted) for wanted in usual for each in (found, stems))
         return next(filter(None, tries), None)
     return _positions(found, [{plain(str(column))} for column in columns])

@@ -22,6 +22,8 @@ def json_pairs(table: TableFile) -> Iterator[tuple[str, str]]:
             message = f"JSON Lines has one whole object on each line, not {shown} ({cause})."
             raise table.error(number, message) from None
         source, target = _values(table, number, record)
+        if table.options.labels and isinstance(target, float) and target.is_integer():
+            target = int(target)  # As pandas writes a column with gaps.
         if table.options.labels and isinstance(target, int):
             target = json.dumps(target)
         yield _text(table, number, source), _text(table, number, target)

@@ -16,7 +16,7 @@ from t2t.data_generators.batching import Batching, reading_error
 from t2t.data_generators.corpus import Corpus
 from t2t.data_generators.problem import DatasetSplit
 from t2t.errors import UserError
-from t2t.features import Batch
+from t2t.features import SEGMENTS, Batch
 
 _log = logging.getLogger(__name__)
 
@@ -50,6 +50,11 @@ class TrainingStream:
         """Says how many examples the hparams leave out, and refuses if that is all of them."""
         counts = self.batching.census(self.corpus, DatasetSplit.TRAIN)
         total = self.corpus.split(DatasetSplit.TRAIN)["examples"]
+        if counts["long"] and SEGMENTS in self.corpus.features:
+            raise UserError(
+                f"{counts['long']:,} packed rows are longer than max_length="
+                f"{self.batching.max_length}. Raise that, or lower the problem's packed_length."
+            )
         reasons = {
             "long": f"are left out, being longer than max_length={self.batching.max_length}. "
             "max_input_seq_length and max_target_seq_length cut examples instead",

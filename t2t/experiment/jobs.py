@@ -16,6 +16,7 @@ from t2t.experiment import run_dir
 from t2t.experiment.configuration import Configuration
 from t2t.features import Features
 from t2t.hparams import HParams
+from t2t.models.basic_hparams import check_family
 from t2t.models.model import Model, build_model
 from t2t.training.trainer import Trainer
 
@@ -76,7 +77,9 @@ def describe_data(config: Configuration, seed: int | None) -> Iterator[str]:
     for number, example in enumerate(streams.first_examples(corpus, DatasetSplit.TRAIN, 3), 1):
         for name, values in example.items():
             vocabulary = corpus.features[name].vocabulary
-            shown = repr(vocabulary.decode(values)) if vocabulary else str(values.ravel()[:20])
+            shown = (
+                repr(vocabulary.decode(values.ravel())) if vocabulary else str(values.ravel()[:20])
+            )
             yield f"example {number} {name}: {shown[:300]}"
 
 
@@ -94,6 +97,7 @@ def _build(
     check = run.check_features if run else lambda features: None
     corpus = generate_data(config, None, check) if generates else open_data(config)
     model = build_model(experiment.model, hparams, corpus.features, experiment.random_seed)
+    check_family(experiment.model, experiment.hparams_set, hparams)
     trainer = Trainer(
         experiment.model, model, corpus, experiment, Path(experiment.output_dir or os.devnull)
     )

@@ -91,10 +91,14 @@ class RunDir:
         checkpoint, name = self.checkpoints.find(checkpoint_path), self._run["model"]
         if t2t_usr_dir:
             usr_dir.import_usr_dir(t2t_usr_dir)
-        if name not in registry.list_models():
-            where = self._run["t2t_usr_dir"] or "<the directory that registers it>"
-            raise UserError(f"The model {name!r} is not built in. Pass --t2t_usr_dir={where}.")
-        hparams = HParams(**WHEN_ABSENT | storage.read_json(self.path / _HPARAMS))
+        values = WHEN_ABSENT | storage.read_json(self.path / _HPARAMS)
+        hparams, kind = HParams(**values), str(values.get("bottleneck_kind", "")).replace("-", "_")
+        for table, entry in (registry.MODELS, name), (registry.BOTTLENECKS, kind):
+            if entry and entry not in table.entries():
+                where = self._run["t2t_usr_dir"] or "<the directory that registers it>"
+                raise UserError(
+                    f"The {table.kind} {entry!r} is not built in. Pass --t2t_usr_dir={where}."
+                )
         model = build_model(name, hparams, schema.load(self._run["features"], self.path))
         if differences := checkpoint.differences(describe_model(name, model)):
             raise UserError(

@@ -19,12 +19,16 @@ def open_run(
 ) -> tuple[TextModel | ImageCoder, int]:
     """The model of a run, and the step of its checkpoint."""
     model, checkpoint = RunDir(output_dir).load_model(checkpoint_path, t2t_usr_dir)
-    if isinstance(model, AutoencoderVq) and not rescore_with:
-        return ImageCoder(model), checkpoint.step
-    rescorer = (
-        TextModel(RunDir(rescore_with).load_model(None, t2t_usr_dir)[0]) if rescore_with else None
-    )
-    return TextModel(model, rescorer), checkpoint.step
+    if not rescore_with:
+        return (ImageCoder if isinstance(model, AutoencoderVq) else TextModel)(
+            model
+        ), checkpoint.step
+    rescorer, _ = RunDir(rescore_with).load_model(None, t2t_usr_dir)
+    for path, each in (output_dir, model), (rescore_with, rescorer):
+        sides = [each.features.get(name) for name in ("inputs", "targets")]
+        if not all(side and side.vocabulary and side.is_sequence for side in sides):
+            raise UserError(f"--rescore_with needs two text-to-text runs, and {path} is not one.")
+    return TextModel(model, TextModel(rescorer)), checkpoint.step
 
 
 def text_model(model: TextModel | ImageCoder) -> TextModel:

@@ -31,8 +31,6 @@ class TextModel:
         self._inputs = self._vocabulary("inputs") if inputs else None
         self._targets = self._vocabulary("targets")
         self.has_inputs = bool(inputs)
-        if rescorer and not self.has_inputs:
-            raise UserError("A language model's continuations cannot be rescored.")
 
     def _vocabulary(self, name: str) -> Vocabulary:
         feature = self.model.features.get(name)
@@ -98,8 +96,9 @@ class TextModel:
     def score(
         self, inputs: Sequence[str], targets: Sequence[str], options: DecodeOptions
     ) -> list[float]:
-        """A language model ignores `inputs`."""
-        examples = [{"targets": self._targets.encode_with_eos(each.strip())} for each in targets]
+        """A language model ignores `inputs`, and takes its text exactly as it stands."""
+        texts = (each.strip() if self.has_inputs else each for each in targets)
+        examples = [{"targets": self._targets.encode_with_eos(text)} for text in texts]
         if self.has_inputs:
             examples = [self._source(x) | y for x, y in zip(inputs, examples, strict=True)]
         return self._decoding.score(examples, options)

@@ -3,12 +3,21 @@
 import re
 
 from t2t import registry
+from t2t.errors import UserError
 from t2t.hparams import HParams
 
 __all__ = ["basic_params1"]
 
 # Hparams that a saved run may lack, each with the value under which that run was trained.
 WHEN_ABSENT = {"attention_window": 0, "max_position_offset": 0, "symbol_dropout": 0.0}
+
+_ONLY_TRAINING = {"act_halting_bias_init", "act_loss_weight", "prior_scale", "unmasked_percentage"}
+_ONLY_TRAINING |= {"beta", "decay", "dead_code_threshold", "noise_dev", "num_samples"}
+_ONLY_TRAINING |= {"temperature_warmup_steps"}
+_FAMILIES = {
+    "recurrence_type": "universal_transformer or universal_transformer_encoder",
+    "num_prior_layers": "transformer_ae",
+}
 
 
 def training_hparams() -> HParams:
@@ -56,7 +65,18 @@ def training_hparams() -> HParams:
 
 def may_change(name: str) -> bool:
     """Whether the same weights still mean the same under another value of this hparam."""
-    return name in training_hparams() or bool(re.search("dropout|initializer|low_memory", name))
+    is_known = name in training_hparams() or name in _ONLY_TRAINING
+    return is_known or bool(re.search("dropout|initializer|low_memory", name))
+
+
+def check_family(model: str, hparams_set: str, hparams: HParams) -> None:
+    """Refuses a set of one family under a model of another, which would train and be neither."""
+    for name, models in _FAMILIES.items():
+        if name in hparams and not hparams.was_read(name):
+            raise UserError(
+                f"{hparams_set} has the hparam {name}, which the model {model} does not read. "
+                f"Pass --model={models}, or another --hparams_set."
+            )
 
 
 @registry.register_hparams("basic_1")

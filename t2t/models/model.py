@@ -10,7 +10,7 @@ from t2t import registry
 from t2t.dims import Dim
 from t2t.errors import UserError
 from t2t.features import Batch, Features
-from t2t.hparams import HParams
+from t2t.hparams import HParams, UnknownHParamError
 from t2t.layers.losses import Sum
 from t2t.layers.module import Context, Module, Parameter, initialized_from
 from t2t.search.options import DecodeOptions
@@ -84,8 +84,19 @@ class Model(Module):
 
 def build_model(name: str, hparams: HParams, features: Features, seed: int = 0) -> Model:
     """Makes a registered model, and checks that a checkpoint will hold all of it."""
-    with initialized_from(seed):
-        model = registry.model(name)(hparams, features)
+    try:
+        with initialized_from(seed):
+            model = registry.model(name)(hparams, features)
+    except UnknownHParamError as error:
+        shipped = (
+            n for n, each in registry.HPARAMS.entries().items() if registry.is_built_in(each)
+        )
+        if sets := [each for each in shipped if str(error.name) in registry.hparams(each)]:
+            error.args = (
+                f"The model {name} needs the hparam {error.name}. Pass an --hparams_set that has "
+                f"it, such as {' or '.join(sets[-2:])}.",
+            )
+        raise
     if not isinstance(model, Model):
         raise UserError(f"The model {name!r} must be a subclass of T2TModel or Model.")
     model.inventory.is_closed = True

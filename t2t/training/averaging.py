@@ -1,11 +1,14 @@
 """The mean of several checkpoints' weights."""
 
+import logging
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from t2t.errors import UserError
 from t2t.training.checkpoints import WEIGHTS, Checkpoint, Checkpoints
+
+_log = logging.getLogger(__name__)
 
 
 def save_average(checkpoints: Sequence[Checkpoint], destination: Checkpoints) -> None:
@@ -14,6 +17,11 @@ def save_average(checkpoints: Sequence[Checkpoint], destination: Checkpoints) ->
     for checkpoint in checkpoints:
         if checkpoint.differences(last.state) or checkpoint.paths() != last.paths():
             raise UserError(f"{checkpoint.path} and {last.path} are of different models.")
+    if any(path.endswith("bottleneck/usage") for path in last.paths()):
+        _log.warning(
+            "A code that restarted between these checkpoints has no meaningful mean. Evaluate the "
+            "average before you use it."
+        )
 
     def means() -> Iterator[tuple[str, np.ndarray]]:
         for path in last.paths():

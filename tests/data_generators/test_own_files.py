@@ -28,11 +28,11 @@ def labelled(folder):
 @pytest.mark.parametrize(
     ("name", "contents"),
     [
-        ("a.csv", "Label;Sentence\n1;a b\n0;a\n1;b\n;b b\n"),
+        ("a.csv", "Target;Sentence\n1;a b\n0;a\n1;b\n;b b\n"),
         ("a.tsv", "a b\t1\na\t0\nb\t 1\n"),
         (
             "a.jsonl",
-            '{"text": "a b", "label": 1}\n{"text": "a", "label": 0}\n{"text": "b", "label": "1"}',
+            '{"text": "a b", "label": 1}\n{"text": "a", "label": 0.0}\n{"text": "b", "label": "1"}',
         ),
     ],
 )
@@ -47,12 +47,15 @@ def test_doubtful_labels(cli, tmp_path):
     cli("datagen", *flags("Class", tmp_path, "a.tsv", swapped, columns=(1, 0)))
     assert "1 label(s)" in cli.fails("datagen", *flags("Class", tmp_path, "a.tsv", "a\tx\nb\tx\n"))
     rows = "a\tgood\nb\tGood\nc\tbad\n"
-    assert "differ only in case" in cli("datagen", *flags("Class", tmp_path, "a.tsv", rows)).err
+    assert "look alike" in cli("datagen", *flags("Class", tmp_path, "a.tsv", rows)).err
     (tmp_path / "dev.tsv").write_text("a\tbadd\n")
     message = cli.fails(
         "datagen", *flags("Class", tmp_path, "a.tsv", rows, dev=f"{tmp_path}/dev.tsv")
     )
     assert "dev sample 1: Unknown class label 'badd'" in message
+    rows = "Review Text,Star Rating\n" + "a b,1\na,0\nb,1.0\n" * 5
+    err = cli("datagen", *flags("Class", tmp_path, "a.csv", rows)).err
+    assert "only once: ['Star Rating']" in err and "apart: [['1', '1.0']]" in err
 
 
 def test_a_classifier_is_trained_and_prints_labels(cli, tmp_path):
@@ -108,7 +111,7 @@ def test_a_packed_language_model_is_trained_and_continues_prompts(cli, tmp_path)
         ),
         *(run, "--generate_data", "--train_steps=100", f"--hparams={TINY},{NO_DROPOUT}"),
     )
-    assert {len(x["targets"]) for x in read_records(tmp_path / "data", "dev")} == {15, 30}
+    assert {len(x["targets"]) for x in read_records(tmp_path / "data", "dev")} == {30}
     sampling = "--decode_hparams=top_k=1"
     assert cli("decoder", run, sampling, stdin=b"re\n").lines == ["d\\green blue"]
     escaped = cli("decoder", run, sampling, "--escape_newlines", stdin=b"re\nred\\\\green\\nb\n")
@@ -116,6 +119,26 @@ def test_a_packed_language_model_is_trained_and_continues_prompts(cli, tmp_path)
     [score] = t2t.load(tmp_path / "run").score([verse])
     evaluated = json.loads(cli("eval", run).out)["log_perplexity"]
     assert evaluated == pytest.approx(-score / 15, abs=1e-4)
+
+
+@pytest.mark.parametrize("unit", ["file", "paragraph"])
+def test_the_end_of_running_text_is_held_out(cli, tmp_path, unit):
+    (tmp_path / "b.txt").write_text("long line\n" * 999 + "the end\n")
+    paths = [f"{tmp_path}/{name}.txt" for name in "ab"]
+    options = {"unit": unit, "vocab_type": "bytes", "train": paths, "packed_length": 1000}
+    cli("datagen", *flags("Self", tmp_path, "a.txt", "short\n", **options))
+    [dev] = (x["targets_text"][0].decode() for x in read_records(tmp_path / "data", "dev"))
+    assert dev.strip() == "long line\n" * 19 + "the end"
+    trained = sum(i > 1 for x in read_records(tmp_path / "data", "train") for i in x["targets"])
+    assert trained == 9805 + (unit == "file")
+
+
+def test_packed_rows_can_be_cut_but_not_left_out(cli, tmp_path):
+    data = flags("Self", tmp_path, "a.txt", "a b c\n" * 30, packed_length=20)
+    run = "--generate_data", f"--output_dir={tmp_path / 'run'}", f"--hparams={TINY},max_length=10"
+    assert "lower the problem's packed_length" in cli.fails("trainer", *data, *run)
+    short = "--hparams=max_target_seq_length=10", "--train_steps=1", "--local_eval_frequency=0"
+    assert "are cut off" in cli("trainer", *data, *run, *short).err
 
 
 def test_bad_options(cli, tmp_path):

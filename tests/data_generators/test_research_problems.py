@@ -59,7 +59,7 @@ def test_a_babi_example_is_the_facts_so_far_and_one_question(cli, tmp_path):
     with tarfile.open(tmp_path / "babi/tasks_1-20_v1-2.tar.gz", "w:gz") as archive:
         archive.add(folder, "tasks_1-20_v1-2/en-10k")
     shutil.rmtree(folder.parent)
-    cli("datagen", *flags("babi_qa", tmp_path, task=2))
+    assert "Where is" in cli("datagen", *flags("babi_qa", tmp_path, task=2), "--describe").out
     train, dev, test = (texts(tmp_path, "babi_qa", split) for split in ("train", "dev", "test"))
     assert [len(train), len(dev), len(test)] == [36, 4, 40]
     assert ("Mary went to the red room . John0 moved to green . Where is John0 ?", "green") in train

@@ -87,6 +87,8 @@ def test_bad_lines(cli, images, line, message):
 
 def test_what_an_autoencoder_and_a_text_model_cannot_do(cli, images, toy, tmp_path):
     assert "no scores" in cli.fails("decoder", *images[1], "--score_file=-")
+    message = cli.fails("decoder", *images[1], f"--rescore_with={images[0]}/run")
+    assert "needs two text-to-text runs" in message
     model = "--model=autoencoder_vq", "--hparams_set=autoencoder_vq_small"
     assert "needs images" in cli.fails("trainer", *toy.flags[:2], *model, "--dry_run")
 

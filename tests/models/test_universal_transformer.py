@@ -104,3 +104,11 @@ def test_xla_matches_the_plain_step():
 def test_impossible_settings(overrides, message):
     with pytest.raises(UserError, match=message):
         build(overrides)
+
+
+def test_a_set_of_another_family_is_refused(cli, toy):
+    flags = *toy.flags[:2], "--dry_run"
+    message = cli.fails("trainer", *flags, "--hparams_set=universal_transformer_tiny")
+    assert "Pass --model=universal_transformer" in message
+    message = cli.fails("trainer", *flags, "--model=universal_transformer")
+    assert "such as universal_transformer_base or universal_transformer_tiny" in message
