@@ -6,7 +6,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
-COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "ops", "trainer"]
+COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "launch", "ops", "trainer"]
 
 setup(
     name="t2t",
@@ -37,8 +37,10 @@ setup(
         "tqdm>=4.66",
     ],
     extras_require={
+        "beam": ["apache-beam>=2.60"],
         "plots": ["matplotlib>=3.8"],
         "dev": [
+            "apache-beam>=2.60",
             "hypothesis",
             "matplotlib>=3.8",
             "mypy",

@@ -12,6 +12,9 @@ from t2t.errors import UserError, excerpt, unknown_name
 
 __all__ = ["HParams"]
 
+# Mesh TensorFlow's names for ours. They serve wherever an hparam of that name is not declared.
+OLD_NAMES = {"d_model": "hidden_size", "d_ff": "filter_size"}
+
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 _TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _ASSIGNMENT = re.compile(
@@ -70,7 +73,7 @@ class HParams:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        self._require(name)
+        name = self._declared(name)
         self._read.add(name)
         return self._values[name]
 
@@ -98,8 +101,7 @@ class HParams:
     def parse(self, text: str) -> "HParams":
         """Sets values from `a=1,b=[2,3],c=word`, and returns self."""
         for name, raw in split_assignments(text):
-            self._require(name)
-            declaration = self._declarations[name]
+            declaration = self._declarations[self._declared(name)]
             if declaration.is_list:
                 items = [item for item in raw.strip("[]").split(",") if item.strip()]
                 self.override({name: [_from_text(item, declaration.kind) for item in items]})
@@ -115,16 +117,18 @@ class HParams:
         return sorted(self._changed - self._read)
 
     def _set(self, name: str, value: Any, by_user: bool) -> None:
-        self._require(name)
+        name = self._declared(name)
         value = self._checked(name, value)
         if by_user and value != self._values[name]:
             self._changed.add(name)
             self._read.discard(name)
         self._values[name] = value
 
-    def _require(self, name: str) -> None:
-        if name not in self._values:
-            raise UnknownHParamError(str(unknown_name("hparam", name, self._values)), name=name)
+    def _declared(self, name: str) -> str:
+        for each in name, OLD_NAMES.get(name, name):
+            if each in self._values:
+                return each
+        raise UnknownHParamError(str(unknown_name("hparam", name, self._values)), name=name)
 
     def _checked(self, name: str, value: Any) -> Any:
         declaration = self._declarations[name]

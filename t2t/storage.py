@@ -75,11 +75,11 @@ def sha256(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def locked(path: Path, busy_message: str) -> Iterator[None]:
-    """Holds a lock that the system frees if the process dies. Refuses at once if it is taken."""
+def locked(path: Path, busy_message: str, wait: bool = False) -> Iterator[None]:
+    """Holds a lock that the system frees if the process dies. Refuses a taken one, or waits."""
     lock = filelock.FileLock(path)
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(blocking=wait)
     except filelock.Timeout:
         raise UserError(busy_message) from None
     try:

@@ -14,6 +14,11 @@ from t2t import runtime
 
 os.environ["NO_GCE_CHECK"] = "true"  # Keeps tensorflow-datasets off the network.
 runtime.import_tensorflow()
+# Devices are fixed once TensorFlow has run an op, and some tests need several.
+_config = importlib.import_module("tensorflow").config
+_config.set_logical_device_configuration(
+    _config.list_physical_devices("CPU")[0], [_config.LogicalDeviceConfiguration()] * 4
+)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -13,7 +13,7 @@ from tests.helpers import ROOT, SIZES
 
 FLOORS = [
     {"registry", "hparams", "dims", "errors", "ops", "logs", "runtime", "storage"},
-    {"features", "metrics", "state"},
+    {"features", "metrics", "state", "distribute"},
     {"layers", "data_generators", "search"},
     {"models"},
     {"training"},
@@ -21,7 +21,7 @@ FLOORS = [
     {"inference", "compat"},
     {"bin", "__init__"},
 ]
-COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "ops", "trainer"]
+COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "launch", "ops", "trainer"]
 
 
 def imported_parts(path):

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from t2t import registry, runtime
 from t2t.bin.command import Command
+from t2t.errors import UserError
+from t2t.experiment import task_runners
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -13,11 +15,32 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add_settings(["problem", "data_dir", "tmp_dir", "t2t_usr_dir"])
     command.add("random_seed", 0, "Fixes the shuffle. Default: the data's own, or a fixed one.")
     command.add("describe", False, "Print features, counts and examples; generate only if missing.")
+    command.add("num_concurrent_processes", 0, "Share the work among this many local processes.")
+    command.add("num_tasks", 0, "The number of tasks, for --task_id or --beam.")
+    command.add("task_id", 0, "Do this one task, from 0. The last to end writes the shards.")
+    command.add("beam", False, "Run the tasks on Apache Beam.")
+    command.add("beam_options", "", "Its pipeline options, such as '--direct_num_workers=4'.")
     flags = command.flags
 
     def action() -> None:
+        is_one_task, uses_beam = flags["task_id"].present, flags.beam or bool(flags.beam_options)
+        if (
+            sum(map(bool, [is_one_task, uses_beam, flags.num_concurrent_processes, flags.describe]))
+            > 1
+        ):
+            raise UserError(
+                "Pass only one of --task_id, --beam, --num_concurrent_processes, --describe."
+            )
+        if bool(is_one_task or uses_beam) != bool(flags.num_tasks):
+            raise UserError(
+                "--num_tasks goes with --task_id or --beam, and each of those needs it."
+            )
+        if is_one_task and flags.task_id >= flags.num_tasks:
+            raise UserError(f"--task_id must be from 0 to {flags.num_tasks - 1}.")
+        if uses_beam:
+            task_runners.require_beam()
         runtime.import_tensorflow()
-        from t2t.experiment import jobs
+        from t2t.experiment import data_jobs
         from t2t.experiment.configuration import Configuration
 
         config = Configuration(flags.gin_file, flags.gin_param, command.given_settings())
@@ -27,9 +50,28 @@ def main(argv: Sequence[str] | None = None) -> int:
             return
         config.warn_of_unused_bindings(only_problems=True)
         if flags.describe:
-            print("\n".join(jobs.describe_data(config, seed)))
+            print("\n".join(data_jobs.describe_data(config, seed)))
+            return
+        count = flags.num_tasks or flags.num_concurrent_processes
+        writer = task_runners.PartWriter(
+            flags.gin_file, flags.gin_param, command.given_settings(), seed, count
+        )
+
+        def write_parts(indices: list[int]) -> None:
+            if is_one_task:
+                tasks.write_part(flags.task_id)
+            elif uses_beam:
+                task_runners.run_on_beam(writer, indices, flags.beam_options)
+            else:
+                task_runners.run_in_processes(writer, indices)
+
+        if count:
+            tasks = data_jobs.tasks_of(config, seed, count)
+            corpus = data_jobs.generate_in_tasks(config, tasks, write_parts)
         else:
-            logging.getLogger("t2t").info("\n".join(jobs.generate_data(config, seed).summary()))
+            corpus = data_jobs.generate_data(config, seed)
+        if corpus:
+            logging.getLogger("t2t").info("\n".join(corpus.summary()))
 
     return command.run(action, argv)
 

@@ -4,11 +4,12 @@ All is made in a scratch folder, so an error or a kill leaves the old data as it
 manifest then goes, the files move in by rename, and the new manifest comes last.
 """
 
+import contextlib
 import itertools
 import logging
 import random
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,9 @@ _log = logging.getLogger(__name__)
 
 DEFAULT_SEED = 429459
 
+# Gives the records of a split in order, and leaves their statistics in the maker.
+RecordSource = Callable[[str, records.RecordMaker], Iterable[bytes | None]]
+
 
 def generate(
     problem: Problem,
@@ -47,34 +51,19 @@ def generate(
 
     `check_features` sees the new features before anything is replaced, and may refuse them.
     """
-    data_dir.mkdir(parents=True, exist_ok=True)
-    tmp_dir.mkdir(parents=True, exist_ok=True)
-    busy = f"Another process is generating {problem.name} in {data_dir}."
-    with storage.locked(data_dir / f".{problem.name}.lock", busy):
+    job = Generation(problem, data_dir, tmp_dir, seed)
+    with job.locked():
         provenance = freshness.provenance(problem, tmp_dir, seed)
-        path, old = manifest_path(data_dir, problem.name), _whole_corpus(data_dir, problem.name)
-        if old:
-            if (reason := freshness.reason_to_regenerate(old, provenance)) is None:
-                _log.info("The data of %s in %s is up to date.", problem.name, data_dir)
-                storage.write_json(path, old.manifest | provenance)
-                return
-            _log.info("Generating %s again: %s.", problem.name, reason)
-        scratch = data_dir / f".{problem.name}{storage.PARTIAL_SUFFIX}"
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir()
-        try:
-            manifest = _Generation(problem, data_dir, tmp_dir, scratch, seed).run(check_features)
-            # Shards that came out the same stay in place, for any trainer that is reading them.
-            if not (old and same_data(old.manifest, manifest)):
-                path.unlink(missing_ok=True)
-                stale = [data_dir.glob(f"{problem.name}-{x}-*-of-*") for x in SPLIT_NAMES.values()]
-                for file in itertools.chain(*stale, old.vocabulary_paths() if old else []):
-                    file.unlink(missing_ok=True)
-                for file in scratch.iterdir():
-                    file.replace(data_dir / file.name)
-            storage.write_json(path, manifest | provenance)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+        if job.is_up_to_date(provenance):
+            return
+        features = job.features()
+        check_features(features)
+
+        def made_here(split: str, maker: records.RecordMaker) -> Iterator[bytes | None]:
+            for number, row in enumerate(job.rows(split, features), 1):
+                yield job.record(maker, split, number, row)
+
+        job.replace(features, provenance, made_here)
 
 
 def _whole_corpus(data_dir: Path, name: str) -> Corpus | None:
@@ -90,30 +79,71 @@ def _whole_corpus(data_dir: Path, name: str) -> Corpus | None:
     return corpus
 
 
-class _Generation:
-    def __init__(
-        self, problem: Problem, data_dir: Path, tmp_dir: Path, scratch: Path, seed: int
-    ) -> None:
-        self.problem, self.seed = problem, seed
-        self.data_dir, self.tmp_dir, self.scratch = data_dir, tmp_dir, scratch
-        self.digests: set[int] = set()
+class Generation:
+    """The steps of generating one problem's data."""
 
-    def run(self, check_features: Callable[[Features], None]) -> dict[str, Any]:
-        problem, counts = self.problem, shard_counts(self.problem)
+    def __init__(self, problem: Problem, data_dir: Path, tmp_dir: Path, seed: int) -> None:
+        self.problem, self.seed = problem, seed
+        self.data_dir, self.tmp_dir = data_dir, tmp_dir
+        self.scratch = data_dir / f".{problem.name}{storage.PARTIAL_SUFFIX}"
+        self.digests: set[int] = set()
+        data_dir.mkdir(parents=True, exist_ok=True)
+        tmp_dir.mkdir(parents=True, exist_ok=True)
+
+    def locked(self, wait: bool = False) -> contextlib.AbstractContextManager[None]:
+        busy = f"Another process is generating {self.problem.name} in {self.data_dir}."
+        return storage.locked(self.data_dir / f".{self.problem.name}.lock", busy, wait)
+
+    def is_up_to_date(self, provenance: dict[str, Any]) -> bool:
+        name = self.problem.name
+        if not (old := _whole_corpus(self.data_dir, name)):
+            return False
+        if (reason := freshness.reason_to_regenerate(old, provenance)) is not None:
+            _log.info("Generating %s again: %s.", name, reason)
+            return False
+        _log.info("The data of %s in %s is up to date.", name, self.data_dir)
+        storage.write_json(manifest_path(self.data_dir, name), old.manifest | provenance)
+        return True
+
+    def features(self) -> Features:
+        problem = self.problem
+        shard_counts(problem)
         if problem.bleu_tokenize() not in metrics.BLEU_TOKENIZERS:
             raise unknown_name("BLEU tokenizer", problem.bleu_tokenize(), metrics.BLEU_TOKENIZERS)
         features = problem.features(lambda: self.samples(DatasetSplit.TRAIN, "vocabulary"))
         if not features or not all(isinstance(each, Feature) for each in features.values()):
             raise UserError(f"{type(problem).__name__}.features must return a dict of Features.")
-        check_features(features)
-        return {
-            "format_version": FORMAT_VERSION,
-            "problem": problem.name,
-            "features": schema.save(features, self.scratch, f"vocab.{problem.name}"),
-            "metrics": list(problem.eval_metrics()),
-            "bleu_tokenize": problem.bleu_tokenize(),
-            "splits": {split: self.write(split, n, features) for split, n in counts.items()},
-        }
+        return features
+
+    def replace(self, features: Features, provenance: dict[str, Any], source: RecordSource) -> None:
+        """Writes new data in place of any that is there."""
+        problem, data_dir = self.problem, self.data_dir
+        path, old = manifest_path(data_dir, problem.name), _whole_corpus(data_dir, problem.name)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.scratch.mkdir()
+        try:
+            manifest = {
+                "format_version": FORMAT_VERSION,
+                "problem": problem.name,
+                "features": schema.save(features, self.scratch, f"vocab.{problem.name}"),
+                "metrics": list(problem.eval_metrics()),
+                "bleu_tokenize": problem.bleu_tokenize(),
+                "splits": {
+                    split: self._write(split, count, features, source)
+                    for split, count in shard_counts(problem).items()
+                },
+            }
+            # Shards that came out the same stay in place, for any trainer that is reading them.
+            if not (old and same_data(old.manifest, manifest)):
+                path.unlink(missing_ok=True)
+                stale = [data_dir.glob(f"{problem.name}-{x}-*-of-*") for x in SPLIT_NAMES.values()]
+                for file in itertools.chain(*stale, old.vocabulary_paths() if old else []):
+                    file.unlink(missing_ok=True)
+                for file in self.scratch.iterdir():
+                    file.replace(data_dir / file.name)
+            storage.write_json(path, manifest | provenance)
+        finally:
+            shutil.rmtree(self.scratch, ignore_errors=True)
 
     def samples(self, split: str, purpose: str) -> Iterator[Sample]:
         # Splits that are generated apart must not draw the same random samples.
@@ -125,18 +155,28 @@ class _Generation:
         with tqdm.tqdm(samples, purpose, unit=" samples", disable=quiet, leave=False) as progress:
             yield from progress
 
-    def write(self, split: str, shards: int, features: Features) -> dict[str, Any]:
-        label = f"{self.problem.name}, {SPLIT_NAMES[split]}"
-        maker = records.RecordMaker(features, keep_text=split != DatasetSplit.TRAIN)
+    def rows(self, split: str, features: Features) -> Iterable[Sample]:
+        return self.problem._rows(self.samples(split, SPLIT_NAMES[split]), features)
+
+    def maker(self, split: str, features: Features) -> records.RecordMaker:
+        return records.RecordMaker(features, keep_text=split != DatasetSplit.TRAIN)
+
+    def record(
+        self, maker: records.RecordMaker, split: str, number: int, row: Sample
+    ) -> bytes | None:
+        try:
+            return maker(row)
+        except UserError as error:
+            label = f"{self.problem.name}, {SPLIT_NAMES[split]} sample {number}"
+            raise UserError(f"{label}: {error}") from None
+
+    def _write(
+        self, split: str, shards: int, features: Features, source: RecordSource
+    ) -> dict[str, Any]:
+        label, maker = f"{self.problem.name}, {SPLIT_NAMES[split]}", self.maker(split, features)
         shuffler = Shuffler(random.Random(f"{self.seed} {split}"), self.scratch)
-        samples = self.problem._rows(self.samples(split, SPLIT_NAMES[split]), features)
-        for number, sample in enumerate(samples, 1):
-            try:
-                record = maker(sample)
-            except UserError as error:
-                raise UserError(f"{label} sample {number}: {error}") from None
-            if record is not None:
-                shuffler.add(record)
+        for record in filter(None, source(split, maker)):
+            shuffler.add(record)
         total = maker.lengths.total()
         if empty := maker.skipped["empty"]:
             _log.warning("%s: skipped %d sample(s) with an empty side.", label, empty)

@@ -229,15 +229,21 @@ def split_samples(
         yield problem._prepared(sample)
 
 
+def digest_with(digest: int, sample: Any) -> int:
+    """Extends a checksum by the plain values of a sample."""
+    for value in sample.values() if isinstance(sample, Mapping) else ():
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            digest = zlib.crc32(value.tobytes(), digest)
+        elif isinstance(value, str | int | float | list | tuple):
+            digest = zlib.crc32(ascii(value).encode(), digest)
+    return digest
+
+
 def _repeatable(problem: Problem, samples: Iterable[Any], digests: set[int]) -> Iterator[Any]:
     """Splits are picked by position, so another order would put dev samples into training."""
     digest = 0
     for sample in samples:
-        for value in sample.values() if isinstance(sample, Mapping) else ():
-            if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-                digest = zlib.crc32(value.tobytes(), digest)
-            elif isinstance(value, str | int | float | list | tuple):
-                digest = zlib.crc32(ascii(value).encode(), digest)
+        digest = digest_with(digest, sample)
         yield sample
     digests.add(digest)
     if len(digests) > 1:

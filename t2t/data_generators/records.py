@@ -15,6 +15,7 @@ from t2t.features import Feature, Features, Padded
 
 # A sample with a longer sequence is counted and left out.
 LONGEST_SEQUENCE = 2**16
+_COUNTERS = ("skipped", "tokens", "unknown_tokens", "lengths")
 
 
 class FinalIds(list[int]):
@@ -64,6 +65,17 @@ class RecordMaker:
                 text = given if isinstance(given, str) else feature.vocabulary.decode(flat)
                 fields[text_key(name)].bytes_list.value.append(utf8(text))
         return example.SerializeToString(deterministic=True)
+
+    def statistics(self) -> dict[str, Any]:
+        """As JSON, for the maker of another process to add."""
+        counters = {name: list(getattr(self, name).items()) for name in _COUNTERS}
+        return counters | {"ignored_keys": sorted(map(str, self.ignored_keys))}
+
+    def add_statistics(self, statistics: dict[str, Any]) -> None:
+        self.ignored_keys.update(statistics["ignored_keys"])
+        for name in _COUNTERS:
+            for key, count in statistics[name]:
+                getattr(self, name)[tuple(key) if isinstance(key, list) else key] += count
 
 
 def checked(name: str, value: Any, feature: Feature) -> Any:

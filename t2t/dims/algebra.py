@@ -90,6 +90,14 @@ class Dim:
                 parts.append(_dim((term,)))
         return tuple(parts)
 
+    @property
+    def outermost(self) -> Dim:
+        """The first factor of a product: `(a * b).outermost == a`. Any other dim is its own."""
+        match self._terms:
+            case (_Term(1, (first, *_)),):
+                return _dim(_single(first))
+        return self
+
     def size_given(self, sizes: Mapping[Dim, Any]) -> Any:
         """The size where plain dims take `sizes`, which may be tensors of lengths."""
         size = _evaluate(self._terms, {dim._terms: value for dim, value in sizes.items()})

@@ -1,91 +1,35 @@
-"""What `t2t-datagen` and `t2t-trainer` do with a configuration."""
+"""What `t2t-trainer` does with a configuration."""
 
 import contextlib
-import itertools
 import logging
+import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from t2t import logs, registry, storage
-from t2t.data_generators import freshness, generation, streams
 from t2t.data_generators.corpus import Corpus, manifest_path
-from t2t.data_generators.problem import DatasetSplit, missing_options
+from t2t.distribute import devices
+from t2t.distribute.cluster import Cluster
+from t2t.distribute.layouts import Layout
+from t2t.distribute.placement import ONE_DEVICE, Placement
+from t2t.distribute.planning import Plan
+from t2t.distribute.team import Team
 from t2t.errors import UserError
 from t2t.experiment import run_dir
 from t2t.experiment.configuration import Configuration
-from t2t.features import Features
+from t2t.experiment.data_jobs import data_dir_of, generate_data, open_data
 from t2t.hparams import HParams
 from t2t.models.basic_hparams import check_family
 from t2t.models.model import Model, build_model
+from t2t.training.step import TrainStep
 from t2t.training.trainer import Trainer
+from t2t.training.watchdog import SLOW_WORK, Watchdog
 
 _log = logging.getLogger(__name__)
 
 
-def _data_dir(config: Configuration) -> Path:
-    if not config.experiment.data_dir:
-        raise UserError("Pass --data_dir, the directory for the problem's shards.")
-    return Path(config.experiment.data_dir)
-
-
-def generate_data(
-    config: Configuration,
-    seed: int | None = None,
-    check_features: Callable[[Features], None] = lambda features: None,
-) -> Corpus:
-    """The options given describe the data whole.
-
-    The data directory supplies the seed if none is given, and the options if none are given to a
-    problem that cannot do without.
-    """
-    data_dir, options, saved = _data_dir(config), config.problem_options, {}
-    with contextlib.suppress(UserError):
-        saved = Corpus(data_dir, config.problem_name).manifest
-    if not options and missing_options(config.problem_class, options):
-        options = saved.get("given_options", {})
-    problem = registry.problem(config.problem_name, **options)
-    seed = saved.get("seed", generation.DEFAULT_SEED) if seed is None else seed
-    generation.generate(problem, data_dir, Path(config.experiment.tmp_dir), seed, check_features)
-    return Corpus(data_dir, config.problem_name, config.reverse)
-
-
-def open_data(config: Configuration) -> Corpus:
-    corpus = Corpus(_data_dir(config), config.problem_name, config.reverse)
-    corpus.check_shards()
-    freshness.check_fresh(corpus, config.problem_options)
-    return corpus
-
-
-def describe_data(config: Configuration, seed: int | None) -> Iterator[str]:
-    """The features, the splits, the spread of lengths, the options and a few examples."""
-    exists = manifest_path(_data_dir(config), config.problem_name).exists()
-    corpus = open_data(config) if exists else generate_data(config, seed)
-    yield f"{corpus.problem}{'_rev' if corpus.reverse else ''} in {corpus.data_dir}"
-    yield from corpus.summary()
-    counts = corpus.length_counts(DatasetSplit.TRAIN)
-    for name in counts[0][0]:
-        ordered = sorted((lengths[name], count) for lengths, count in counts)
-        ranks = list(itertools.accumulate(count for _, count in ordered))
-        median, high, most = (
-            next(x[0] for x, rank in zip(ordered, ranks, strict=True) if rank >= share * ranks[-1])
-            for share in (0.5, 0.99, 1)
-        )
-        yield f"training {name} length: median {median}, 99th percentile {high}, longest {most}"
-    for name, value in corpus.manifest["given_options"].items():
-        yield f"option {name} = {value!r}"
-    for number, example in enumerate(streams.first_examples(corpus, DatasetSplit.TRAIN, 3), 1):
-        for name, values in example.items():
-            vocabulary = corpus.features[name].vocabulary
-            shown = (
-                repr(vocabulary.decode(values.ravel())) if vocabulary else str(values.ravel()[:20])
-            )
-            yield f"example {number} {name}: {shown[:300]}"
-
-
-def _build(
-    config: Configuration, hparams: HParams, generates: bool
-) -> tuple[Corpus, Model, Trainer]:
+def _corpus(config: Configuration, generates: bool) -> Corpus:
     experiment = config.experiment
     run = run_dir.trained_run(Path(experiment.output_dir)) if experiment.output_dir else None
     if run and not config.names_problem and run.problem != config.problem_name:
@@ -95,12 +39,32 @@ def _build(
         )
     # New data that the run could not use must not replace the data that it can.
     check = run.check_features if run else lambda features: None
-    corpus = generate_data(config, None, check) if generates else open_data(config)
-    model = build_model(experiment.model, hparams, corpus.features, experiment.random_seed)
-    check_family(experiment.model, experiment.hparams_set, hparams)
-    trainer = Trainer(
-        experiment.model, model, corpus, experiment, Path(experiment.output_dir or os.devnull)
+    return generate_data(config, None, check) if generates else open_data(config)
+
+
+def _layout(hparams: HParams) -> Layout | None:
+    # With no mesh the layout is not read, so that one which was set in vain gets its warning.
+    has_mesh = hparams.mesh_shape not in ("", "none")
+    return Layout.parse(hparams.mesh_shape, hparams.layout) if has_mesh else None
+
+
+def _model(config: Configuration, hparams: HParams, corpus: Corpus, placement: Placement) -> Model:
+    experiment = config.experiment
+    model = build_model(
+        experiment.model, hparams, corpus.features, experiment.random_seed, placement
     )
+    check_family(experiment.model, experiment.hparams_set, hparams)
+    if placement.is_mesh and (layout := _layout(hparams)):
+        layout.check_names(dim for each in model.parameters.values() for dim in each.dims)
+        if model.uses_custom_ops:
+            raise UserError(
+                f"{experiment.model} uses our own ops here, which a mesh cannot split. Leave out "
+                "mesh_shape, and use replicas."
+            )
+    return model
+
+
+def _warn_of_unused_settings(config: Configuration, hparams: HParams) -> None:
     for name in hparams.unused():
         hint = ""
         if name.startswith("learning_rate"):
@@ -108,15 +72,14 @@ def _build(
             hint += " learning_rate_constant scales it." if name == "learning_rate" else ""
         _log.warning("The hparam %s is set but never read, and has no effect.%s", name, hint)
     config.warn_of_unused_bindings()
-    return corpus, model, trainer
 
 
 def _size(model: Model) -> int:
-    return sum(each.variable.shape.num_elements() for each in model.parameters.values())
+    return sum(math.prod(each.shape) for each in model.parameters.values())
 
 
 def train(config: Configuration, hparams_overrides: Sequence[str]) -> None:
-    experiment = config.experiment
+    experiment, cluster = config.experiment, Cluster.from_environment()
     hparams = config.hparams(hparams_overrides)
     registry.model(experiment.model)  # A mistyped name should not wait for the data.
     if not experiment.output_dir:
@@ -125,31 +88,77 @@ def train(config: Configuration, hparams_overrides: Sequence[str]) -> None:
     path.mkdir(parents=True, exist_ok=True)
     run_dir.trained_run(path)  # This refuses a directory that is not ours, before we write to it.
     busy = f"Another trainer is writing to {path}. Stop it, or choose another --output_dir."
-    with storage.locked(path / ".lock", busy), logs.to_file(path / "train.log"):
+    lock = contextlib.nullcontext() if cluster.index else storage.locked(path / ".lock", busy)
+    log = f"train.worker-{cluster.index}.log" if cluster.index else "train.log"
+    with lock, logs.to_file(path / log):
         try:
-            corpus, model, trainer = _build(config, hparams, experiment.generate_data)
-            text = config.complete_text(hparams, corpus.manifest["given_options"])
-            run_dir.write(experiment, model, corpus, text)
-            for line in corpus.summary():
-                _log.info(line)
-            _log.info(
-                f"Training {experiment.model} ({experiment.hparams_set}, {_size(model):,} weights) "
-                f"on {experiment.problem}, in {trainer.update.dtype.name}"
-                f"{' with XLA' if trainer.update.xla else ''}."
-            )
-            trainer.train()
+            with (
+                Team(cluster, experiment.worker_timeout_secs) as team,
+                Watchdog(experiment.watchdog_secs) as watchdog,
+            ):
+                _train(config, hparams, team, watchdog)
         except Exception as error:
             _log.error("%s", error, extra={"file_only": True})
             raise
 
 
+def _train(config: Configuration, hparams: HParams, team: Team, watchdog: Watchdog) -> None:
+    experiment, layout = config.experiment, _layout(hparams)
+    placement = devices.start(team, layout, experiment.worker_gpu, experiment.logical_cpus)
+    corpus = _corpus(config, experiment.generate_data) if team.is_chief else None
+    team.gather()
+    corpus = corpus or _corpus(config, generates=False)
+    watchdog.expect("building the model", SLOW_WORK)
+    if (
+        layout
+    ):  # Mistakes show before any memory is taken, and before the mesh traces its first step.
+        TrainStep(_model(config, hparams, corpus, Plan(layout)))
+    model = _model(config, hparams, corpus, placement)
+    trainer = Trainer(
+        experiment.model, model, corpus, experiment, Path(experiment.output_dir), team, watchdog
+    )
+    _warn_of_unused_settings(config, hparams)
+    if team.is_chief:
+        text = config.complete_text(hparams, corpus.manifest["given_options"])
+        run_dir.write(experiment, model, corpus, text)
+    for line in corpus.summary():
+        _log.info(line)
+    _log.info(
+        f"Training {experiment.model} ({experiment.hparams_set}, {_size(model):,} weights) "
+        f"on {experiment.problem}, in {trainer.update.dtype.name}"
+        f"{' with XLA' if trainer.update.xla else ''}"
+        f"{'' if placement is ONE_DEVICE else f', on {placement}'}."
+    )
+    trainer.train()
+
+
 def dry_run(config: Configuration, hparams_overrides: Sequence[str]) -> Iterator[str]:
-    """Checks all that training would, and yields the whole configuration and every variable."""
-    hparams = config.hparams(hparams_overrides)
+    """Yields the whole configuration and every variable.
+
+    With no mesh it checks all that training would. With one it allocates nothing, and yields each
+    variable's layout and each device's memory too.
+    """
+    experiment, hparams = config.experiment, config.hparams(hparams_overrides)
+    plan = Plan(layout) if (layout := _layout(hparams)) else None
     # It generates data that is missing, and replaces none.
-    is_missing = not manifest_path(_data_dir(config), config.problem_name).exists()
-    corpus, model, _ = _build(config, hparams, config.experiment.generate_data and is_missing)
+    is_missing = not manifest_path(data_dir_of(config), config.problem_name).exists()
+    corpus = _corpus(config, experiment.generate_data and is_missing)
+    model = _model(config, hparams, corpus, plan or ONE_DEVICE)
+    if not plan:
+        Trainer(
+            experiment.model, model, corpus, experiment, Path(experiment.output_dir or os.devnull)
+        )
+        _warn_of_unused_settings(config, hparams)
     yield config.complete_text(hparams, corpus.manifest["given_options"])
     for path, parameter in model.parameters.items():
-        yield f"# {path} [{', '.join(f'{dim.name}={dim.size}' for dim in parameter.dims)}]"
+        dims = ", ".join(f"{dim.name}={dim.size}" for dim in parameter.dims)
+        yield f"# {path} [{dims}] {plan.describe(parameter) if plan else ''}".rstrip()
     yield f"# {_size(model):,} weights"
+    if plan:
+        step = TrainStep(model)
+        groups = {
+            "weights": [*model.parameters.values()],
+            "gradients": [*step.optimizer.parameters.values(), *step.sums.values()],
+            "optimizer slots": [*step.optimizer.slots.values()],
+        }
+        yield from (f"# {line}" for line in plan.memory(groups))

@@ -56,8 +56,9 @@ class Bottleneck(Module):
         z = self.narrow(tf.cast(tf.reshape(x.values, [-1, x.values.shape[-1]]), tf.float32))
         vectors, codes = self.quantize(tf.where(is_real[:, None], z, 0.0), weights, context)
         codes = tf.where(is_real, tf.cast(codes, tf.int32), 0)
-        counts = tf.math.unsorted_segment_sum(weights, codes, self.num_codes)
-        context.notes.code_counts.append((self.path, counts))
+        if not context.training:
+            counts = tf.math.unsorted_segment_sum(weights, codes, self.num_codes)
+            context.notes.code_counts.append((self.path, counts))
         values = tf.reshape(self.widen(tf.cast(vectors, x.values.dtype)), tf.shape(x.values))
         return Quantized(values, tf.reshape(codes, tf.shape(x.mask)))
 
@@ -118,7 +119,9 @@ class GumbelSoftmax(Bottleneck):
             codes = tf.argmax(logits, 1)
             return self.vectors(codes), codes
         count = tf.reduce_sum(weights)
-        mean = tf.linalg.matvec(tf.nn.softmax(logits), weights, True) / tf.maximum(count, 1)
+        total = context.placement.total
+        mean = total(tf.linalg.matvec(tf.nn.softmax(logits), weights, True))
+        mean /= tf.maximum(total(count), 1)
         divergence = tf.reduce_sum(mean * tf.math.log(mean * self.num_codes + 1e-9))
         context.add_loss(self.path, self.weight * divergence * count, count)
 

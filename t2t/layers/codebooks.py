@@ -8,6 +8,7 @@ from t2t import registry
 from t2t.dims import Dim
 from t2t.errors import UserError
 from t2t.layers.bottlenecks import Bottleneck, digits_of, joined, straight_through
+from t2t.layers.embedding import one_hot
 from t2t.layers.module import Context, Module, normal, zeros
 
 
@@ -55,7 +56,7 @@ class Vq(Bottleneck):
         # Minus the squared distance, but for the row's own norm: [slices, rows, entries].
         closeness = tf.stop_gradient(
             2 * tf.matmul(parts, table, transpose_b=True)
-            - tf.reduce_sum(tf.square(table), 2)[:, None]
+            - tf.reduce_sum(tf.square(table), 2)[:, None, :]
         )
         picks = nearest = tf.argmax(closeness, 2, tf.int32)[..., None]
         if context.training:
@@ -78,7 +79,10 @@ class Vq(Bottleneck):
         return nearest
 
     def _mean_of(self, table: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
-        parts = tf.reduce_mean(tf.gather(table, picks, batch_dims=1), 2)
+        if self.inventory.placement.is_mesh:
+            parts = tf.matmul(self._pick_counts(picks), table) / picks.shape[2]
+        else:
+            parts = tf.reduce_mean(tf.gather(table, picks, batch_dims=1), 2)
         return tf.reshape(tf.transpose(parts, [1, 0, 2]), [-1, self.width.size])
 
     def _learn(
@@ -89,29 +93,54 @@ class Vq(Bottleneck):
         weights: tf.Tensor,
         context: Context,
     ) -> None:
-        count, samples = tf.reduce_sum(weights), picks.shape[2]
+        total, samples = context.placement.total, picks.shape[2]
+        count = total(tf.reduce_sum(weights))
         share = tf.math.divide_no_nan(weights * (self.entries / samples), count)
         # The last channel counts the rows.
         rows = tf.concat([parts, tf.ones_like(parts[..., :1])], 2) * share[:, None]
-        sums = tf.math.unsorted_segment_sum(
-            tf.repeat(rows[:, :, None], samples, 2),
-            picks + self.entries * tf.range(self._slices)[:, None, None],
-            self._slices * self.entries,
-        )
-        sums = (1 - self.decay) * tf.reshape(sums, [self._slices, self.entries, -1])
+        sums = (1 - self.decay) * total(self._sums(rows, picks))
         before = tf.convert_to_tensor(self.usage)[..., None]
         usage = self.decay * before + sums[..., -1:]
         moved = table
         if not self._by_gradient:
             moved += tf.math.divide_no_nan(sums[..., :-1] - sums[..., -1:] * table, usage)
 
-        draws = tf.random.stateless_uniform([self.entries], context.next_seed()) * count
-        donors = tf.searchsorted(tf.cumsum(weights), draws, side="right")
-        fresh = tf.gather(parts, tf.minimum(donors, tf.size(weights) - 1), axis=1)
-        is_dead = (before < self.dead_code_threshold) & (count > 0)
-        context.update(self.table, tf.where(is_dead, fresh, moved))
-        usage = tf.where(is_dead, 1.0, tf.where(count > 0, usage, before))
+        fresh = self._random_rows(parts, weights, context)
+        has_rows = tf.minimum(count, 1)
+        dead = has_rows * tf.cast(before < self.dead_code_threshold, tf.float32)
+        context.update(self.table, dead * fresh + (1 - dead) * moved)
+        usage = dead + (1 - dead) * (has_rows * usage + (1 - has_rows) * before)
         context.update(self.usage, usage[..., 0])
+
+    def _sums(self, rows: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
+        """[slices, entries, channels]: the sum of the rows that picked each entry."""
+        if self.inventory.placement.is_mesh:
+            return tf.matmul(self._pick_counts(picks), rows, transpose_a=True)
+        sums = tf.math.unsorted_segment_sum(
+            tf.repeat(rows[:, :, None], picks.shape[2], 2),
+            picks + self.entries * tf.range(self._slices)[:, None, None],
+            self._slices * self.entries,
+        )
+        return tf.reshape(sums, [self._slices, self.entries, -1])
+
+    def _pick_counts(self, picks: tf.Tensor) -> tf.Tensor:
+        """[slices, rows, entries]. On a mesh, products with this replace gathers and scatters."""
+        return tf.reduce_sum(one_hot(picks, self.entries), 2)
+
+    def _random_rows(self, parts: tf.Tensor, weights: tf.Tensor, context: Context) -> tf.Tensor:
+        """[slices, entries, channels]: real rows of the whole batch, the same on every replica."""
+        placement, own = context.placement, tf.reduce_sum(weights)
+        replicas = tf.range(placement.replicas)
+        counts = placement.total(own * tf.cast(replicas == placement.replica(), tf.float32))
+        before = tf.reduce_sum(counts * tf.cast(replicas < placement.replica(), tf.float32))
+        draws = tf.random.stateless_uniform([self.entries], context.next_seed(shared=True))
+        ranks = tf.floor(draws * tf.reduce_sum(counts)) - before  # Among this replica's real rows.
+        if placement.is_mesh:
+            is_donor = tf.cumsum(weights, exclusive=True) == ranks[:, None]
+            return tf.einsum("er,src->sec", tf.cast(is_donor, tf.float32) * weights, parts)
+        donors = tf.searchsorted(tf.cumsum(weights), ranks, side="right")
+        rows = tf.gather(parts, tf.minimum(donors, tf.size(weights) - 1), axis=1)
+        return placement.total(rows * tf.cast((ranks >= 0) & (ranks < own), tf.float32)[:, None])
 
 
 @registry.register_bottleneck
@@ -138,7 +167,11 @@ class SoftEm(VqEma):
         bounds = tf.cumsum(tf.nn.softmax(closeness), 2)
         shape = [self._slices, tf.shape(closeness)[1], self.num_samples]
         draws = tf.random.stateless_uniform(shape, context.next_seed()) * bounds[..., -1:]
-        picks = tf.minimum(tf.searchsorted(bounds, draws, side="right"), self.entries - 1)
+        if context.placement.is_mesh:  # DTensor has no search.
+            picks = tf.reduce_sum(tf.cast(bounds[:, :, None, :] <= draws[..., None], tf.int32), 3)
+        else:
+            picks = tf.searchsorted(bounds, draws, side="right")
+        picks = tf.minimum(picks, self.entries - 1)
         return tf.ensure_shape(picks, [self._slices, None, self.num_samples])
 
 

@@ -18,6 +18,9 @@ def dropout(x: tf.Tensor, rate: float, context: Context) -> tf.Tensor:
     dropped = min(round(rate * _LEVELS), _LEVELS - 1)
     if not context.training or not dropped:
         return x
+    if context.placement.is_mesh:  # DTensor cannot split the flat bits below.
+        keep = tf.random.stateless_uniform(x.shape, context.next_seed()) >= dropped / _LEVELS
+        return x * (tf.cast(keep, x.dtype) * (_LEVELS / (_LEVELS - dropped)))
     size = tf.size(x)
     words = tf.random.stateless_uniform(
         [(size + 1) // 2], context.next_seed(), None, None, tf.int32, alg="philox"

@@ -1,12 +1,20 @@
 """A table of vectors, used to look ids up and to score them, and the embedding of inputs."""
 
+from typing import Any
+
+import numpy as np
 import tensorflow as tf
 
-from t2t.dims import Dim
+from t2t.dims import BATCH, Dim
 from t2t.features import EOS_ID, Feature, Padded
 from t2t.layers.module import Context, Module, normal
 
 __all__ = ["Embedding"]
+
+
+def one_hot(ids: tf.Tensor, depth: Any, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    """Like `tf.one_hot`, whose new axis DTensor cannot split."""
+    return tf.cast(tf.expand_dims(ids, -1) == tf.cast(tf.range(depth), ids.dtype), dtype)
 
 
 class Embedding(Module):
@@ -16,15 +24,30 @@ class Embedding(Module):
         super().__init__(parent, name)
         self.hidden = hidden
         self.scale = (hidden.size or 1) ** 0.5
-        self.table = self.param("table", [vocab, hidden], normal(1 / self.scale))
+        self.vocab, self.size = vocab, vocab.size or 0
+        self.table = self._param("table", [vocab, hidden], normal(1 / self.scale), True, pads=True)
 
     def __call__(self, ids: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
         """[...] to [..., hidden]."""
-        return tf.cast(tf.gather(self.table, ids) * self.scale, dtype)
+        return tf.cast(self.rows(ids) * self.scale, dtype)
+
+    def rows(self, ids: tf.Tensor) -> tf.Tensor:
+        if self.inventory.placement.is_mesh:  # DTensor cannot gather from a split axis.
+            chosen = one_hot(tf.reshape(ids, [-1]), self.table.shape[0])
+            chosen = self.inventory.placement.place(chosen, [BATCH, self.vocab])
+            return tf.reshape(tf.matmul(chosen, self.table), [*ids.shape, self.hidden.size])
+        return tf.gather(self.table, ids)
 
     def logits(self, x: tf.Tensor) -> tf.Tensor:
         """[rows, hidden] to float32 [rows, vocab], with no bias and no scale."""
-        return tf.cast(tf.matmul(x, tf.cast(self.table, x.dtype), transpose_b=True), tf.float32)
+        return self.masked(tf.matmul(x, tf.cast(self.table, x.dtype), transpose_b=True))
+
+    def masked(self, logits: tf.Tensor) -> tf.Tensor:
+        """As float32, with no chance for the ids that a mesh adds to make the vocabulary divide."""
+        logits = self.inventory.placement.place(tf.cast(logits, tf.float32), [BATCH, self.vocab])
+        if self.table.shape[0] == self.size:
+            return logits
+        return logits + np.where(np.arange(self.table.shape[0]) < self.size, 0, -1e9).astype("f")
 
 
 class InputEmbedding(Module):

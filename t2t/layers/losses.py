@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from t2t.layers.embedding import Embedding
@@ -37,28 +38,36 @@ def cross_entropy(
     which are far smaller.
     """
     table = tf.convert_to_tensor(head.table)
-    log_partition = _log_partition(x, tf.cast(table, x.dtype))
+    log_partition = _log_partition(x, tf.cast(table, x.dtype), head.masked)
     x = tf.cast(x, tf.float32)
-    label_logit = tf.reduce_sum(x * tf.gather(table, labels), 1)
+    label_logit = tf.reduce_sum(x * head.rows(labels), 1)
     exact = log_partition - label_logit
-    if not smoothing or table.shape[0] == 1:
+    if not smoothing or head.size == 1:
         return CrossEntropy(exact, exact)
-    low = smoothing / (table.shape[0] - 1)
+    low = smoothing / (head.size - 1)
+    if table.shape[0] != head.size:  # The rows that a mesh adds must get no gradient.
+        table *= (np.arange(table.shape[0]) < head.size).astype("f")[:, None]
     logit_sum = tf.linalg.matvec(x, tf.reduce_sum(table, 0))
     entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(low)
     return CrossEntropy(exact, exact + (smoothing + low) * label_logit - low * logit_sum - entropy)
 
 
-@tf.custom_gradient
-def _log_partition(x: tf.Tensor, table: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    """The log-sum-exp of each row of `x @ table.T`."""
-    logits = tf.cast(tf.matmul(x, table, transpose_b=True), tf.float32)
-    probabilities = tf.nn.softmax(logits)
-    # The largest probability is at least 1 / vocab, so its logarithm is safe.
-    result = tf.reduce_max(logits, 1) - tf.math.log(tf.reduce_max(probabilities, 1))
+def _log_partition(
+    x: tf.Tensor, table: tf.Tensor, masked: Callable[[tf.Tensor], tf.Tensor]
+) -> tf.Tensor:
+    """The log-sum-exp of each row of `masked(x @ table.T)`."""
 
-    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        weights, scale = tf.cast(probabilities, x.dtype), tf.cast(upstream[:, None], x.dtype)
-        return tf.matmul(weights, table) * scale, tf.matmul(weights, x * scale, transpose_a=True)
+    @tf.custom_gradient
+    def forward(x: tf.Tensor, table: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        logits = masked(tf.matmul(x, table, transpose_b=True))
+        probabilities = tf.nn.softmax(logits)
+        # The largest probability is at least 1 / vocab, so its logarithm is safe.
+        result = tf.reduce_max(logits, 1) - tf.math.log(tf.reduce_max(probabilities, 1))
 
-    return result, gradient
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            weights, scale = tf.cast(probabilities, x.dtype), tf.cast(upstream[:, None], x.dtype)
+            return tf.matmul(weights, table) * scale, tf.matmul(weights, x * scale, True)
+
+        return result, gradient
+
+    return forward(x, table)

@@ -4,7 +4,6 @@ import contextlib
 import contextvars
 import dataclasses
 import hashlib
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from t2t.dims import Dim, check_distinct
+from t2t.distribute.placement import ONE_DEVICE, Parameter, Placement
 from t2t.errors import UserError
 from t2t.state import Slot
 
@@ -21,6 +21,7 @@ __all__ = ["Context", "Module", "glorot", "normal", "ones", "zeros"]
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 
 _SEED: contextvars.ContextVar[int] = contextvars.ContextVar("seed", default=0)
+_PLACEMENT: contextvars.ContextVar[Placement] = contextvars.ContextVar("where", default=ONE_DEVICE)
 
 
 def zeros(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -46,24 +47,19 @@ def glorot(gain: float = 1.0) -> Initializer:
 
 
 @contextlib.contextmanager
-def initialized_from(seed: int) -> Iterator[None]:
-    """Sets the seed of the variables made inside. Each depends only on it and its own path."""
-    token = _SEED.set(seed)
+def initialized_from(seed: int, placement: Placement = ONE_DEVICE) -> Iterator[None]:
+    """For the variables made inside. Each one's value depends only on the seed and its own path."""
+    tokens = _SEED.set(seed), _PLACEMENT.set(placement)
     try:
         yield
     finally:
-        _SEED.reset(token)
+        _SEED.reset(tokens[0])
+        _PLACEMENT.reset(tokens[1])
 
 
 def _hash(*parts: object) -> int:
     """31 bits, since XLA keeps only 32 of each half of a stateless seed."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4]) >> 1
-
-
-@dataclasses.dataclass(frozen=True)
-class Parameter:
-    variable: tf.Variable
-    dims: tuple[Dim, ...]
 
 
 @dataclasses.dataclass
@@ -72,6 +68,7 @@ class Inventory:
 
     parameters: dict[str, Parameter] = dataclasses.field(default_factory=dict)
     slots: dict[str, Slot] = dataclasses.field(default_factory=dict)
+    placement: Placement = dataclasses.field(default_factory=_PLACEMENT.get)
     is_closed: bool = False
 
 
@@ -87,17 +84,26 @@ class Module(tf.Module):
         self, name: str, dims: Sequence[Dim], init: Initializer, *, trainable: bool = True
     ) -> tf.Variable:
         """Makes a float32 variable. `init(random, shape)` returns its value as a NumPy array."""
+        return self._param(name, dims, init, trainable, pads=False)
+
+    def _param(
+        self, name: str, dims: Sequence[Dim], init: Initializer, trainable: bool, pads: bool
+    ) -> tf.Variable:
         path = self._claim(name)
         check_distinct(dims)
         shape = tuple(dim.size for dim in dims if dim.size is not None)
         if len(shape) < len(dims):
             raise UserError(f"The variable {path} needs static dims, but has {list(dims)}.")
-        value = np.asarray(init(np.random.default_rng([_SEED.get(), _hash(path)]), shape), "f")
-        if value.shape != shape:
-            raise UserError(f"The initializer of {path} gave shape {value.shape}, not {shape}.")
-        variable = tf.Variable(value, trainable=trainable, name=path)
-        self.inventory.parameters[path] = Parameter(variable, tuple(dims))
-        return variable
+
+        def value() -> np.ndarray:
+            array = np.asarray(init(np.random.default_rng([_SEED.get(), _hash(path)]), shape), "f")
+            if array.shape != shape:
+                raise UserError(f"The initializer of {path} gave shape {array.shape}, not {shape}.")
+            return array
+
+        parameter = self.inventory.placement.parameter(path, dims, value, trainable, pads)
+        self.inventory.parameters[path] = parameter
+        return parameter.variable
 
     def scope(self, name: str) -> "Module":
         """A parent for layers and variables that belong together."""
@@ -150,7 +156,8 @@ class Context:
         step: The number of the update being computed, from 1.
         seed: The run's seed.
         batch_index: Tells apart all the batches of a run, also those within one update.
-        static_shapes: Set under XLA, where no shape may depend on the values in a tensor.
+        static_shapes: Set under XLA and on a mesh, where no shape may depend on a value.
+        placement: Sums statistics over replicas, and splits activations on a mesh.
         mask: [batch, time], false in the padding of the sequence at hand. None if it has none.
         segment_starts: In packed rows, [batch, time]: where each position's own text starts.
     """
@@ -161,18 +168,24 @@ class Context:
     seed: int = 0
     batch_index: Any = 0
     static_shapes: bool = False
+    placement: Placement = ONE_DEVICE
     mask: tf.Tensor | None = None
     segment_starts: tf.Tensor | None = None
     notes: Notes = dataclasses.field(default_factory=Notes, repr=False)
-    _draws: Iterator[int] = dataclasses.field(default_factory=itertools.count, repr=False)
+    draws: list[None] = dataclasses.field(default_factory=list, repr=False)  # One a seed so far.
 
-    def next_seed(self) -> tf.Tensor:
-        """A new seed for one `tf.random.stateless_*` call."""
-        return self.seed_of(next(self._draws))
+    def next_seed(self, shared: bool = False) -> tf.Tensor:
+        """A new seed for one `tf.random.stateless_*` call. Unless `shared`, replicas' differ."""
+        self.draws.append(None)
+        key = _hash(self.seed, len(self.draws) - 1)
+        return self._seed(key if shared else key ^ self.placement.replica())
 
     def seed_of(self, purpose: object) -> tf.Tensor:
-        """A seed that is the same wherever this call asks for it."""
-        return tf.stack([_hash(self.seed, purpose), tf.cast(self.batch_index, tf.int32)])
+        """A seed that is the same wherever this call asks for it, and on every replica."""
+        return self._seed(_hash(self.seed, purpose))
+
+    def _seed(self, key: Any) -> tf.Tensor:
+        return tf.stack([key, tf.cast(self.batch_index, tf.int32)])
 
     def over(self, mask: tf.Tensor, segment_starts: tf.Tensor | None = None) -> "Context":
         """The same call, for the layers that work on one sequence."""

@@ -11,6 +11,7 @@ from t2t.features import Padded
 from t2t.layers import attention
 from t2t.layers.dropout import dropout
 from t2t.layers.module import Context, Module
+from t2t.layers.recomputation import recomputed
 from t2t.layers.recurrence import Recurrence, RecurrenceOptions
 from t2t.state import State
 
@@ -32,10 +33,11 @@ class BlockOptions:
     hidden: Dim
     attention: attention.AttentionOptions
     feed_forward: Callable[[Module, str, bool], Transition]
-    norm: Callable[[Module, str], Callable[[tf.Tensor], tf.Tensor]]
+    norm: Callable[[Module, str], Callable[[tf.Tensor, Context], tf.Tensor]]
     pre_norm: bool = True
     dropout: float = 0.0
     recurrence: RecurrenceOptions | None = None
+    recomputes: bool = False
 
 
 class Memory(NamedTuple):
@@ -53,12 +55,12 @@ class Residual(Module):
         self.options = options
         self.norm = options.norm(parent, f"{name}_norm")
 
-    def enter(self, x: tf.Tensor) -> tf.Tensor:
-        return self.norm(x) if self.options.pre_norm else x
+    def enter(self, x: tf.Tensor, context: Context) -> tf.Tensor:
+        return self.norm(x, context) if self.options.pre_norm else x
 
     def leave(self, x: tf.Tensor, y: tf.Tensor, context: Context) -> tf.Tensor:
         x += dropout(y, self.options.dropout, context)
-        return x if self.options.pre_norm else self.norm(x)
+        return x if self.options.pre_norm else self.norm(x, context)
 
 
 class Block(Module):
@@ -85,13 +87,30 @@ class Block(Module):
         state: State,
         context: Context,
     ) -> tuple[tf.Tensor, State]:
-        y, state = self.self_attention(self.around_self.enter(x), bias, state, context)
+        y, state = self.self_attention(self.around_self.enter(x, context), bias, state, context)
         x = self.around_self.leave(x, y, context)
         if memory is not None:
-            y = self.cross_attention(self.around_cross.enter(x), *memory, context)
+            y = self.cross_attention(self.around_cross.enter(x, context), *memory, context)
             x = self.around_cross.leave(x, y, context)
-        y, state = self.feed_forward.step(self.around_feed_forward.enter(x), state, context)
+        y, state = self.feed_forward.step(
+            self.around_feed_forward.enter(x, context), state, context
+        )
         return self.around_feed_forward.leave(x, y, context), state
+
+    def recomputed(
+        self,
+        x: tf.Tensor,
+        bias: tf.Tensor,
+        memory: tuple[attention.KeysValues, tf.Tensor] | None,
+        context: Context,
+    ) -> tf.Tensor:
+        """The same for a whole sequence, keeping only its inputs for the backward pass."""
+
+        def run(inputs: list[tf.Tensor], context: Context) -> tf.Tensor:
+            own = memory and (attention.KeysValues(*inputs[1:]), memory[1])
+            return self(inputs[0], bias, own, State.start(), context)[0]
+
+        return recomputed(run, [x, *(memory[0] if memory else ())], context)
 
 
 class _Stack(Module):
@@ -120,11 +139,14 @@ class _Stack(Module):
         def once(x: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
             for index, block in enumerate(self.blocks):
                 own = None if memory is None else (memory.keys_values[index], memory.bias)
-                x, state = block(x, bias, own, state, context)
+                if self.options.recomputes and context.training:
+                    x = block.recomputed(x, bias, own, context)
+                else:
+                    x, state = block(x, bias, own, state, context)
             return x, state
 
         x, state = self.recurrence(once, x, state, context) if self.recurrence else once(x, state)
-        return (x if self.norm is None else self.norm(x)), state
+        return (x if self.norm is None else self.norm(x, context)), state
 
 
 class Encoder(_Stack):

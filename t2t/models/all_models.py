@@ -6,6 +6,7 @@ from t2t.models import (  # noqa: F401
     classifier,
     ctc,
     lstm,
+    mtf_transformer,
     transformer,
     transformer_ae,
     universal_transformer,

@@ -9,11 +9,17 @@ from t2t.hparams import HParams
 __all__ = ["basic_params1"]
 
 # Hparams that a saved run may lack, each with the value under which that run was trained.
-WHEN_ABSENT = {"attention_window": 0, "max_position_offset": 0, "symbol_dropout": 0.0}
+WHEN_ABSENT = {
+    "attention_window": 0,
+    "max_position_offset": 0,
+    "symbol_dropout": 0.0,
+    "recompute_activations": False,
+}
 
 _ONLY_TRAINING = {"act_halting_bias_init", "act_loss_weight", "prior_scale", "unmasked_percentage"}
 _ONLY_TRAINING |= {"beta", "decay", "dead_code_threshold", "noise_dev", "num_samples"}
-_ONLY_TRAINING |= {"temperature_warmup_steps"}
+_ONLY_TRAINING |= {"temperature_warmup_steps", "batch_norm_momentum"}
+_ONLY_TRAINING |= {"moe_loss_coef", "moe_overhead_train"}
 _FAMILIES = {
     "recurrence_type": "universal_transformer or universal_transformer_encoder",
     "num_prior_layers": "transformer_ae",
@@ -23,6 +29,9 @@ _FAMILIES = {
 def training_hparams() -> HParams:
     """Those that say how to train, and not what."""
     hparams = HParams(precision="auto", training_objective="likelihood", frozen_prefixes=[])
+    hparams.add_hparam("mesh_shape", "")
+    hparams.add_hparam("layout", "")
+    hparams.add_hparam("recompute_activations", False)
 
     hparams.add_hparam("batch_size", 4096, minimum=1)
     hparams.add_hparam("use_fixed_batch_size", False)
@@ -45,6 +54,8 @@ def training_hparams() -> HParams:
     hparams.add_hparam("optimizer_adam_epsilon", 1e-6, minimum=1e-30)
     hparams.add_hparam("optimizer_momentum_momentum", 0.9, minimum=0, below=1)
     hparams.add_hparam("optimizer_momentum_nesterov", False)
+    hparams.add_hparam("optimizer_lars_trust", 0.001, minimum=0)
+    hparams.add_hparam("optimizer_lars_offset", 1e-9, minimum=0)
     hparams.add_hparam("optimizer_adafactor_beta1", 0.0, minimum=0, below=1)
     hparams.add_hparam("optimizer_adafactor_memory_exponent", 0.8, minimum=0)
     hparams.add_hparam("optimizer_adafactor_clipping_threshold", 1.0, minimum=0)

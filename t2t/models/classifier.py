@@ -8,6 +8,7 @@ from t2t.features import Features, Padded
 from t2t.hparams import HParams
 from t2t.layers import stacks
 from t2t.layers.dropout import dropout
+from t2t.layers.embedding import one_hot
 from t2t.layers.module import Context
 from t2t.models import transformer
 from t2t.models.t2t_model import T2TModel
@@ -20,7 +21,7 @@ def _mean(x: Padded) -> tf.Tensor:
 
 
 def _last(x: Padded) -> tf.Tensor:
-    is_last = tf.one_hot(x.lengths - 1, tf.shape(x.values)[1], dtype=x.values.dtype)
+    is_last = one_hot(x.lengths - 1, tf.shape(x.values)[1], x.values.dtype)
     return tf.reduce_sum(x.values * is_last[..., None], 1)
 
 
@@ -52,4 +53,4 @@ class TransformerEncoder(T2TModel):
     def body(
         self, targets: tf.Tensor, memory: tf.Tensor, state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
-        return targets + memory[:, None], state  # Before the one label there are only zeros.
+        return targets + memory[:, None, :], state  # Before the one label there are only zeros.

@@ -8,11 +8,12 @@ import tensorflow as tf
 
 from t2t import registry
 from t2t.dims import Dim
+from t2t.distribute.placement import ONE_DEVICE, Parameter, Placement
 from t2t.errors import UserError
 from t2t.features import Batch, Features
 from t2t.hparams import HParams, UnknownHParamError
 from t2t.layers.losses import Sum
-from t2t.layers.module import Context, Module, Parameter, initialized_from
+from t2t.layers.module import Context, Module, initialized_from
 from t2t.search.options import DecodeOptions
 from t2t.search.task import Hypotheses, Request
 
@@ -82,10 +83,16 @@ class Model(Module):
         raise UserError(f"{type(self).__name__} cannot decode. Define its `decode`.")
 
 
-def build_model(name: str, hparams: HParams, features: Features, seed: int = 0) -> Model:
+def build_model(
+    name: str,
+    hparams: HParams,
+    features: Features,
+    seed: int = 0,
+    placement: Placement = ONE_DEVICE,
+) -> Model:
     """Makes a registered model, and checks that a checkpoint will hold all of it."""
     try:
-        with initialized_from(seed):
+        with initialized_from(seed, placement):
             model = registry.model(name)(hparams, features)
     except UnknownHParamError as error:
         shipped = (
@@ -106,6 +113,10 @@ def build_model(name: str, hparams: HParams, features: Features, seed: int = 0) 
 
 def refuse_foreign_variables(model: Model, variables: tuple[tf.Variable, ...]) -> None:
     own = {id(parameter.variable) for parameter in model.parameters.values()}
+    # A replica works on its own copy of each.
+    own |= {
+        id(x) for each in model.parameters.values() for x in getattr(each.variable, "values", ())
+    }
     if foreign := [variable.name for variable in variables if id(variable) not in own]:
         raise UserError(
             f"{type(model).__name__} has variables that would be neither trained nor saved: "

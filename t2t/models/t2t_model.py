@@ -169,7 +169,7 @@ class T2TModel(Model):
         previous = self.target_embedding(targets.zero_padded[:, :-1], context.dtype)
         previous, starts = tf.pad(previous, [[0, 0], [1, 0], [0, 0]]), None
         if SEGMENTS in batch:
-            starts = _segment_starts(batch[SEGMENTS])
+            starts = _segment_starts(batch[SEGMENTS], context)
             previous *= tf.cast(starts != tf.range(tf.shape(starts)[1]), previous.dtype)[..., None]
         result = self.body(previous, memory, State.start(), context.over(targets.mask, starts))
         if not isinstance(result, tuple) or result[0].shape[2:].as_list() != [self.hidden.size]:
@@ -188,7 +188,9 @@ class T2TModel(Model):
         return x, labels, cross_entropy(x.tensor, self.head, labels, smoothing)
 
 
-def _segment_starts(segments: Padded) -> tf.Tensor:
+def _segment_starts(segments: Padded, context: Context) -> tf.Tensor:
     """[batch, time]: the first position with each position's number. Numbers rise along a row."""
     numbers = tf.where(segments.mask, segments.values, segments.values.dtype.max)
+    if context.placement.is_mesh:  # DTensor has no search.
+        return tf.reduce_sum(tf.cast(numbers[:, None, :] < numbers[:, :, None], tf.int32), 2)
     return tf.searchsorted(numbers, numbers)

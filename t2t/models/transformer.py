@@ -15,9 +15,10 @@ from t2t.layers import positions, stacks
 from t2t.layers.attention import AttentionOptions
 from t2t.layers.convolution import SeparableTransition
 from t2t.layers.dropout import dropout
+from t2t.layers.experts import MixtureOfExperts
 from t2t.layers.feed_forward import FeedForward
 from t2t.layers.module import Context, Module, glorot, zeros
-from t2t.layers.norm import LayerNorm, RMSNorm
+from t2t.layers.norm import BatchNorm, LayerNorm, RMSNorm
 from t2t.models.basic_hparams import basic_params1
 from t2t.models.t2t_model import T2TModel
 from t2t.state import State
@@ -27,12 +28,13 @@ def _position_wise(parent: Module, name: str, causal: bool, **options: Any) -> F
     return FeedForward(parent, name, **options)
 
 
-_NORMS = {"layer": LayerNorm, "rms": RMSNorm}
+_NORMS: dict[str, Callable] = {"layer": LayerNorm, "rms": RMSNorm, "batch": BatchNorm}
 _FEED_FORWARDS: dict[str, Callable[..., stacks.Transition]] = {
     "dense_relu_dense": functools.partial(_position_wise, activation=tf.nn.relu),
     "dense_gelu_dense": functools.partial(_position_wise, activation=tf.nn.gelu),
     "swiglu": functools.partial(_position_wise, activation=tf.nn.silu, gated=True),
     "sepconv": SeparableTransition,
+    "moe": MixtureOfExperts,
 }
 _POSITIONS = {
     "timing": positions.AttentionPositions,
@@ -99,11 +101,21 @@ def block_options(hparams: HParams, hidden: Dim, ffn_layer: str = "") -> stacks.
             f"or none and dan (post-norm), but are {order[0]} and {order[1]}."
         )
     norm = choose("norm_type", hparams.norm_type, _NORMS)
+    if norm is BatchNorm:
+        norm = functools.partial(BatchNorm, momentum=hparams.batch_norm_momentum)
+    transition = choose("ffn_layer", ffn_layer or hparams.ffn_layer, _FEED_FORWARDS)
+    if transition is MixtureOfExperts:
+        transition = functools.partial(
+            MixtureOfExperts,
+            experts=Dim("experts", hparams.moe_num_experts),
+            capacity_factor=hparams.moe_overhead_train,
+            loss_weight=hparams.moe_loss_coef,
+        )
     return stacks.BlockOptions(
         hidden=hidden,
         attention=_attention_options(hparams),
         feed_forward=functools.partial(
-            choose("ffn_layer", ffn_layer or hparams.ffn_layer, _FEED_FORWARDS),
+            transition,
             hidden=hidden,
             inner=Dim("filter_size", hparams.filter_size),
             dropout_rate=hparams.relu_dropout,
@@ -112,6 +124,7 @@ def block_options(hparams: HParams, hidden: Dim, ffn_layer: str = "") -> stacks.
         norm=functools.partial(norm, dim=hidden, epsilon=hparams.norm_epsilon),
         pre_norm=_IS_PRE_NORM[order],
         dropout=hparams.layer_prepostprocess_dropout,
+        recomputes=hparams.recompute_activations,
     )
 
 
@@ -175,7 +188,11 @@ def transformer_base() -> HParams:
     hparams.add_hparam("num_heads", 8, minimum=1)
     hparams.add_hparam("num_kv_heads", 0, minimum=0)
     hparams.add_hparam("ffn_layer", "dense_relu_dense")
+    hparams.add_hparam("moe_num_experts", 16, minimum=2, below=1025)
+    hparams.add_hparam("moe_overhead_train", 1.0, minimum=0.01)
+    hparams.add_hparam("moe_loss_coef", 0.001, minimum=0)
     hparams.add_hparam("norm_type", "layer")
+    hparams.add_hparam("batch_norm_momentum", 0.99, minimum=0, below=1)
     hparams.add_hparam("norm_epsilon", 1e-6, minimum=1e-30)
     hparams.add_hparam("layer_preprocess_sequence", "n")
     hparams.add_hparam("layer_postprocess_sequence", "da")

@@ -6,7 +6,7 @@ from typing import Any
 
 from t2t import registry
 from t2t.dims import Dim
-from t2t.errors import choose
+from t2t.errors import UserError, choose
 from t2t.hparams import HParams
 from t2t.layers import positions, recurrence, stacks
 from t2t.models import transformer
@@ -46,6 +46,8 @@ class UniversalTransformerEncoder(TransformerEncoder):
 
 
 def _recurrent_layout(hparams: HParams, hidden: Dim) -> tuple[stacks.BlockOptions, int]:
+    if hparams.norm_type == "batch":
+        raise UserError("norm_type=batch cannot serve several steps, whose statistics differ.")
     halting = position_signal = step_signal = None
     if choose("recurrence_type", hparams.recurrence_type, _HALTS):
         halting = recurrence.HaltingOptions(

@@ -18,8 +18,8 @@ import numpy as np
 
 from t2t import storage
 from t2t.data_generators import schema
+from t2t.distribute.placement import Parameter
 from t2t.errors import UserError
-from t2t.layers.module import Parameter
 from t2t.models.basic_hparams import WHEN_ABSENT, may_change
 from t2t.models.model import Model
 
@@ -80,12 +80,12 @@ class Checkpoint:
             raise UserError(f"The {group[:-1]} in {self.path} do not fit: {found}.")
         for path, parameter in parameters.items():
             value = self.read(path, group)
-            if value.shape != tuple(parameter.variable.shape):
+            if value.shape != parameter.shape:
                 raise UserError(
                     f"{path} has shape {value.shape} in {self.path}, but "
-                    f"{parameter.variable.shape} in the model."
+                    f"{parameter.shape} in the model."
                 )
-            parameter.variable.assign(value)
+            parameter.write(value)
 
     def differences(self, description: Mapping[str, Any]) -> list[str]:
         """Why these weights would not mean the same in a model that `describe_model` described."""
@@ -179,4 +179,4 @@ class NotFiniteError(UserError):
 
 
 def arrays_of(parameters: Mapping[str, Parameter], group: str) -> Iterator[tuple[str, np.ndarray]]:
-    return ((group + path, each.variable.numpy()) for path, each in parameters.items())
+    return ((group + path, each.read()) for path, each in parameters.items())

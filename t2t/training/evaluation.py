@@ -15,6 +15,7 @@ from t2t import metrics
 from t2t.data_generators import streams
 from t2t.data_generators.batching import Batching
 from t2t.data_generators.corpus import Corpus
+from t2t.distribute.team import Team
 from t2t.errors import UserError, unknown_name
 from t2t.features import Batch, batch_signature
 from t2t.layers.module import Context
@@ -27,6 +28,7 @@ _log = logging.getLogger(__name__)
 # Attention over longer examples could exhaust memory. A larger max_length raises this.
 _LONGEST_EXAMPLE = 4096
 _IMAGES_KEPT = 8
+_SUMS = ("losses", "metrics", "skipped", "codes")
 
 
 class Evaluator:
@@ -83,23 +85,23 @@ class Evaluator:
         images = {name: each[:_IMAGES_KEPT] for name, each in outputs.images.items()}
         return dict(outputs.losses), dict(outputs.metrics), dict(outputs.skipped), codes, images
 
-    def __call__(self, check_interrupt: Callable[[], None] = lambda: None) -> dict[str, Any]:
-        """`check_interrupt` is called between batches, and may raise."""
-        losses: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
-        others: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
-        skipped: collections.Counter[str] = collections.Counter()
-        codes: dict[str, np.ndarray] = {}
+    def __call__(
+        self, check_interrupt: Callable[[], None] = lambda: None, team: Team | None = None
+    ) -> dict[str, Any]:
+        """`check_interrupt` is called between batches, and may raise.
+
+        The workers of a team take the batches in turn, and all get the same results.
+        """
+        team = team or Team()
+        own: dict[str, dict[str, np.ndarray]] = collections.defaultdict(dict)
         examples, inputs, references = 0, [], []
         batches = streams.one_pass(self._corpus, self._split, self._batching)
-        for batch, texts in itertools.islice(batches, self._max_batches):
+        for index, (batch, texts) in enumerate(itertools.islice(batches, self._max_batches)):
             check_interrupt()
-            *all_sums, counts, batch_codes, images = self._sums(batch)
-            self.images = self.images if examples else images
-            codes = {k: codes.get(k, 0) + n.numpy().astype(float) for k, n in batch_codes.items()}
-            skipped.update({f"skipped_{reason}": int(count) for reason, count in counts.items()})
-            for totals, sums in zip((losses, others), all_sums, strict=True):
-                for name, pair in sums.items():
-                    totals[name] += [float(part) for part in pair]
+            if index % team.size == team.index:
+                *sums, images = self._sums(batch)
+                self.images = self.images if index else images
+                _add(own, dict(zip(_SUMS, sums, strict=True)))
             examples += len(texts)
             if self._decodes:
                 values, lengths = (part.numpy() for part in batch["inputs"])
@@ -107,16 +109,22 @@ class Evaluator:
                     row[:length].tolist() for row, length in zip(values, lengths, strict=True)
                 ]
                 references += texts
+        totals: dict[str, dict[str, np.ndarray]] = collections.defaultdict(dict)
+        for each in team.gather(tf.nest.map_structure(np.ndarray.tolist, dict(own))):
+            _add(totals, each)
+        losses, others, skipped, codes = (totals[group] for group in _SUMS)
         results: dict[str, Any] = {"loss": sum(map(_mean, losses.values()))}
-        results |= {name: _mean(others[name]) for name in self._reported}
+        results |= {name: _mean(others.get(name, np.zeros(2))) for name in self._reported}
         results |= _code_metrics(codes)
         if not all(map(math.isfinite, results.values())):
             raise UserError(f"Evaluation gave values that are not finite: {results}.")
         if self._decodes:
-            results |= self._compare(self._translate(inputs, check_interrupt), references)
+            results |= self._compare(self._translate(inputs, check_interrupt, team), references)
         if examples < self.examples:
             _log.info("--eval_steps limited this to %d of %d examples.", examples, self.examples)
-        return results | skipped | {"examples": examples}
+        return (
+            results | {f"skipped_{k}": int(n) for k, n in skipped.items()} | {"examples": examples}
+        )
 
     def _compare(self, outputs: list[str], references: list[str]) -> dict[str, Any]:
         results: dict[str, Any] = {}
@@ -128,13 +136,23 @@ class Evaluator:
             k: rate(outputs, references) for k, rate in rates.items() if k in self._decodes
         }
 
-    def _translate(self, inputs: list[list[int]], check_interrupt: Callable[[], None]) -> list[str]:
+    def _translate(
+        self, inputs: list[list[int]], check_interrupt: Callable[[], None], team: Team
+    ) -> list[str]:
         vocabulary = self._model.features["targets"].vocabulary
         assert vocabulary is not None
-        examples = [{"inputs": ids} for ids in inputs]
-        found = self._decoding.decode(examples, self._options, range(len(inputs)), check_interrupt)
+        own = range(team.index, len(inputs), team.size)
+        examples = [{"inputs": inputs[index]} for index in own]
+        found = self._decoding.decode(examples, self._options, own, check_interrupt)
         self._decoding.warn()
-        return [vocabulary.decode(outputs[0].ids) for outputs in found]
+        texts = team.gather([vocabulary.decode(outputs[0].ids) for outputs in found])
+        return [texts[index % team.size][index // team.size] for index in range(len(inputs))]
+
+
+def _add(totals: dict[str, dict[str, np.ndarray]], more: dict[str, dict[str, Any]]) -> None:
+    for group, values in more.items():
+        for name, value in values.items():
+            totals[group][name] = np.asarray(totals[group].get(name, 0) + np.array(value, float))
 
 
 def _code_metrics(counts: dict[str, np.ndarray]) -> dict[str, float]:

@@ -1,31 +1,35 @@
 """Optimizers. Their slots are saved by path, and have dims like the variables that they serve."""
 
 import abc
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from t2t.dims import Dim
+from t2t.distribute.placement import ONE_DEVICE, Parameter, Placement
 from t2t.errors import choose
 from t2t.hparams import HParams
-from t2t.layers.module import Parameter
 
 
 class Optimizer(abc.ABC):
     """Updates a fixed set of parameters.
 
     `weight_decay` applies to variables of two or more axes, so not to biases or norms. It adds
-    `weight_decay * w` to the gradient, except in AdamW.
+    `weight_decay * w` to the gradient, except in AdamW and LARS. No update reads a variable after
+    assigning it, which is unsafe on a mesh.
     """
 
-    def __init__(self, hparams: HParams, parameters: Mapping[str, Parameter]) -> None:
+    def __init__(
+        self, hparams: HParams, parameters: Mapping[str, Parameter], placement: Placement
+    ) -> None:
         self.hparams = hparams
         self.parameters = dict(parameters)
         self.slots: dict[str, Parameter] = {}
         for path, parameter in parameters.items():
-            for name, dims in self._slot_dims(parameter.dims).items():
-                zeros = tf.Variable(tf.zeros([dim.size for dim in dims]), trainable=False)
-                self.slots[f"{path}/{name}"] = Parameter(zeros, tuple(dims))
+            for name, dims in self._slot_dims(path, parameter.dims).items():
+                self.slots[f"{path}/{name}"] = placement.zeros(f"{path}/{name}", dims)
 
     def apply(self, gradients: Mapping[str, tf.Tensor], rate: tf.Tensor, step: tf.Tensor) -> None:
         """Makes update number `step`, counting from 1, from dense gradients."""
@@ -39,11 +43,17 @@ class Optimizer(abc.ABC):
     def _slot(self, path: str, name: str) -> tf.Variable:
         return self.slots[f"{path}/{name}"].variable
 
+    def _average(self, path: str, name: str, value: tf.Tensor, decay: Any) -> tf.Tensor:
+        slot = self._slot(path, name)
+        mean = decay * slot + (1 - decay) * value
+        slot.assign(mean, read_value=False)
+        return mean
+
     def _decay(self, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         return gradient + self.hparams.weight_decay * variable
 
     @abc.abstractmethod
-    def _slot_dims(self, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]: ...
+    def _slot_dims(self, path: str, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]: ...
 
     @abc.abstractmethod
     def _update(
@@ -54,7 +64,7 @@ class Optimizer(abc.ABC):
 class Adam(Optimizer):
     """Kingma and Ba, 2015, in the form of their section 2: epsilon is not bias-corrected."""
 
-    def _slot_dims(self, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
+    def _slot_dims(self, path: str, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
         return {"adam_m": dims, "adam_v": dims}
 
     def _update(
@@ -81,14 +91,43 @@ class AdamW(Adam):
     def _decay(self, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         # The backward pass may still be reading the weights, until their gradient is there.
         with tf.control_dependencies([gradient]):
-            variable.assign(variable * (1 - rate * self.hparams.weight_decay), read_value=False)
+            variable.assign_sub(rate * self.hparams.weight_decay * variable, read_value=False)
         return gradient
+
+
+class RowAdam(Adam):
+    """Adam that keeps one second moment for each row of an embedding: the row's mean.
+
+    The first moment stays whole. Were it a mean too, all of a row would move alike.
+    """
+
+    def _slot_dims(self, path: str, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
+        if not _is_embedding(path, dims):
+            return super()._slot_dims(path, dims)
+        return {"adam_m": dims, "adam_row_v": dims[:1]}
+
+    def _update(
+        self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
+    ) -> None:
+        if not _is_embedding(path, self.parameters[path].dims):
+            super()._update(path, variable, gradient, rate, t)
+            return
+        beta1, beta2 = self.hparams.optimizer_adam_beta1, self.hparams.optimizer_adam_beta2
+        first = self._average(path, "adam_m", gradient, beta1)
+        second = self._average(path, "adam_row_v", tf.reduce_mean(tf.square(gradient), 1), beta2)
+        rate *= tf.sqrt(1 - beta2**t) / (1 - beta1**t)
+        scale = rate / (tf.sqrt(second) + self.hparams.optimizer_adam_epsilon)
+        variable.assign_sub(first * scale[:, None], read_value=False)
+
+
+def _is_embedding(path: str, dims: Sequence[Dim]) -> bool:
+    return path.rpartition("/")[2] == "table" and len(dims) == 2
 
 
 class Momentum(Optimizer):
     """`v = momentum * v + g`, then `w -= rate * v`, or Nesterov's form of that."""
 
-    def _slot_dims(self, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
+    def _slot_dims(self, path: str, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
         return {"momentum": dims}
 
     def _update(
@@ -104,6 +143,28 @@ class Momentum(Optimizer):
         )
 
 
+class Lars(Momentum):
+    """Momentum with a rate for each tensor, from the ratio of its norms (You et al., 2017).
+
+    The rate is multiplied by `trust / (|g| / |w| + weight_decay + offset)`, or by 1 where `|w|`
+    is 0.
+    """
+
+    def _decay(self, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        return gradient
+
+    def _update(
+        self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
+    ) -> None:
+        decay = self.hparams.weight_decay if variable.shape.rank > 1 else 0.0
+        weights = tf.convert_to_tensor(variable)
+        size, slope = (tf.sqrt(tf.reduce_sum(tf.square(each))) for each in (weights, gradient))
+        below = slope + size * (decay + self.hparams.optimizer_lars_offset)
+        ratio = tf.math.divide_no_nan(self.hparams.optimizer_lars_trust * size, below)
+        scaled = tf.where(size > 0, ratio, 1.0) * (gradient + decay * weights)
+        super()._update(path, variable, scaled, rate, t)
+
+
 class Adafactor(Optimizer):
     """Shazeer and Stern, 2018. A matrix keeps its second moment as row and column means."""
 
@@ -113,7 +174,7 @@ class Adafactor(Optimizer):
     def _is_factored(self, rank: int) -> bool:
         return self.hparams.optimizer_adafactor_factored and rank > 1
 
-    def _slot_dims(self, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
+    def _slot_dims(self, path: str, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
         slots = {"adafactor_m": dims} if self.hparams.optimizer_adafactor_beta1 else {}
         if not self._is_factored(len(dims)):
             return {**slots, "adafactor_v": dims}
@@ -122,33 +183,33 @@ class Adafactor(Optimizer):
     def _update(
         self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
     ) -> None:
+        shape = self.parameters[path].shape  # Means leave out the rows of zeros that a mesh adds.
+
         def average(name: str, value: tf.Tensor, decay: tf.Tensor | float) -> tf.Tensor:
-            slot = self._slot(path, f"adafactor_{name}")
-            mean = decay * slot + (1 - decay) * value
-            slot.assign(mean, read_value=False)
-            return mean
+            return self._average(path, f"adafactor_{name}", value, decay)
+
+        def root_mean_square(x: tf.Tensor) -> tf.Tensor:
+            return tf.sqrt(tf.reduce_sum(tf.square(x)) / math.prod(shape))
 
         decay = 1 - t**-self.hparams.optimizer_adafactor_memory_exponent
         square = tf.square(gradient) + self._SQUARE_FLOOR
-        if self._is_factored(variable.shape.rank):
-            rows = average("rows", tf.reduce_mean(square, -1), decay)
-            columns = average("columns", tf.reduce_mean(square, -2), decay)
-            row_factor = tf.math.rsqrt(rows) * tf.sqrt(tf.reduce_mean(rows, -1, keepdims=True))
+        if self._is_factored(rank := len(shape)):
+            rows = average("rows", tf.reduce_sum(square, rank - 1) / shape[-1], decay)
+            columns = average("columns", tf.reduce_sum(square, rank - 2) / shape[-2], decay)
+            row_factor = tf.math.rsqrt(rows) * tf.sqrt(
+                tf.reduce_sum(rows, rank - 2, True) / shape[-2]
+            )
             update = gradient * row_factor[..., None] * tf.math.rsqrt(columns)[..., None, :]
         else:
             update = gradient * tf.math.rsqrt(average("v", square, decay))
         if threshold := self.hparams.optimizer_adafactor_clipping_threshold:
-            update /= tf.maximum(1.0, _root_mean_square(update) / threshold)
+            update /= tf.maximum(1.0, root_mean_square(update) / threshold)
         if self.hparams.optimizer_adafactor_multiply_by_parameter_scale:
-            rate *= tf.maximum(_root_mean_square(variable), self._SCALE_FLOOR)
+            rate *= tf.maximum(root_mean_square(variable), self._SCALE_FLOOR)
         update *= rate
         if beta1 := self.hparams.optimizer_adafactor_beta1:
             update = average("m", update, beta1)
         variable.assign_sub(update, read_value=False)
-
-
-def _root_mean_square(x: tf.Tensor) -> tf.Tensor:
-    return tf.sqrt(tf.reduce_mean(tf.square(x)))
 
 
 _OPTIMIZERS: dict[str, type[Optimizer]] = {
@@ -156,10 +217,14 @@ _OPTIMIZERS: dict[str, type[Optimizer]] = {
     "adamw": AdamW,
     "adafactor": Adafactor,
     "momentum": Momentum,
+    "lars": Lars,
+    "rowadam": RowAdam,
 }
 
 
-def make_optimizer(hparams: HParams, parameters: Mapping[str, Parameter]) -> Optimizer:
+def make_optimizer(
+    hparams: HParams, parameters: Mapping[str, Parameter], placement: Placement = ONE_DEVICE
+) -> Optimizer:
     """Reads `optimizer` in any case, with or without an underscore: `AdamW` is `adam_w`."""
     name = hparams.optimizer.lower().replace("_", "")
-    return choose("optimizer", name, _OPTIMIZERS)(hparams, parameters)
+    return choose("optimizer", name, _OPTIMIZERS)(hparams, parameters, placement)

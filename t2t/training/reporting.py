@@ -19,14 +19,21 @@ _log = logging.getLogger(__name__)
 
 
 class Reporter(contextlib.AbstractContextManager):
-    """Shows a bar on a terminal. The plain lines then go only to `train.log`."""
+    """Shows a bar on a terminal. The plain lines then go only to `train.log`.
 
-    def __init__(self, run_dir: Path, first_step: int, last_step: int, every: int) -> None:
+    A worker that is not the chief only logs.
+    """
+
+    def __init__(
+        self, run_dir: Path, first_step: int, last_step: int, every: int, is_chief: bool = True
+    ) -> None:
+        self._is_chief = is_chief
         self._path = run_dir / "metrics.jsonl"
         self._events_dir = run_dir / "tensorboard"
         self._writers: dict[str, Any] = {}
         self._last_step, self._every = last_step, every
-        self._forget_after(first_step)
+        if is_chief:
+            self._forget_after(first_step)
         self._bar = tqdm.tqdm(
             total=last_step,
             initial=first_step,
@@ -105,6 +112,8 @@ class Reporter(contextlib.AbstractContextManager):
         values: Mapping[str, Any],
         images: Mapping[str, tf.Tensor] | None = None,
     ) -> None:
+        if not self._is_chief:
+            return
         with self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"step": step, "split": split, **values}) + "\n")
         try:

@@ -1,12 +1,13 @@
 """The traced training step: losses, gradients, accumulation, clipping and the update."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from t2t import runtime
+from t2t.distribute.placement import Parameter
 from t2t.errors import UserError, choose, unknown_name
 from t2t.features import Batch, batch_signature
 from t2t.hparams import HParams
@@ -26,6 +27,15 @@ class StepResult(NamedTuple):
     skipped: dict[str, int]  # Examples, by reason.
 
 
+class _Pass(NamedTuple):
+    """What one global batch gives."""
+
+    loss: tf.Tensor
+    counts: list[tf.Tensor]  # That of the first loss, then those of skipped examples.
+    gradients: dict[str, tf.Tensor]
+    updates: list[tuple[tf.Variable, tf.Tensor]]  # For a trainable variable, the change.
+
+
 def compute_dtype(hparams: HParams) -> tf.DType:
     auto = tf.bfloat16 if runtime.bfloat16_is_faster() else tf.float32
     dtypes = {"auto": auto, "float32": tf.float32, "bfloat16": tf.bfloat16}
@@ -36,11 +46,13 @@ class TrainStep:
     """Makes one update from `batches_per_step` batches. It is traced once, for any batch shape.
 
     Accumulated batches are weighted by the count of the model's first loss, so for that loss they
-    give the gradient of one batch that holds them all.
+    give the gradient of one batch that holds them all. Replicas add up totals and counts before
+    they divide, so they give the gradient of the whole batch too.
     """
 
     def __init__(self, model: Model, seed: int = 0, xla: bool = False) -> None:
         self.model, self.xla, self._seed = model, xla, seed
+        self.placement = placement = model.inventory.placement
         self.dtype = compute_dtype(model.hparams)
         self.batches_per_step = max(model.hparams.optimizer_multistep_accumulate_steps, 1)
         self._frozen = {model.parameters[path].variable.ref() for path in _frozen_paths(model)}
@@ -51,82 +63,111 @@ class TrainStep:
         }
         if not trainable:
             raise UserError("No variable is left to train. Check frozen_prefixes.")
-        self.optimizer = make_optimizer(model.hparams, trainable)
+        self.optimizer = make_optimizer(model.hparams, trainable, placement)
+        self.sums: dict[str, Parameter] = {}
         self.traces = 0
         self._reasons: list[str] = []
-
-        def traced(function: Callable, *signature: object) -> Callable:
-            step = tf.function(function, signature, autograph=False, jit_compile=xla)
-            step.get_concrete_function()
-            return step
+        self._used: list[str] = []
 
         batch = batch_signature(model.features)
         if self.batches_per_step == 1:
-            self._whole = traced(self._whole_step, batch, _INT, _FLOAT)
+            self._whole = placement.compile(self._whole_step, (batch, _INT, _FLOAT), xla)
         else:
-            self._sums: dict[str, tf.Variable] = {}
-            self._add = traced(self._accumulate, batch, _INT, _INT)
-            self._finish = traced(self._apply_sums, _FLOAT, _INT, _FLOAT)
+            self.sums = {k: placement.zeros(f"{k}/sum", x.dims) for k, x in trainable.items()}
+            self._add = placement.compile(self._accumulate, (batch, _INT, _INT), xla)
+            self._finish = placement.compile(self._apply_sums, (_FLOAT, _INT, _FLOAT), xla)
 
     def __call__(self, batches: Sequence[Batch], step: int, rate: float) -> StepResult:
         if self.batches_per_step == 1:
-            loss, norm, count, *skipped = self._whole(batches[0], step, rate).numpy().tolist()
+            loss, norm, count, *skipped = self._whole(batches[0], step, rate).tolist()
         else:
             first = step * self.batches_per_step
-            sums = sum(self._add(batch, step, first + i) for i, batch in enumerate(batches))
-            total, count, *skipped = tf.convert_to_tensor(sums).numpy().tolist()
+            sums = [self._add(batch, step, first + i) for i, batch in enumerate(batches)]
+            total, count, *skipped = sum(sums[1:], sums[0]).tolist()
             loss, norm = total / (count or 1), float(self._finish(count, step, rate))
         return StepResult(
             loss, norm, count, dict(zip(self._reasons, map(int, skipped), strict=True))
         )
 
     def _whole_step(self, batch: Batch, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
-        loss, counts, gradients = self._gradients(batch, step, step)
-        return tf.stack([loss, self._apply(gradients, step, rate), *counts])
+        found = self._pass(batch, step, step)
+        norm = self._apply(found.gradients, step, rate)
+        self._update_statistics(found)
+        return tf.stack([found.loss, norm, *found.counts])
 
     def _accumulate(self, batch: Batch, step: tf.Tensor, batch_index: tf.Tensor) -> tf.Tensor:
-        loss, (count, *skipped), gradients = self._gradients(batch, step, batch_index)
-        for path, gradient in gradients.items():
-            if path not in self._sums:
-                with tf.init_scope():
-                    self._sums[path] = tf.Variable(tf.zeros(gradient.shape), trainable=False)
-            self._sums[path].assign_add(gradient * count, read_value=False)
-        return tf.stack([loss * count, count, *skipped])
+        found = self._pass(batch, step, batch_index)
+        for path, gradient in found.gradients.items():
+            self.sums[path].variable.assign_add(gradient * found.counts[0], read_value=False)
+        self._update_statistics(found)
+        return tf.stack([found.loss * found.counts[0], *found.counts])
 
     def _apply_sums(self, count: tf.Tensor, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
-        means = {path: tf.math.divide_no_nan(total, count) for path, total in self._sums.items()}
-        for total in self._sums.values():
-            total.assign(tf.zeros(total.shape), read_value=False)
+        means = {}
+        for path in self._used:
+            total = self.sums[path].variable
+            means[path] = tf.math.divide_no_nan(total, count)
+            total.assign(tf.zeros_like(means[path]), read_value=False)
         return self._apply(means, step, rate)
 
-    def _gradients(
-        self, batch: Batch, step: tf.Tensor, batch_index: tf.Tensor
-    ) -> tuple[tf.Tensor, list[tf.Tensor], dict[str, tf.Tensor]]:
-        """The loss; its count, followed by those of skipped examples; and the gradients."""
+    def _pass(self, batch: Batch, step: tf.Tensor, batch_index: tf.Tensor) -> _Pass:
         self.traces += 1
-        context = Context(True, self.dtype, step, self._seed, batch_index, static_shapes=self.xla)
+        placement = self.placement
+        context = Context(
+            True,
+            self.dtype,
+            step,
+            self._seed,
+            batch_index,
+            self.xla or placement.is_mesh,
+            placement,
+        )
         with tf.GradientTape() as tape:
             outputs = checked_outputs(self.model, batch, context)
             losses, self._reasons = list(outputs.losses.values()), list(outputs.skipped)
-            loss = tf.add_n([tf.math.divide_no_nan(*each) for each in losses])
+            counts = self._totals([*(each.count for each in losses), *outputs.skipped.values()])
+            loss = tf.add_n(
+                [tf.math.divide_no_nan(x.total, n) for x, n in zip(losses, counts, strict=False)]
+            )
         refuse_foreign_variables(self.model, tape.watched_variables())
         variables = {path: each.variable for path, each in self.optimizer.parameters.items()}
         found = tape.gradient(loss, variables)
-        gradients = {
-            path: tf.ensure_shape(tf.convert_to_tensor(found[path]), variable.shape)
-            for path, variable in variables.items()
-            if found[path] is not None
-        }
-        if not gradients:
+        self._used = [path for path in variables if found[path] is not None]
+        if not self._used:
             raise UserError(f"The loss of {type(self.model).__name__} depends on no variable.")
-        if idle := [path for path in variables if path not in gradients]:
+        if self.traces == 1 and (idle := [path for path in variables if found[path] is None]):
             _log.warning("The loss does not depend on these variables: %s", ", ".join(idle))
+        dense = (self._dense(path, found[path]) for path in self._used)
+        loss, *gradients = self._totals([loss, *dense])
+        updates = [
+            (variable, value - variable if variable.trainable else value)
+            for variable, value in context.notes.updates
+            if variable.ref() not in self._frozen
+        ]
+        counts = [counts[0], *counts[len(losses) :]]
+        return _Pass(loss, counts, dict(zip(self._used, gradients, strict=True)), updates)
+
+    def _dense(self, path: str, gradient: tf.Tensor) -> tf.Tensor:
+        parameter = self.optimizer.parameters[path]
+        gradient = tf.convert_to_tensor(gradient)
+        if self.placement.is_mesh:
+            return self.placement.place(gradient, parameter.dims)
+        return tf.ensure_shape(gradient, parameter.shape)
+
+    def _totals(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Sums over replicas, in one message and with no gradient."""
+        if self.placement.replicas == 1:
+            return tensors
+        flat = tf.stop_gradient(tf.concat([tf.reshape(each, [-1]) for each in tensors], 0))
+        parts = tf.split(self.placement.total(flat), [x.shape.num_elements() for x in tensors])
+        return [tf.reshape(part, x.shape) for part, x in zip(parts, tensors, strict=True)]
+
+    def _update_statistics(self, found: _Pass) -> None:
         # The backward pass may still be reading a variable, until the gradients are there.
-        with tf.control_dependencies(list(gradients.values())):
-            for variable, value in context.notes.updates:
-                if variable.ref() not in self._frozen:
-                    variable.assign(value, read_value=False)
-        return loss, [losses[0].count, *outputs.skipped.values()], gradients
+        with tf.control_dependencies(list(found.gradients.values())):
+            for variable, value in found.updates:
+                assign = variable.assign_add if variable.trainable else variable.assign
+                assign(value, read_value=False)
 
     def _apply(
         self, gradients: Mapping[str, tf.Tensor], step: tf.Tensor, rate: tf.Tensor

@@ -1,20 +1,27 @@
 """The training loop."""
 
+import collections
+import contextlib
+import dataclasses
 import itertools
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+import tensorflow as tf
 
 from t2t import runtime
 from t2t.data_generators.batching import Batching
 from t2t.data_generators.corpus import Corpus
 from t2t.data_generators.problem import DatasetSplit
 from t2t.data_generators.streams import Position, TrainingStream
+from t2t.distribute.team import Team
 from t2t.errors import UserError, excerpt
-from t2t.models.model import Model
+from t2t.features import Batch
+from t2t.models.model import Model, build_model
 from t2t.search.options import DecodeOptions
 from t2t.training import checkpoints, schedules, warm_start
 from t2t.training.evaluation import Evaluator
@@ -24,6 +31,7 @@ from t2t.training.interrupts import Interrupted, deferred_interrupts
 from t2t.training.options import TrainerOptions
 from t2t.training.reporting import Reporter
 from t2t.training.step import TrainStep
+from t2t.training.watchdog import SLOW_WORK, Watchdog
 
 _log = logging.getLogger(__name__)
 
@@ -33,14 +41,41 @@ _SHAPE_EVALUATION = (
     "max_input_seq_length",
     "max_target_seq_length",
 )
+_SHARED_OPTIONS = [
+    field.name
+    for field in dataclasses.fields(TrainerOptions)
+    if field.name not in ("hooks", "warm_start_from")
+]
+
+
+def _uses_xla(model: Model, options: TrainerOptions) -> bool:
+    placement = model.inventory.placement
+    is_alone = placement.replicas == 1 and not placement.is_mesh
+    if options.xla_compile and not is_alone:
+        raise UserError(f"--xla_compile is for one device, and this run has {placement}.")
+    if options.xla_compile is None:
+        return is_alone and runtime.has_gpu() and not model.uses_custom_ops
+    return options.xla_compile
 
 
 class Trainer:
-    """The constructor checks, restores and traces, and writes nothing. `train` does the rest."""
+    """The constructor checks, restores and traces, and writes nothing. `train` does the rest.
+
+    All the workers of a team run the same loop, and only the chief writes.
+    """
 
     def __init__(
-        self, model_name: str, model: Model, corpus: Corpus, options: TrainerOptions, run_dir: Path
+        self,
+        model_name: str,
+        model: Model,
+        corpus: Corpus,
+        options: TrainerOptions,
+        run_dir: Path,
+        team: Team | None = None,
+        watchdog: Watchdog | None = None,
     ) -> None:
+        self._team, self._watchdog = team or Team(), watchdog or Watchdog(0)
+        self._watchdog.expect("tracing", SLOW_WORK)
         self._model, self._options, self._run_dir = model, options, run_dir
         self._description = checkpoints.describe_model(model_name, model)
         self._checkpoints = checkpoints.Checkpoints(run_dir)
@@ -62,10 +97,15 @@ class Trainer:
         newest = self._checkpoints.newest() if self._checkpoints.steps() else None
         if newest:
             self._check_resumable(newest)
-        xla = options.xla_compile
-        if xla is None:
-            xla = runtime.has_gpu() and not model.uses_custom_ops
-        batching = Batching.from_hparams(model.hparams, static_shapes=xla)
+        self._check_agreement(newest.step if newest else None)
+        xla, self._is_mesh = _uses_xla(model, options), model.inventory.placement.is_mesh
+        self._shapes: set[Any] = set()
+        # Searches have dynamic shapes, which a mesh cannot run. So evaluation has a whole copy.
+        self._evaluated = model
+        if self._is_mesh and options.local_eval_frequency:
+            with tf.device("CPU:0"):
+                self._evaluated = build_model(model_name, model.hparams, model.features)
+        batching = Batching.from_hparams(model.hparams, static_shapes=xla or self._is_mesh)
         self._stream = TrainingStream(
             corpus, batching, options.random_seed, model.hparams.batch_shuffle_size
         )
@@ -78,12 +118,26 @@ class Trainer:
         elif options.warm_start_from:
             warm_start.warm_start(model, warm_start.open_source(options.warm_start_from))
 
+    def _check_agreement(self, step: int | None) -> None:
+        """Workers that differ in any of this would mix other batches or weights, or would hang."""
+        own = {name: getattr(self._options, name) for name in _SHARED_OPTIONS}
+        own |= {**self._model.hparams.values(), "the newest checkpoint's step": step}
+        own |= {"the model": self._description["model"], "the data's checksum": self._data["train"]}
+        chief, *others = self._team.gather(own)
+        for index, other in enumerate(others, 1):
+            for name in (k for k in sorted(chief | other) if chief.get(k) != other.get(k)):
+                raise UserError(
+                    f"The workers disagree on {name}: {chief.get(name)} on worker 0, and "
+                    f"{other.get(name)} on worker {index}. Give all the same flags, and a "
+                    "--data_dir and an --output_dir that they share."
+                )
+
     def _make_evaluator(self, corpus: Corpus) -> tuple[Evaluator | None, Criterion]:
         options = self._options
         decode_options = DecodeOptions.create(options.decode_hparams)
         if options.local_eval_frequency:
             evaluator = Evaluator(
-                self._model, corpus, DatasetSplit.EVAL, decode_options, options.eval_steps
+                self._evaluated, corpus, DatasetSplit.EVAL, decode_options, options.eval_steps
             )
             if evaluator.examples:
                 return evaluator, Criterion.create(options, evaluator.metric_names)
@@ -137,7 +191,11 @@ class Trainer:
         with (
             deferred_interrupts() as check_interrupt,
             Reporter(
-                self._run_dir, self._step, options.train_steps, options.log_step_count_steps
+                self._run_dir,
+                self._step,
+                options.train_steps,
+                options.log_step_count_steps,
+                self._team.is_chief,
             ) as reporter,
         ):
             try:
@@ -161,15 +219,21 @@ class Trainer:
             if self._criterion.should_stop(self._history):
                 _log.info("Stopping early: %s has stopped improving.", self._criterion.metric)
                 is_last = True
-            if is_last or self._save_is_due():
+            interrupt, save_is_due = self._agreed(check_interrupt)
+            if is_last or save_is_due:
                 self._save()
             if is_last:
                 return
-            check_interrupt()
+            if interrupt:
+                raise Interrupted(interrupt)
 
             started, rate = time.monotonic(), self._rate(self._step + 1)
+            self._watchdog.expect("reading data", SLOW_WORK)
             batches, positions = zip(
                 *itertools.islice(stream, self.update.batches_per_step), strict=True
+            )
+            self._watchdog.expect(
+                f"step {self._step + 1}", SLOW_WORK if self._is_new(batches) else 1
             )
             result = self.update(batches, self._step + 1, rate)
             self._step, self._position = self._step + 1, positions[-1]
@@ -180,6 +244,24 @@ class Trainer:
             reporter.step(self._step, result, rate, time.monotonic() - started)
             for hook in options.hooks:
                 hook.after_step(self._step, self._model)
+
+    def _agreed(self, check_interrupt: Callable[[], None]) -> tuple[int, bool]:
+        """The exit status of any worker's interrupt, or 0; and whether the chief wants to save."""
+        status = 0
+        try:
+            check_interrupt()
+        except Interrupted as interrupt:
+            status = int(interrupt.code or 0)
+        wishes = self._team.gather([status, self._save_is_due()])
+        return max(each[0] for each in wishes), wishes[0][1]
+
+    def _is_new(self, batches: Sequence[Batch]) -> bool:
+        """Whether the step will have to be compiled for these."""
+        by_shape = self._is_mesh or self.update.xla
+        shapes = {by_shape and tuple(tuple(x.values.shape) for x in b.values()) for b in batches}
+        is_new = not shapes <= self._shapes
+        self._shapes |= shapes
+        return is_new
 
     def _rate(self, step: int) -> float:
         return schedules.learning_rate(self._model.hparams, step, self._options.train_steps)
@@ -200,7 +282,17 @@ class Trainer:
             return
         self._save()  # Decoding can take long, and a kill meanwhile should lose no training.
         started = time.monotonic()
-        results = self._evaluator(check_interrupt)
+
+        def between_batches() -> None:
+            self._watchdog.expect("evaluation", SLOW_WORK)
+            if self._team.size == 1:  # Several workers stop only where all can agree to.
+                check_interrupt()
+
+        if self._evaluated is not self._model:
+            for path, parameter in self._model.parameters.items():
+                self._evaluated.parameters[path].write(parameter.read())
+        with tf.device("CPU:0") if self._is_mesh else contextlib.nullcontext():
+            results = self._evaluator(between_batches, self._team)
         values = {name: results[name] for name in self._evaluator.metric_names}
         self._history.append({"step": self._step, **values})
         self._best_step = self._criterion.best_step(self._history, self._checkpoints.steps())
@@ -225,15 +317,21 @@ class Trainer:
             checkpoints.arrays_of(self._model.parameters, checkpoints.WEIGHTS),
             checkpoints.arrays_of(self.update.optimizer.slots, checkpoints.SLOTS),
         )
+        self._watchdog.expect("saving", SLOW_WORK)
         try:
-            _log.debug("Saved %s", self._checkpoints.save(state, arrays))
+            if self._team.is_chief:
+                _log.debug("Saved %s", self._checkpoints.save(state, arrays))
+            elif self._is_mesh:
+                collections.deque(arrays, maxlen=0)  # Reading each sends the chief our part.
         except checkpoints.NotFiniteError as error:
             raise self._diverged(f"variable {error}") from None
+        self._team.gather()
         self._saved, self._saved_at = (self._step, len(self._history)), time.monotonic()
 
     def _prune(self) -> None:
         """Only once the newest checkpoint has shown that it gives a finite loss, or at the end."""
-        self._checkpoints.prune(self._step, self._options.keep_checkpoint_max, self._best_step)
+        if self._team.is_chief:
+            self._checkpoints.prune(self._step, self._options.keep_checkpoint_max, self._best_step)
 
     def _diverged(self, what: str) -> UserError:
         # A step's loss comes from the weights of the step before.

@@ -42,10 +42,10 @@ def warm_start(model: Model, checkpoint: Checkpoint) -> None:
         parameter, value = model.parameters[path], checkpoint.read(path)
         if any(dim in changed_dims for dim in parameter.dims):
             skipped.append(f"{path} (another vocabulary; the problem's vocab_file keeps one)")
-        elif value.shape != tuple(parameter.variable.shape):
-            skipped.append(f"{path} (shape {value.shape}, not {parameter.variable.shape})")
+        elif value.shape != parameter.shape:
+            skipped.append(f"{path} (shape {value.shape}, not {parameter.shape})")
         else:
-            parameter.variable.assign(value)
+            parameter.write(value)
             loaded.append(path)
     if not loaded:
         raise UserError(

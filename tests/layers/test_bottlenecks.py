@@ -54,7 +54,7 @@ def test_padding_reaches_no_statistic_or_loss(kind):
         context = Context(training=True)
         build(kind)(Padded(tf.where(X.mask[..., None], X.values, filler), X.lengths), context)
         found = context.notes
-        return [x for each in (*found.losses, *found.updates, *found.code_counts) for x in each[1:]]
+        return [x for each in (*found.losses, *found.updates) for x in each[1:]]
 
     for first, second in zip(notes(0.0), notes(1e6), strict=True):
         np.testing.assert_array_equal(first, second)

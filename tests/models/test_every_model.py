@@ -59,6 +59,11 @@ CASES = {
         "overrides": f"{SIZES},act_max_steps=2,act_halting_bias_init=0,"
         "transformer_ffn_type=sepconv",
     },
+    "mtf_transformer": {
+        "base": "mtf_transformer_tiny",
+        "inputs": False,
+        "overrides": f"{SIZES},ffn_layer=moe,moe_num_experts=3,moe_overhead_train=2",
+    },
     "transformer_encoder": {"features": helpers.label_features()},
     "universal_transformer_encoder": {
         "base": "universal_transformer_tiny",

@@ -89,7 +89,7 @@ def test_bfloat16_is_near_float32():
         ("num_kv_heads=3", "must divide num_heads"),
         ("pos=rotery", "Did you mean rotary"),
         ("pos=rotary,num_heads=32", "needs an even"),
-        ("norm_type=batch", "Choose from: layer, rms"),
+        ("norm_type=group", "Choose from: batch, layer, rms"),
         ("layer_postprocess_sequence=dan", "pre-norm"),
         ("self_attention_type=dot_product_relative", "needs max_relative_position"),
     ],
@@ -103,8 +103,14 @@ def test_every_shipped_set_builds():
     names = [n for n, f in registry.HPARAMS.entries().items() if registry.is_built_in(f)]
     # The suite for every model builds each model's own tiny set.
     tiny = {f"{model}_tiny" for model in registry.list_models()}
-    assert set(names) - tiny <= {"basic_1", "autoencoder_vq_small", "transformer_ae_small", *SETS}
-    for name in *SETS, "transformer_ae_small":
+    assert set(names) - tiny <= {
+        "basic_1",
+        "mtf_transformer_base",
+        "autoencoder_vq_small",
+        "transformer_ae_small",
+        *SETS,
+    }
+    for name in *SETS, "transformer_ae_small", "mtf_transformer_base":
         family = re.findall("(?:universal_)?transformer(?:_ae)?", name)[0]
         model = make_model("num_hidden_layers=1", name=family, base=name)
         assert np.isfinite(model.score(batch_of(model, INPUTS, TARGETS), Context())).all()
@@ -117,6 +123,8 @@ def test_the_well_known_sets_have_tensor2tensors_values(shared, name):
     ours = hparams.values()
     assert ours.keys() - theirs.keys() == {
         "attention_window",
+        *("batch_norm_momentum", "mesh_shape", "layout", "recompute_activations"),
+        *("optimizer_lars_offset", "optimizer_lars_trust"),
         "class_pooling",
         "frozen_prefixes",
         "max_position_offset",

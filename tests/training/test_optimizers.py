@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from t2t import UserError, registry
 from t2t.dims import Dim
-from t2t.layers.module import Module, normal
+from t2t.layers.module import Module, normal, zeros
 from t2t.training.optimizers import make_optimizer
 from t2t.training.schedules import learning_rate
 
@@ -29,6 +29,25 @@ def momentum(w, gradients, nesterov=False):
     for g in gradients:
         v = 0.9 * v + g
         w = w - RATE * (g + 0.9 * v if nesterov else v)
+    return w
+
+
+def row_adam(w, gradients):
+    m = v = 0
+    for t, g in enumerate(gradients, 1):
+        squares = (g * g).mean(1, keepdims=True) if w.ndim == 2 else g * g
+        m, v = 0.9 * m + 0.1 * g, 0.997 * v + 0.003 * squares
+        w = w - RATE * math.sqrt(1 - 0.997**t) / (1 - 0.9**t) * m / (np.sqrt(v) + 1e-6)
+    return w
+
+
+def lars(w, gradients):
+    v, decay = 0, 0.3 * (w.ndim > 1)
+    for g in gradients:
+        size = np.linalg.norm(w)
+        scale = 0.5 / (np.linalg.norm(g) / size + decay + 0.2) if size else 1
+        v = 0.9 * v + scale * (g + decay * w)
+        w = w - RATE * v
     return w
 
 
@@ -61,6 +80,11 @@ def adafactor(w, gradients, factored=True, beta1=0.0):
         ),
         ("optimizer=momentum", momentum),
         ("optimizer=momentum,optimizer_momentum_nesterov=1", lambda w, g: momentum(w, g, True)),
+        ("optimizer=row_adam", row_adam),
+        (
+            "optimizer=lars,weight_decay=0.3,optimizer_lars_trust=0.5,optimizer_lars_offset=0.2",
+            lars,
+        ),
         ("optimizer=Adafactor", adafactor),
         (
             "optimizer=adafactor,optimizer_adafactor_factored=0,optimizer_adafactor_beta1=0.5",
@@ -72,8 +96,9 @@ def adafactor(w, gradients, factored=True, beta1=0.0):
 def test_five_steps_match_numpy(overrides, reference):
     root, dims = Module(), [Dim("in", 3), Dim("out", 4)]
     variables = {
-        "matrix": root.param("matrix", dims, normal(1)),
+        "table": root.param("table", dims, normal(1)),
         "bias": root.param("bias", dims[1:], normal(1)),
+        **({"zero": root.param("zero", dims[1:], zeros)} if "lars" in overrides else {}),
     }
     optimizer = make_optimizer(
         registry.hparams("basic_1").parse(overrides), root.inventory.parameters

@@ -1,0 +1,80 @@
+"""Where variables live and steps run. This base is one device; `replicas` and `mesh` are more."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from t2t.dims import Dim
+
+Value = Callable[[], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    """A variable and its dims. On a mesh the variable may be padded beyond `shape`."""
+
+    variable: tf.Variable
+    dims: tuple[Dim, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(dim.size or 0 for dim in self.dims)
+
+    def read(self) -> np.ndarray:
+        """The whole value, unpadded. On a mesh, every worker must ask for it together."""
+        return self.variable.numpy()
+
+    def write(self, value: np.ndarray) -> None:
+        self.variable.assign(value)
+
+
+class Placement:
+    """One device.
+
+    Attributes:
+        replicas: The number of copies of the model, each of which sees a part of every batch.
+        is_mesh: Whether tensors are split over devices. Their shapes must then be static.
+    """
+
+    replicas = 1
+    is_mesh = False
+
+    def __str__(self) -> str:
+        return "one device"
+
+    def parameter(
+        self, path: str, dims: Sequence[Dim], value: Value, trainable: bool, pads: bool = False
+    ) -> Parameter:
+        """With `pads`, the owner masks any rows that are added to a vocabulary."""
+        return Parameter(tf.Variable(value(), trainable=trainable, name=path), tuple(dims))
+
+    def zeros(self, path: str, dims: Sequence[Dim]) -> Parameter:
+        """A variable that serves another, and is split and padded as that is."""
+        shape = [dim.size or 0 for dim in dims]
+        return self.parameter(path, dims, lambda: np.zeros(shape, np.float32), False, pads=True)
+
+    def compile(
+        self, function: Callable[..., tf.Tensor], signature: Sequence[Any], xla: bool
+    ) -> Callable[..., np.ndarray]:
+        """Makes a step. Its arguments are scalars and global batches."""
+        step = tf.function(function, signature, autograph=False, jit_compile=xla)
+        step.get_concrete_function()
+        return lambda *arguments: step(*arguments).numpy()
+
+    def replica(self) -> Any:
+        """Within a step, the number of this replica."""
+        return 0
+
+    def total(self, x: Any) -> Any:
+        """Within a step, the sum of a float32 tensor over replicas. It has a gradient."""
+        return x
+
+    def place(self, x: tf.Tensor, dims: Sequence[Dim]) -> tf.Tensor:
+        """Within a step, splits an activation as the layout splits these dims."""
+        return x
+
+
+ONE_DEVICE = Placement()

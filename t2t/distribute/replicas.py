@@ -1,0 +1,53 @@
+"""Data parallelism on tf.distribute: each device holds the whole model and a part of the batch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from t2t.dims import Dim
+from t2t.distribute.placement import Parameter, Placement, Value
+
+
+class Replicas(Placement):
+    def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        self._strategy = strategy
+        self.replicas = strategy.num_replicas_in_sync
+
+    def __str__(self) -> str:
+        return f"{self.replicas} replicas"
+
+    def parameter(
+        self, path: str, dims: Sequence[Dim], value: Value, trainable: bool, pads: bool = False
+    ) -> Parameter:
+        with self._strategy.scope():
+            return super().parameter(path, dims, value, trainable)
+
+    def compile(
+        self, function: Callable[..., tf.Tensor], signature: Sequence[Any], xla: bool
+    ) -> Callable[..., np.ndarray]:
+        def everywhere(*arguments: Any) -> tf.Tensor:
+            @tf.autograph.experimental.do_not_convert
+            def here() -> tf.Tensor:
+                return function(*tf.nest.map_structure(self._own_rows, arguments))
+
+            return self._strategy.experimental_local_results(self._strategy.run(here))[0]
+
+        return super().compile(everywhere, signature, xla=False)
+
+    def _own_rows(self, x: tf.Tensor) -> tf.Tensor:
+        """Rows of zeros, which have length 0, give every replica as many as the others."""
+        if not x.shape.rank:
+            return x
+        rows = tf.shape(x)[0]
+        each = (rows + self.replicas - 1) // self.replicas
+        padding = [[0, each * self.replicas - rows]] + [[0, 0]] * (x.shape.rank - 1)
+        own = tf.pad(x, padding)[self.replica() * each :][:each]
+        return tf.ensure_shape(own, x.shape)
+
+    def replica(self) -> tf.Tensor:
+        return tf.distribute.get_replica_context().replica_id_in_sync_group
+
+    def total(self, x: Any) -> Any:
+        return tf.distribute.get_replica_context().all_reduce("SUM", x)

@@ -1,0 +1,198 @@
+"""t2t-trainer on replicas, on workers and on meshes, against one device."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests import helpers
+from tests.helpers import NO_DROPOUT, arrays_of, assert_identical, metrics_of
+
+# The vocabulary has 19 ids and a batch 7 rows, so neither divides. The shards differ in size.
+HPARAMS = (
+    f"--hparams={NO_DROPOUT},precision=float32,optimizer_adam_epsilon=1e-4,batch_size=56,"
+    "max_length=8,learning_rate_warmup_steps=1"
+)
+MESH = "--hparams=mesh_shape=batch:2;model:2,layout=batch:batch;vocab:model;d_ff:model;heads:model"
+SABOTAGE = """
+import os, pathlib, signal
+
+@gin.configurable
+class Saboteur(Hook):
+    def after_step(self, step, model):
+        for when, number in (5, signal.SIGKILL), (9, signal.SIGSTOP):
+            mark = pathlib.Path(__file__).with_name(number.name)
+            if step == when and '"index": 1' in os.environ["TF_CONFIG"] and not mark.exists():
+                mark.touch()
+                os.kill(os.getpid(), number)
+"""
+
+
+@pytest.fixture(scope="module")
+def flags(toy):
+    every = ["--log_step_count_steps=1", "--save_checkpoints_steps=2", "--train_steps=10"]
+    return [*toy.flags, HPARAMS, *every, "--decode_hparams=beam_size=1,max_length=3"]
+
+
+@pytest.fixture(scope="module")
+def reference(cli, flags, tmp_path_factory):
+    run = tmp_path_factory.mktemp("reference")
+    cli("trainer", *flags, f"--output_dir={run}")
+    return run
+
+
+def isolated(*arguments):
+    return [sys.executable, str(helpers.ROOT / "tests/isolated.py"), *arguments]
+
+
+def launch(*flags, own=()):
+    arguments = isolated(*helpers.command("launch", "--workers=2", *own, "--", *flags))
+    return subprocess.run(arguments, capture_output=True, text=True, timeout=400)
+
+
+@pytest.fixture(scope="module")
+def workers(flags, tmp_path_factory):
+    run = tmp_path_factory.mktemp("workers")
+    done = launch(*flags, f"--output_dir={run}")
+    assert done.returncode == 0, done.stderr
+    return run
+
+
+def assert_alike(run, reference, evaluated=True):
+    ours, theirs = ([x["loss"] for x in metrics_of(each, "train")] for each in (run, reference))
+    assert len(ours) == 10
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5)
+    for group in "weights/", "slots/":
+        ours, theirs = arrays_of(run, group=group), arrays_of(reference, group=group)
+        assert ours.keys() == theirs.keys()
+        for path in ours:
+            np.testing.assert_allclose(
+                ours[path], theirs[path], atol=2e-5, err_msg=path, strict=True
+            )
+    if evaluated:
+        [ours], [theirs] = (metrics_of(each, "eval") for each in (run, reference))
+        assert ours == pytest.approx(theirs, abs=1e-5) and ours["examples"] == 40
+
+
+def test_two_replicas(cli, flags, reference, tmp_path):
+    err = cli("trainer", *flags, "--logical_cpus=2", f"--output_dir={tmp_path}").err
+    assert "on 2 replicas" in err
+    assert_alike(tmp_path, reference)
+
+
+def test_two_workers(workers, reference):
+    assert_alike(workers, reference)
+    assert "step 10/10" in (workers / "train.worker-1.log").read_text()
+
+
+def test_a_mesh_takes_over_a_run_and_hands_it_back(cli, flags, reference, tmp_path):
+    run = f"--output_dir={tmp_path}", "--local_eval_frequency=0"
+    cli("trainer", *flags, *run, "--train_steps=1")
+    err = cli("trainer", *flags, *run, MESH, "--logical_cpus=4", "--train_steps=9").err
+    assert "on a mesh of 2 (batch) by 2 (model)" in err
+    assert len(cli("decoder", run[0], "--decode_hparams=max_length=2", stdin=b"red\n").lines) == 1
+    cli("trainer", *flags, *run)
+    assert_alike(tmp_path, reference, evaluated=False)
+
+
+def test_a_mesh_in_one_process(cli, flags, reference, tmp_path):
+    err = cli("trainer", *flags, MESH, "--logical_cpus=4", f"--output_dir={tmp_path}").err
+    assert "no effect" not in err
+    assert_alike(tmp_path, reference)
+
+
+def test_a_mesh_across_two_processes(flags, reference, tmp_path):
+    # With the model's axis first, the weights are split between the processes.
+    across = "--hparams=mesh_shape=model:2;batch:2", "--logical_cpus=2"
+    done = launch(*flags, MESH, *across, f"--output_dir={tmp_path}")
+    assert done.returncode == 0, done.stderr
+    assert_alike(tmp_path, reference)
+
+
+def test_a_launch_outlives_a_killed_and_a_stopped_worker(flags, workers, tmp_path):
+    hook = helpers.user_dir(tmp_path, SABOTAGE), "--gin_param=Experiment.hooks = [@Saboteur()]"
+    run = tmp_path / "run"
+    done = launch(*flags, *hook, "--worker_timeout_secs=12", f"--output_dir={run}")
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"worker 1 \(127.0.0.1:\d+\) has died.*signal 9. Restart 1", done.stderr, re.S)
+    assert re.search("sent nothing within --worker_timeout_secs=12.*Restart 2", done.stderr, re.S)
+    assert_identical(arrays_of(run), arrays_of(workers))
+    assert [x["step"] for x in metrics_of(run, "train")] == list(range(1, 11))
+    for process in re.findall(r"is process (\d+)", done.stderr):
+        assert not os.path.exists(f"/proc/{process}")
+
+
+def test_a_missing_worker_is_named(flags, tmp_path):
+    cluster = {"chief": ["127.0.0.1:23451"], "worker": ["127.0.0.1:23452"]}
+    config = json.dumps({"cluster": cluster, "task": {"type": "chief", "index": 0}})
+    arguments = helpers.command(
+        "trainer", *flags, "--worker_timeout_secs=1", f"--output_dir={tmp_path}"
+    )
+    done = subprocess.run(
+        isolated(*arguments), env=os.environ | {"TF_CONFIG": config}, capture_output=True, text=True
+    )
+    assert done.returncode == 75
+    assert "worker 1 (127.0.0.1:23452) did not join within --worker_timeout_secs=1" in done.stderr
+
+
+def test_a_mistake_is_not_restarted():
+    done = launch("--no_such_flag")
+    assert done.returncode == 1 and "A restart would not mend this" in done.stderr
+
+
+def test_the_watchdog_ends_a_stalled_step(flags, tmp_path):
+    code = """
+    import time
+
+    @gin.configurable
+    class Sleeper(Hook):
+        def after_step(self, step, model):
+            time.sleep(100 * (step == 2))
+    """
+    hook = helpers.user_dir(tmp_path, code), "--gin_param=Experiment.hooks = [@Sleeper()]"
+    quick = "--watchdog_secs=3", "--local_eval_frequency=0", f"--output_dir={tmp_path / 'run'}"
+    done = subprocess.run(
+        helpers.command("trainer", *flags, *hook, *quick),
+        capture_output=True,
+        text=True,
+        timeout=90,
+    )
+    assert done.returncode == 75 and "in after_step" in done.stderr
+    assert "Watchdog: step 2 made no progress for 3 s" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ([MESH], "needs 4 devices in this process, which has 1 CPU. --logical_cpus"),
+        (["--worker_gpu=2"], "--worker_gpu is 2, but there is 1 CPU"),
+        (["--logical_cpus=2", "--xla_compile"], "--xla_compile is for one device"),
+        (["--dry_run", MESH, "--hparams=d_ff=47"], "splits filter_size over the 2 devices"),
+        (["--dry_run", MESH, "--hparams=num_heads=1"], "its size is 1. Make that a multiple of 2"),
+        (["--dry_run", MESH, "--hparams=layout=batch:batch;head:model"], "Did you mean heads"),
+        (["--dry_run", MESH, "--hparams=layout=batch:batch;heads:modle"], "Did you mean model"),
+        (["--dry_run", MESH, "--hparams=layout=batch:batch"], "no dim on the mesh axis model"),
+        (["--dry_run", MESH, "--hparams=mesh_shape=2x2"], "must be like batch:2;model:2"),
+        (["--dry_run", MESH, "--hparams=training_objective=ocd"], "which a mesh cannot split"),
+    ],
+)
+def test_impossible_settings(cli, flags, tmp_path, extra, message):
+    assert message in cli.fails("trainer", *flags, *extra, f"--output_dir={tmp_path}")
+
+
+def test_a_dry_run_plans_a_model_that_would_not_fit(cli, flags):
+    sizes = "--hparams=d_model=65536,d_ff=262144,num_heads=64,mesh_shape=batch:2;model:32"
+    out = cli("trainer", *flags, MESH, sizes, "--dry_run").out
+    assert (
+        "# embedding/table [vocab=19, hidden_size=65536] on [model, -], each device [1, 65536]"
+        in out
+    )
+    matrices, vectors = 12 * 65536**2 + 4 * 65536 * 262144, 17 * 65536
+    assert f"# {matrices + vectors + 2 * 262144 + 19 * 65536:,} weights" in out
+    each = 4 * ((matrices + 2 * 262144) // 32 + vectors + 65536) / 1e6
+    assert f"each of 64 device(s), weights: {each:,.2f} MB" in out
+    assert f"each of 64 device(s), all but activations: {4 * each:,.2f} MB" in out
