@@ -4,6 +4,8 @@ import os
 
 import tensorflow as tf
 from tensorflow.experimental import dtensor
+from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
+from tensorflow.python.eager import context
 
 from t2t.distribute.cluster import Cluster
 from t2t.distribute.layouts import Layout
@@ -14,6 +16,7 @@ from t2t.distribute.team import Team
 from t2t.errors import UserError
 
 _MOST_LOGICAL_CPUS = 256
+_NEVER_MS = 2**31 - 1
 _TRY_IT = "--logical_cpus=N makes N devices on the CPU"
 
 
@@ -69,6 +72,14 @@ def _replicas(cluster: Cluster, kind: str, wanted: int, available: int) -> Place
         task_id=cluster.index,
         num_accelerators={"GPU": available if kind == "GPU" else 0},
         rpc_layer="grpc",
+    )
+    # The team watches the workers. TensorFlow's own two watches would end the job first, after 10
+    # seconds whatever the flag says, and with a traceback.
+    CollectiveAllReduceExtended._enable_check_health = False
+    context.context().configure_coordination_service(
+        "standalone",
+        "/job:worker/replica:0/task:0",
+        heartbeat_timeout_in_ms=_NEVER_MS,
     )
     return Replicas(tf.distribute.MultiWorkerMirroredStrategy(resolver))
 

@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 _HEADER = struct.Struct("<Q")
 _GREETING_BYTES = 2**20
 _GREETING_SECONDS = 5
+_LOST_CONTACT = ("UnavailableError", "AbortedError", "DeadlineExceededError")  # TensorFlow's.
 _BEATS = 5  # In each timeout.
 
 
@@ -93,14 +94,15 @@ class Team(contextlib.AbstractContextManager):
             self._is_leaving.set()
             self._tell_all("done")
             return
-        if type(error).__module__.startswith("tensorflow."):
-            time.sleep(1)  # A lost worker fails the collectives too, and is the better message.
+        lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+        name = self.cluster.name(self.index)
+        if type(error).__name__ in _LOST_CONTACT:
+            time.sleep(1)  # If a worker has died, the thread that names it has the better message.
+            cause = next((line for line in lines if "ollective ops is aborted" in line), lines[0])
+            self._end(f"{name} lost contact with the others: {cause}", RESTART_STATUS)
         self._ending.acquire()
         self._is_leaving.set()
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        is_passing = type(error).__name__ in ("UnavailableError", "AbortedError")
-        status = RESTART_STATUS if is_passing else 1
-        self._tell_all("end", [f"{self.cluster.name(self.index)} failed: {cause}", status])
+        self._tell_all("end", [f"{name} failed: {lines[0]}", 1])
 
     def _admit(self, deadline: float) -> None:
         host, port = self.cluster.chief

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -10,9 +11,9 @@ import numpy as np
 import pytest
 
 from tests import helpers
-from tests.helpers import NO_DROPOUT, arrays_of, assert_identical, metrics_of
+from tests.helpers import NO_DROPOUT, TINY, arrays_of, assert_identical, metrics_of
 
-# The vocabulary has 19 ids and a batch 7 rows, so neither divides. The shards differ in size.
+# The vocabulary has 13 ids and a batch 7 rows, so neither divides.
 HPARAMS = (
     f"--hparams={NO_DROPOUT},precision=float32,optimizer_adam_epsilon=1e-4,batch_size=56,"
     "max_length=8,learning_rate_warmup_steps=1"
@@ -33,14 +34,33 @@ class Saboteur(Hook):
 
 
 @pytest.fixture(scope="module")
-def flags(toy):
-    every = ["--log_step_count_steps=1", "--save_checkpoints_steps=2", "--train_steps=10"]
-    return [*toy.flags, HPARAMS, *every, "--decode_hparams=beam_size=1,max_length=3"]
+def flags(cli, tmp_path_factory):
+    """The shards differ in size, and an epoch ends with a batch of one row."""
+    splits = [{"split": "train", "shards": 3}, {"split": "eval", "shards": 1}]
+    options = {"train_size": 43, "dev_size": 40, "train_length": 7, "dataset_splits": splits}
+    data = ["--problem=algorithmic_copy", f"--data_dir={tmp_path_factory.mktemp('data')}"]
+    cli("datagen", *data, *(f"--gin_param=AlgorithmicCopy.{k} = {v}" for k, v in options.items()))
+    every = ["--log_step_count_steps=1", "--train_steps=11"]
+    return [
+        *data,
+        f"--hparams={TINY}",
+        HPARAMS,
+        *every,
+        "--decode_hparams=beam_size=1,max_length=3",
+    ]
 
 
 @pytest.fixture(scope="module")
-def reference(cli, flags, tmp_path_factory):
-    run = tmp_path_factory.mktemp("reference")
+def begun(cli, flags, tmp_path_factory):
+    """Copies a run of one step on one device. So each case also restores another's checkpoint."""
+    run = tmp_path_factory.mktemp("begun")
+    cli("trainer", *flags, f"--output_dir={run}", "--train_steps=1", "--local_eval_frequency=0")
+    return lambda folder: shutil.copytree(run, folder, dirs_exist_ok=True)
+
+
+@pytest.fixture(scope="module")
+def reference(cli, flags, begun, tmp_path_factory):
+    run = begun(tmp_path_factory.mktemp("reference"))
     cli("trainer", *flags, f"--output_dir={run}")
     return run
 
@@ -55,16 +75,16 @@ def launch(*flags, own=()):
 
 
 @pytest.fixture(scope="module")
-def workers(flags, tmp_path_factory):
-    run = tmp_path_factory.mktemp("workers")
+def workers(flags, begun, tmp_path_factory):
+    run = begun(tmp_path_factory.mktemp("workers"))
     done = launch(*flags, f"--output_dir={run}")
     assert done.returncode == 0, done.stderr
     return run
 
 
-def assert_alike(run, reference, evaluated=True):
+def assert_alike(run, reference):
     ours, theirs = ([x["loss"] for x in metrics_of(each, "train")] for each in (run, reference))
-    assert len(ours) == 10
+    assert len(ours) == 11
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5)
     for group in "weights/", "slots/":
         ours, theirs = arrays_of(run, group=group), arrays_of(reference, group=group)
@@ -73,55 +93,54 @@ def assert_alike(run, reference, evaluated=True):
             np.testing.assert_allclose(
                 ours[path], theirs[path], atol=2e-5, err_msg=path, strict=True
             )
-    if evaluated:
-        [ours], [theirs] = (metrics_of(each, "eval") for each in (run, reference))
-        assert ours == pytest.approx(theirs, abs=1e-5) and ours["examples"] == 40
+    [ours], [theirs] = (metrics_of(each, "eval") for each in (run, reference))
+    assert ours == pytest.approx(theirs, abs=1e-5) and ours["examples"] == 40
 
 
-def test_two_replicas(cli, flags, reference, tmp_path):
-    err = cli("trainer", *flags, "--logical_cpus=2", f"--output_dir={tmp_path}").err
+def test_two_replicas(cli, flags, begun, reference, tmp_path):
+    err = cli("trainer", *flags, "--logical_cpus=2", f"--output_dir={begun(tmp_path)}").err
     assert "on 2 replicas" in err
     assert_alike(tmp_path, reference)
 
 
 def test_two_workers(workers, reference):
     assert_alike(workers, reference)
-    assert "step 10/10" in (workers / "train.worker-1.log").read_text()
+    assert "step 11/11" in (workers / "train.worker-1.log").read_text()
 
 
-def test_a_mesh_takes_over_a_run_and_hands_it_back(cli, flags, reference, tmp_path):
-    run = f"--output_dir={tmp_path}", "--local_eval_frequency=0"
-    cli("trainer", *flags, *run, "--train_steps=1")
-    err = cli("trainer", *flags, *run, MESH, "--logical_cpus=4", "--train_steps=9").err
-    assert "on a mesh of 2 (batch) by 2 (model)" in err
-    assert len(cli("decoder", run[0], "--decode_hparams=max_length=2", stdin=b"red\n").lines) == 1
-    cli("trainer", *flags, *run)
-    assert_alike(tmp_path, reference, evaluated=False)
-
-
-def test_a_mesh_in_one_process(cli, flags, reference, tmp_path):
-    err = cli("trainer", *flags, MESH, "--logical_cpus=4", f"--output_dir={tmp_path}").err
-    assert "no effect" not in err
+def test_a_mesh_in_one_process_and_then_none(cli, flags, begun, reference, tmp_path):
+    run = f"--output_dir={begun(tmp_path)}"
+    err = cli("trainer", *flags, run, MESH, "--logical_cpus=4").err
+    assert "on a mesh of 2 (batch) by 2 (model)" in err and "no effect" not in err
     assert_alike(tmp_path, reference)
+    assert len(cli("decoder", run, "--decode_hparams=max_length=2", stdin=b"12\n").lines) == 1
+    cli("trainer", *flags, run, "--train_steps=12", "--local_eval_frequency=0")
+    assert metrics_of(tmp_path, "train")[-1]["step"] == 12
 
 
-def test_a_mesh_across_two_processes(flags, reference, tmp_path):
+def test_a_mesh_across_two_processes(flags, begun, reference, tmp_path):
     # With the model's axis first, the weights are split between the processes.
     across = "--hparams=mesh_shape=model:2;batch:2", "--logical_cpus=2"
-    done = launch(*flags, MESH, *across, f"--output_dir={tmp_path}")
+    done = launch(*flags, MESH, *across, f"--output_dir={begun(tmp_path)}")
     assert done.returncode == 0, done.stderr
     assert_alike(tmp_path, reference)
 
 
-def test_a_launch_outlives_a_killed_and_a_stopped_worker(flags, workers, tmp_path):
+def test_a_launch_outlives_a_killed_and_a_stopped_worker(flags, begun, workers, tmp_path):
     hook = helpers.user_dir(tmp_path, SABOTAGE), "--gin_param=Experiment.hooks = [@Saboteur()]"
-    run = tmp_path / "run"
-    done = launch(*flags, *hook, "--worker_timeout_secs=12", f"--output_dir={run}")
+    run = begun(tmp_path / "run")
+    done = launch(
+        *flags,
+        *hook,
+        "--worker_timeout_secs=10",
+        "--save_checkpoints_steps=2",
+        f"--output_dir={run}",
+    )
     assert done.returncode == 0, done.stderr
     assert re.search(r"worker 1 \(127.0.0.1:\d+\) has died.*signal 9. Restart 1", done.stderr, re.S)
-    assert re.search("sent nothing within --worker_timeout_secs=12.*Restart 2", done.stderr, re.S)
+    assert re.search("sent nothing within --worker_timeout_secs=10.*Restart 2", done.stderr, re.S)
     assert_identical(arrays_of(run), arrays_of(workers))
-    assert [x["step"] for x in metrics_of(run, "train")] == list(range(1, 11))
+    assert [x["step"] for x in metrics_of(run, "train")] == list(range(1, 12))
     for process in re.findall(r"is process (\d+)", done.stderr):
         assert not os.path.exists(f"/proc/{process}")
 
@@ -188,11 +207,11 @@ def test_a_dry_run_plans_a_model_that_would_not_fit(cli, flags):
     sizes = "--hparams=d_model=65536,d_ff=262144,num_heads=64,mesh_shape=batch:2;model:32"
     out = cli("trainer", *flags, MESH, sizes, "--dry_run").out
     assert (
-        "# embedding/table [vocab=19, hidden_size=65536] on [model, -], each device [1, 65536]"
+        "# embedding/table [vocab=13, hidden_size=65536] on [model, -], each device [1, 65536]"
         in out
     )
     matrices, vectors = 12 * 65536**2 + 4 * 65536 * 262144, 17 * 65536
-    assert f"# {matrices + vectors + 2 * 262144 + 19 * 65536:,} weights" in out
+    assert f"# {matrices + vectors + 2 * 262144 + 13 * 65536:,} weights" in out
     each = 4 * ((matrices + 2 * 262144) // 32 + vectors + 65536) / 1e6
     assert f"each of 64 device(s), weights: {each:,.2f} MB" in out
     assert f"each of 64 device(s), all but activations: {4 * each:,.2f} MB" in out
