@@ -37,10 +37,13 @@ setup(
         "tqdm>=4.66",
     ],
     extras_require={
+        "audio": ["soundfile>=0.12.1"],
         "beam": ["apache-beam>=2.60"],
         "plots": ["matplotlib>=3.8"],
+        "video": ["av>=14.1"],
         "dev": [
             "apache-beam>=2.60",
+            "av>=14.1",
             "hypothesis",
             "matplotlib>=3.8",
             "mypy",
@@ -48,6 +51,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "setuptools>=70.1",
+            "soundfile>=0.12.1",
         ],
     },
     entry_points={

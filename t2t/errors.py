@@ -1,9 +1,10 @@
 """The error for a user's mistake, and helpers that word it."""
 
 import difflib
+import importlib
 import re
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -12,6 +13,23 @@ _MOST_NAMES_LISTED = 12
 
 class UserError(ValueError):
     """A mistake in settings or data. Commands print its message and no traceback."""
+
+
+class BadFileError(UserError):
+    """A media file that cannot be read. Users may choose to skip these."""
+
+
+class Interrupted(SystemExit):
+    """A stop that was asked for. It exits with 128 plus the signal's number, as a shell reports."""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Imports a module that one of our extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        name, install = module.partition(".")[0], f"pip install '.[{extra}]'"
+        raise UserError(f"This needs {name}. In a copy of t2t, run: {install}") from None
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str], hint: str = "") -> UserError:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from t2t.dims import Dim, check_distinct
-from t2t.errors import UserError
+from t2t.errors import UserError, unknown_name
 
 __all__ = ["EOS_ID", "PAD_ID", "Batch", "Feature", "Padded", "Vocabulary"]
 
@@ -20,9 +20,14 @@ PAD_ID = 0
 EOS_ID = 1
 # The feature that numbers the texts in a packed row of targets, from 1.
 SEGMENTS = "targets_segmentation"
+# For each frame of the inputs, its class or several, and perhaps a weight for each.
+ALIGNMENT, ALIGNMENT_WEIGHTS = "alignment", "alignment_weights"
+# The bytes of an utterance's name.
+NAME = "name"
 
+_NORMALIZATIONS = ("channels", "utterance", "none")
 _ROLES = ("input", "target", "extra")
-_DTYPES = ("int64", "float32")
+_DTYPES = ("int64", "float32", "uint8")
 
 
 class Vocabulary(abc.ABC):
@@ -61,22 +66,57 @@ class Vocabulary(abc.ABC):
 
 
 @dataclasses.dataclass(frozen=True)
+class FilterBank:
+    """How recordings become frames. A run keeps it, so that decoding does the same."""
+
+    sample_rate: int
+    window_ms: int
+    hop_ms: int
+    normalization: str
+
+    def __post_init__(self) -> None:
+        if not (1000 <= self.sample_rate <= 96000 and 1 <= self.hop_ms <= self.window_ms <= 1000):
+            raise UserError(
+                "Filter banks need a sample_rate from 1,000 to 96,000, and 1 <= hop_ms <= "
+                f"window_ms <= 1,000, but have {self.sample_rate}, {self.hop_ms} and "
+                f"{self.window_ms}."
+            )
+        if self.normalization not in _NORMALIZATIONS:
+            raise unknown_name("normalization", self.normalization, _NORMALIZATIONS)
+
+    @property
+    def window(self) -> int:
+        return round(self.sample_rate * self.window_ms / 1000)
+
+    @property
+    def hop(self) -> int:
+        return round(self.sample_rate * self.hop_ms / 1000)
+
+    def centres(self, samples: int) -> np.ndarray:
+        """The middle of each frame of a recording, in seconds."""
+        starts = np.arange(0, max(samples - self.window, 0) + 1, self.hop)
+        return (starts + self.window / 2) / self.sample_rate
+
+
+@dataclasses.dataclass(frozen=True)
 class Feature:
     """One field of an example.
 
     Attributes:
         dims: The dims of one example, with no batch dim. Only the first may be dynamic.
-        dtype: "int64" or "float32".
+        dtype: "int64", "float32" or "uint8".
         vocabulary: Set where the values are ids. An input with one may have a second dim: each
             position is then a sentence, whose ids end in an end of sentence and then zeros.
         role: "input" is given when decoding, "target" is predicted, and "extra" is for models
             that read it in training.
+        audio: Set where the values are filter banks.
     """
 
     dims: tuple[Dim, ...]
     dtype: str = "int64"
     vocabulary: Vocabulary | None = None
     role: str = "extra"
+    audio: FilterBank | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dims", tuple(self.dims))
@@ -102,9 +142,19 @@ class Feature:
 
     @property
     def is_image(self) -> bool:
-        """Whether it has the form of pixels: int64 [height, width, 1 or 3 channels]."""
+        """Whether it has the form of pixels: whole numbers of [height, width, 1 or 3 channels]."""
         is_grid = len(self.dims) == 3 and not self.is_sequence and self.dims[2].size in (1, 3)
-        return is_grid and self.dtype == "int64"
+        return is_grid and self.dtype != "float32"
+
+    @property
+    def is_frames(self) -> bool:
+        """Whether it has the form of speech: float32 [time, channels]."""
+        return len(self.dims) == 2 and self.is_sequence and self.dtype == "float32"
+
+    @property
+    def is_media(self) -> bool:
+        """Whether it is frames, an image or a clip, and so can come from a file."""
+        return self.is_frames or (len(self.dims) in (3, 4) and not self.is_sequence)
 
     @property
     def is_sequence(self) -> bool:
@@ -140,17 +190,19 @@ class Padded(NamedTuple):
 
     @property
     def zero_padded(self) -> tf.Tensor:
-        """Ids with 0 in the padding, whatever it held, so that they can be looked up."""
+        """The values with 0 in the padding, whatever it held, so that ids can be looked up."""
         mask = self.mask[(..., *[None] * (self.values.shape.rank - 2))]
+        if self.values.dtype.is_floating:
+            return tf.where(mask, self.values, tf.zeros([], self.values.dtype))
         return self.values * tf.cast(mask, self.values.dtype)
 
     @classmethod
-    def from_rows(cls, rows: Iterable[ArrayLike]) -> "Padded":
-        """Pads lists of ids, or of frames of ids."""
-        arrays = [np.asarray(row, np.int64) for row in rows]
+    def from_rows(cls, rows: Iterable[ArrayLike], dtype: str = "int64") -> "Padded":
+        """Pads lists of ids, or of frames."""
+        arrays = [np.asarray(row, dtype) for row in rows]
         lengths = np.array([len(array) for array in arrays], np.int32)
         frame = arrays[0].shape[1:] if arrays else ()
-        values = np.zeros([len(arrays), lengths.max(initial=0), *frame], np.int64)
+        values = np.zeros([len(arrays), lengths.max(initial=0), *frame], dtype)
         for index, array in enumerate(arrays):
             values[index, : len(array)] = array
         return cls(tf.constant(values), tf.constant(lengths))

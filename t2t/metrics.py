@@ -13,7 +13,9 @@ TEACHER_FORCED = ("log_perplexity", "accuracy", "accuracy_per_sequence")
 # These come from real decoding.
 DECODED = ("bleu", "wer", "cer")
 LOWER_IS_BETTER = frozenset({"loss", "log_perplexity", "wer", "cer", "mse"})
-HIGHER_IS_BETTER = frozenset({"accuracy", "accuracy_per_sequence", "bleu", "psnr"})
+HIGHER_IS_BETTER = frozenset(
+    {"accuracy", "accuracy_per_sequence", "bleu", "psnr", "frame_accuracy"}
+)
 
 # sacreBLEU's other tokenizers need more packages, or download a model.
 BLEU_TOKENIZERS = ("13a", "intl", "zh", "char", "none")

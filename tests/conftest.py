@@ -1,10 +1,12 @@
 import dataclasses
+import http.server
 import importlib
 import io
 import os
 import re
 import shutil
 import sys
+import threading
 from pathlib import Path
 
 import hypothesis
@@ -28,7 +30,9 @@ def pytest_collection_modifyitems(items):
     from t2t.ops import toolchain
 
     for item in items if toolchain.find_cxx() is None else []:
-        if re.search(r"tests/ops/|test_with_ops|_ctc|code_blocks", item.nodeid):
+        if re.search(
+            r"tests/ops/|test_with_ops|_ctc|speech|topolog|bridge|fsdd|code_blocks", item.nodeid
+        ):
             item.add_marker(pytest.mark.skip(reason="needs a C++ compiler"))
 
 
@@ -117,3 +121,28 @@ def trained(cli, toy):
 @pytest.fixture
 def run_copy(trained, tmp_path):
     return Path(shutil.copytree(trained, tmp_path / "copy"))
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        if self.path == "/missing":
+            return self.send_error(404)
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(self.server.body)))
+        self.end_headers()
+        self.wfile.write(self.server.body[:500] if self.path == "/short" else self.server.body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Serves its `body` on loopback."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()

@@ -1,5 +1,6 @@
 import dataclasses
 import gzip
+import itertools
 import json
 import random
 import struct
@@ -8,6 +9,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import soundfile
 import tensorflow as tf
 
 from t2t import registry
@@ -123,6 +125,23 @@ def write_babi(tmp_dir, task=2, stories=20):
     return folder
 
 
+def tones(words, rate=8000, gap=0.1):
+    """A fifth of a second of its own pitch for each colour, with silence around them."""
+    time, silence = np.arange(rate // 5) / rate, np.zeros(int(gap * rate))
+    pitches = (300 + 400 * list(COLOURS).index(word) for word in words)
+    sounds = (np.r_[np.sin(2 * np.pi * pitch * time) / 2, silence] for pitch in pitches)
+    return np.concatenate([silence, *sounds])
+
+
+def write_fsdd(tmp_dir, takes=(0, 5, 10, 11)):
+    folder = tmp_dir / "fsdd/recordings"
+    folder.mkdir(parents=True)
+    for speaker, digit, take in itertools.product("ab", range(3), takes):
+        samples = tones([list(COLOURS)[digit]], gap=0)[: 1200 + 100 * digit + 10 * take]
+        soundfile.write(folder / f"{digit}_{speaker}_{take}.wav", samples, 8000)
+    return folder
+
+
 def command(name, *flags):
     """The arguments that run a command in a process of its own."""
     return [sys.executable, "-m", f"t2t.bin.t2t_{name}", *map(str, flags)]
@@ -186,6 +205,17 @@ def image_features(height=6, width=7, channels=3):
     return {"inputs": Feature(dims, role="input")}
 
 
+def picture_features(*sizes, classes=12):
+    names = ["frames", "height", "width", "channels"][-len(sizes) :]
+    inputs = Feature(tuple(map(Dim, names, sizes)), "uint8", role="input")
+    return label_features(classes) | {"inputs": inputs}
+
+
+def speech_features(vocab_size=12):
+    inputs = Feature((Dim("inputs_time"), Dim("mel_bins", 5)), "float32", role="input")
+    return text_features(vocab_size) | {"inputs": inputs}
+
+
 def make_model(
     overrides="",
     vocab_size=12,
@@ -211,15 +241,22 @@ def random_rows(lengths, vocab_size=12, seed=0):
     return [[*generator.integers(2, vocab_size, length - 1).tolist(), 1] for length in lengths]
 
 
+def input_of(model, ids):
+    """An image is noise that the ids seed. In speech, each id is a sound of six frames."""
+    feature = model.features.get("inputs")
+    if feature and feature.is_frames:
+        return np.concatenate([np.random.default_rng(i).normal(size=[6, 5]) for i in ids])
+    if feature and feature.is_media:
+        return np.random.default_rng(ids).integers(0, 256, [dim.size for dim in feature.dims])
+    return ids
+
+
 def batch_of(model, inputs, targets):
-    """A classifier's label is its target's first id. An image is noise that the input seeds."""
-    rows = {"inputs": inputs, "targets": targets}
-    if "targets" not in model.features:
-        shape = [dim.size for dim in model.features["inputs"].dims]
-        rows["inputs"] = [np.random.default_rng(row).integers(0, 256, shape) for row in inputs]
-    elif not model.features["targets"].is_sequence:
+    """A classifier's label is its target's first id."""
+    rows = {"inputs": [input_of(model, row) for row in inputs], "targets": targets}
+    if "targets" in model.features and not model.features["targets"].is_sequence:
         rows["targets"] = [row[:1] for row in targets]
-    return {name: Padded.from_rows(rows[name]) for name in model.features}
+    return {name: Padded.from_rows(rows[name], x.dtype) for name, x in model.features.items()}
 
 
 def log_softmax(logits):

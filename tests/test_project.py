@@ -12,7 +12,7 @@ import pytest
 from tests.helpers import ROOT, SIZES
 
 FLOORS = [
-    {"registry", "hparams", "dims", "errors", "ops", "logs", "runtime", "storage"},
+    {"registry", "hparams", "dims", "errors", "ops", "logs", "runtime", "storage", "bridge"},
     {"features", "metrics", "state", "distribute"},
     {"layers", "data_generators", "search"},
     {"models"},

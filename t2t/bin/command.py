@@ -43,7 +43,7 @@ class Command:
         if required:
             self._required.append(name)
 
-    def add_settings(self, names: Iterable[str] = _SETTINGS) -> None:
+    def add_settings(self, names: Iterable[str] = _SETTINGS, with_gin: bool = True) -> None:
         """Adds flags for these parameters of Experiment, and the flags that gin needs."""
         for name in names:
             kind, help = (_SETTINGS[name].metadata[key] for key in ("kind", "help"))
@@ -51,6 +51,8 @@ class Command:
             kind, default = (list, []) if name == "decode_hparams" else (kind, default)
             _DEFINERS[kind](name, default, help, flag_values=self.flags)
             self._settings.append(name)
+        if not with_gin:
+            return
         self.add("gin_file", [], "A gin file, or the name of a shipped recipe. Repeats.")
         self.add("gin_param", [], "A gin binding, such as \"Name.option = 'value'\". Repeats.")
         self.add("registry_help", False, "List the problems, models and hparam sets.")

@@ -20,6 +20,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add("escape_newlines", False, r"Read and write a line feed as \n, and \ as \\.")
     command.add("rescore_with", "", "Another run, which chooses among the beam_size candidates.")
     command.add("picture_dir", "", "Save attention maps and halting times, or images, as PNG here.")
+    command.add(
+        "align", False, "Write the times of words as CTM, for lines of path<TAB>transcript."
+    )
+    command.add("skip_bad_files", False, "Count media files that cannot be read, and go on.")
     flags = command.flags
 
     def action() -> None:
@@ -30,6 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             )
         if flags.score_file and (flags.rescore_with or flags.picture_dir):
             raise UserError("--rescore_with and --picture_dir are for decoding, not --score_file.")
+        if flags.align and (flags.score_file or flags.rescore_with or flags.picture_dir):
+            raise UserError(
+                "--align goes with none of --score_file, --rescore_with, --picture_dir."
+            )
         options = DecodeOptions.create(*flags.decode_hparams)
         runtime.import_tensorflow()
         from t2t.inference import decoding_files
@@ -48,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             rescore_with=flags.rescore_with,
             picture_dir=flags.picture_dir,
             escapes=flags.escape_newlines,
+            aligns=flags.align,
+            skips_bad_files=flags.skip_bad_files,
         )
 
     return command.run(action, argv)

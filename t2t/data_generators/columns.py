@@ -11,6 +11,15 @@ _TARGETS = {"targets", "target", "tgt", "trg", "output", "outputs", "translation
 _TARGETS |= {"summary", "label", "completion", "response", "reference"}
 _TEXTS = {"inputs", "input", "text", "sentence", "review", "message", "document", "content"}
 _LABELS = {"label", "labels", "class", "category", "sentiment", "intent", "topic"}
+_PATHS = {"path", "audio", "file", "wav", "filename", "file_name", "filepath", "file_path"}
+_PATHS |= {"recording", "audio_path", "audio_file", "audio_filepath", "wav_path", "wav_filename"}
+_TRANSCRIPTS = {"transcript", "transcription", "text", "sentence", "words"}
+# The names of a source and of a target, the likeliest first.
+_USUAL = {
+    "texts": [[_SOURCES, _TARGETS]],
+    "labels": [[_TEXTS, _LABELS], [_TEXTS | _SOURCES, _LABELS | _TARGETS], [_SOURCES, _TARGETS]],
+    "recordings": [[_PATHS, _TRANSCRIPTS], [_PATHS | _SOURCES - {"text"}, _TRANSCRIPTS | _TARGETS]],
+}
 _QUALIFIED = r"^(source|src|input|target|tgt|trg|output)_\(?\w{2,12}\)?$|^(.+)_(?:text|sentence)$"
 # Words that a header is likely to have, and a first example is not.
 _HEADER_WORDS = {"sentence", "language", "original", "translated", "column", "en", "de", "fr", "es"}
@@ -31,7 +40,7 @@ def might_be_header(cells: Sequence[str]) -> bool:
 
 
 def locate(
-    names: Sequence[str], columns: Columns | None, labels: bool = False
+    names: Sequence[str], columns: Columns | None, holds: str = "texts"
 ) -> tuple[int, int] | None:
     """The positions of the source and the target in a header. None if it does not name both once.
 
@@ -40,10 +49,7 @@ def locate(
     found = [plain(name) for name in names]
     if columns is None:
         stems = [re.sub(_QUALIFIED, r"\1\2", name) for name in found]
-        usual = [[_SOURCES, _TARGETS]]
-        if labels:
-            usual = [[_TEXTS, _LABELS], [_TEXTS | _SOURCES, _LABELS | _TARGETS], *usual]
-        tries = (_positions(each, wanted) for wanted in usual for each in (found, stems))
+        tries = (_positions(each, wanted) for wanted in _USUAL[holds] for each in (found, stems))
         return next(filter(None, tries), None)
     return _positions(found, [{plain(str(column))} for column in columns])
 

@@ -82,8 +82,11 @@ class Corpus:
         stored = self.stored_features
         if not self.reverse:
             return stored
-        if not all(name in stored and stored[name].is_sequence for name in _SWAPPED):
-            raise UserError(f"_rev needs sequences as inputs and targets, unlike {self.problem}.")
+        sides = [stored.get(name) for name in _SWAPPED]
+        if not all(side and side.is_sequence and not side.is_frames for side in sides):
+            raise UserError(
+                f"_rev needs sequences of ids as inputs and targets, unlike {self.problem}."
+            )
         return {
             name: dataclasses.replace(stored[self.stored_name(name)], role=feature.role)
             for name, feature in stored.items()
@@ -139,7 +142,8 @@ class Corpus:
             for name, count in entry["tokens"].items():
                 unknown = entry["unknown_tokens"].get(name)
                 note = f" ({unknown:,} unknown)" if unknown else ""
-                parts.append(f"{count:,} {self.stored_name(name)} tokens{note}")
+                unit = "tokens" if self.stored_features[name].vocabulary else "frames"
+                parts.append(f"{count:,} {self.stored_name(name)} {unit}{note}")
             parts += [
                 f"{n:,} skipped as {k.replace('_', ' ')}" for k, n in entry["skipped"].items()
             ]

@@ -2,6 +2,7 @@
 
 import http.client
 import logging
+import lzma
 import shutil
 import tarfile
 import tempfile
@@ -9,6 +10,7 @@ import urllib.request
 import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 import tqdm
 
@@ -21,6 +23,8 @@ __all__ = ["extract", "maybe_download"]
 _log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 60
+_DAMAGE = EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError
+_BY_HAND = "Try again, or put the file at {} yourself."
 
 
 def maybe_download(url: str, path: StrPath, sha256: str) -> Path:
@@ -31,25 +35,29 @@ def maybe_download(url: str, path: StrPath, sha256: str) -> Path:
     path = Path(path)
     if path.exists():
         return path
-    _log.info("Downloading %s", url)
     path.parent.mkdir(parents=True, exist_ok=True)
-    by_hand = f"Try again, or put the file at {path} yourself."
     with storage.replacing(path) as file:
-        try:
-            with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-                size = int(response.headers.get("Content-Length", 0)) or None
-                quiet = not logs.shows_progress()
-                with tqdm.tqdm.wrapattr(response, "read", size, disable=quiet, leave=False) as body:
-                    shutil.copyfileobj(body, file)
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise UserError(f"Cannot download {url}: {error}. {by_hand}") from None
-        file.flush()
+        fetch(url, file, path)
         if (found := storage.sha256(Path(file.name))) != sha256.lower():
             raise UserError(
                 f"The download of {url} was cut short or has changed: its SHA-256 is {found}, "
-                f"not {sha256}. {by_hand}"
+                f"not {sha256}. {_BY_HAND.format(path)}"
             )
     return path
+
+
+def fetch(url: str, file: IO[bytes], destination: Path) -> None:
+    """Checks nothing. `destination` is where a user could put the data instead."""
+    _log.info("Downloading %s", url)
+    try:
+        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+            size = int(response.headers.get("Content-Length", 0)) or None
+            quiet = not logs.shows_progress()
+            with tqdm.tqdm.wrapattr(response, "read", size, disable=quiet, leave=False) as body:
+                shutil.copyfileobj(body, file)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise UserError(f"Cannot download {url}: {error}. {_BY_HAND.format(destination)}") from None
+    file.flush()
 
 
 def extract(archive: StrPath, folder: StrPath) -> Path:
@@ -73,7 +81,7 @@ def extract(archive: StrPath, folder: StrPath) -> Path:
                 with tarfile.open(archive) as tar:
                     _check_names(tar.getnames())
                     tar.extractall(target, filter="data")
-        except (UserError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
+        except (UserError, *_DAMAGE) as error:
             raise UserError(f"Refusing to unpack {archive}: {error}") from None
         target.rename(folder)
     return folder

@@ -14,7 +14,12 @@ Files = str | Sequence[str]
 
 # With no dev files, every 50th training sample is held out, up to 2,000.
 _HELD_OUT = range(1, 100_000, 50)
-_SHARD_BYTES = 2**25
+_MOST_SHARDS = 1024
+
+
+def outside_dev(samples: Iterable[Sample], split: str) -> Iterator[Sample]:
+    """What a split gets of the training samples, where dev has no source of its own."""
+    return (x for i, x in enumerate(samples) if (i in _HELD_OUT) == (split == DatasetSplit.EVAL))
 
 
 class FilesProblem(Text2TextProblem):
@@ -25,6 +30,7 @@ class FilesProblem(Text2TextProblem):
     encoding: str = "utf-8"
 
     _file_options = (*Text2TextProblem._file_options, "train", "dev", "test")
+    _shard_bytes = 2**25
     _most_files = 2**20
     _files_wanted = "a file, as in 'a.txt', or a list of files"
 
@@ -49,7 +55,8 @@ class FilesProblem(Text2TextProblem):
     @property
     def dataset_splits(self) -> Sequence[Mapping[str, Any]]:  # type: ignore[override]
         size = sum(Path(path).stat().st_size for path in self.train if Path(path).is_file())
-        shards = {DatasetSplit.TRAIN: 1 + size // _SHARD_BYTES, DatasetSplit.EVAL: 1}
+        count = min(1 + size // self._shard_bytes, _MOST_SHARDS)
+        shards = {DatasetSplit.TRAIN: count, DatasetSplit.EVAL: 1}
         shards |= {DatasetSplit.TEST: 1} if self.test else {}
         return [{"split": split, "shards": count} for split, count in shards.items()]
 
@@ -58,10 +65,8 @@ class FilesProblem(Text2TextProblem):
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
         given = {DatasetSplit.EVAL: self.dev, DatasetSplit.TEST: self.test}.get(dataset_split)
-        carves = not (given or self.dev)
-        for index, sample in enumerate(self._samples(given or self.train)):
-            if not carves or (index in _HELD_OUT) == (dataset_split == DatasetSplit.EVAL):
-                yield sample
+        samples = self._samples(given or self.train)
+        yield from samples if given or self.dev else outside_dev(samples, dataset_split)
 
 
 class PairFilesProblem(FilesProblem):
@@ -73,7 +78,7 @@ class PairFilesProblem(FilesProblem):
 
     _most_files = 2
     _files_wanted = "one table, as in 'pairs.tsv', or two parallel files, as in ('a.en', 'a.de')"
-    _targets_are_labels = False
+    _holds = "texts"
 
     def _pairs(self, paths: list[str]) -> Iterable[tuple[str, ...]]:
         owner = f"{type(self).__name__}."
@@ -85,6 +90,6 @@ class PairFilesProblem(FilesProblem):
             self.quoted,
             self.encoding,
             owner,
-            self._targets_are_labels,
+            self._holds,
         )
         return tables.read_pairs(paths[0], options)

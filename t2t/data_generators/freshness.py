@@ -1,9 +1,11 @@
 """What generated data was made from, and whether that has changed since."""
 
 import ast
+import contextlib
 import hashlib
 import inspect
 import logging
+import os
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping
@@ -30,7 +32,20 @@ def provenance(problem: Problem, tmp_dir: Path, seed: int) -> dict[str, Any]:
         "code": _code_hash(type(problem).__mro__[1]),
         "modules": _modules_hash(type(problem).__mro__[1]),
         "sources": None if paths is None else [_source(Path(path)) for path in paths],
+        **_media(problem),
     }
+
+
+def _media(problem: Problem) -> dict[str, Any]:
+    """Checksums of the media files' sizes and of their times. Empty if none of them is there."""
+    sizes, times, count = hashlib.sha256(), hashlib.sha256(), 0
+    for path in problem._media_files():
+        with contextlib.suppress(OSError, ValueError):
+            status = os.stat(path)
+            sizes.update(ascii((path, status.st_size)).encode())
+            times.update(ascii(status.st_ctime_ns).encode())
+            count += 1
+    return {"media": {"sizes": sizes.hexdigest(), "times": times.hexdigest()}} if count else {}
 
 
 def _source(path: Path) -> dict[str, Any]:
@@ -82,7 +97,7 @@ def reason_to_regenerate(corpus: Corpus, current: dict[str, Any]) -> str | None:
     if changed := _changed_options(saved["options"], current["options"]):
         return changed
     hashes = [[each["sha256"] for each in x["sources"] or []] for x in (saved, current)]
-    if hashes[0] != hashes[1]:
+    if hashes[0] != hashes[1] or saved.get("media") != current.get("media"):
         return "the source files have changed"
     parts = {"seed": "the seed", "code": "the problem's code", "modules": "the code beside it"}
     return next((f"{parts[k]} has changed" for k in parts if saved[k] != current[k]), None)
@@ -99,14 +114,29 @@ def check_fresh(corpus: Corpus, options: Mapping[str, Any]) -> None:
         reason = reason or f"the code of {problem_class.__name__} has changed"
     if not reason and (source := changed_source(corpus)):
         reason = f"{source} has changed"
+    changed_media = _changed_media(corpus)
+    if "sizes" in changed_media:
+        reason = reason or "its media files have changed"
     if reason:
         raise UserError(
             f"The data in {corpus.data_dir} is out of date: {reason}. {corpus.remedy} with the "
             "problem's options, or give the trainer --generate_data."
         )
+    if changed_media:
+        message = "Media files were touched since their data was generated. If that matters: %s."
+        _log.warning(message, corpus.remedy)
     if saved["modules"] != _modules_hash(problem_class):
         message = "Code beside %s has changed since its data was generated. If that matters: %s."
         _log.warning(message, problem_class.__name__, corpus.remedy)
+
+
+def _changed_media(corpus: Corpus) -> list[str]:
+    """Which of their checksums differ. None does if the files are gone."""
+    now, saved = {}, corpus.manifest.get("media", {})
+    with contextlib.suppress(UserError, OSError):
+        if saved:
+            now = _media(registry.problem(corpus.problem, **corpus.manifest["given_options"]))
+    return [key for key, value in now.get("media", {}).items() if value != saved[key]]
 
 
 def changed_source(corpus: Corpus) -> Path | None:

@@ -156,10 +156,11 @@ class Generation:
             yield from progress
 
     def rows(self, split: str, features: Features) -> Iterable[Sample]:
-        return self.problem._rows(self.samples(split, SPLIT_NAMES[split]), features)
+        return self.problem._rows(self.samples(split, SPLIT_NAMES[split]), features, split)
 
     def maker(self, split: str, features: Features) -> records.RecordMaker:
-        return records.RecordMaker(features, keep_text=split != DatasetSplit.TRAIN)
+        skips = getattr(self.problem, "skip_bad_files", False)
+        return records.RecordMaker(features, split != DatasetSplit.TRAIN, skips)
 
     def record(
         self, maker: records.RecordMaker, split: str, number: int, row: Sample
@@ -180,6 +181,8 @@ class Generation:
         total = maker.lengths.total()
         if empty := maker.skipped["empty"]:
             _log.warning("%s: skipped %d sample(s) with an empty side.", label, empty)
+        if unreadable := maker.skipped["unreadable"]:
+            _log.warning("%s: skipped %d sample(s) with a bad file.", label, unreadable)
         if long := maker.skipped["too_long"]:
             limit = records.LONGEST_SEQUENCE
             _log.warning("%s: skipped %d sample(s) longer than %d tokens.", label, long, limit)

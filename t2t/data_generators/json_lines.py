@@ -22,9 +22,9 @@ def json_pairs(table: TableFile) -> Iterator[tuple[str, str]]:
             message = f"JSON Lines has one whole object on each line, not {shown} ({cause})."
             raise table.error(number, message) from None
         source, target = _values(table, number, record)
-        if table.options.labels and isinstance(target, float) and target.is_integer():
+        if table.options.holds == "labels" and isinstance(target, float) and target.is_integer():
             target = int(target)  # As pandas writes a column with gaps.
-        if table.options.labels and isinstance(target, int):
+        if table.options.holds == "labels" and isinstance(target, int):
             target = json.dumps(target)
         yield _text(table, number, source), _text(table, number, target)
 
@@ -32,7 +32,7 @@ def json_pairs(table: TableFile) -> Iterator[tuple[str, str]]:
 def _values(table: TableFile, number: int, record: Any) -> list[Any]:
     columns: Any = table.options.columns
     if isinstance(record, dict):
-        if found := locate(list(record), columns, table.options.labels):
+        if found := locate(list(record), columns, table.options.holds):
             table.warn_of_choice(list(record), found)
             return [list(record.values())[index] for index in found]
         raise table.error(

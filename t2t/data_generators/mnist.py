@@ -8,36 +8,35 @@ import gzip
 import math
 import struct
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from t2t import registry
 from t2t.data_generators.download import maybe_download
-from t2t.data_generators.problem import ONE_SHARD_EACH, DatasetSplit, Problem, Sample
-from t2t.data_generators.text_problems import label_feature
-from t2t.data_generators.vocabularies import ClassLabels
-from t2t.dims import Dim
+from t2t.data_generators.image_problems import Image2ClassProblem
+from t2t.data_generators.problem import ONE_SHARD_EACH, DatasetSplit, Sample
 from t2t.errors import UserError
-from t2t.features import Feature, Features
 
 _FILES = [
     f"{part}-{kind}-ubyte.gz"
     for part in ("train", "t10k")
     for kind in ("images-idx3", "labels-idx1")
 ]
-_SIDE = 28
+TEST_IMAGES = _FILES[2]
+SIDE = 28
 _MOST_ITEMS = 10**6
 
 
 @registry.register_problem
-class ImageMnist(Problem):
+class ImageMnist(Image2ClassProblem):
     """Handwritten digits. The last twelfth of the training images, 5,000, is dev."""
 
     is_generate_per_split = True
     dataset_splits = ONE_SHARD_EACH
     base_url: str = "https://storage.googleapis.com/cvdf-datasets/mnist"
+    height, width, channels = SIDE, SIDE, 1
 
     _folder = "mnist"
     _labels: Sequence[str] = tuple("0123456789")
@@ -48,21 +47,16 @@ class ImageMnist(Problem):
         "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
     )
 
-    def features(self, training_samples: Callable[[], Iterable[Sample]]) -> Features:
-        dims = Dim("height", _SIDE), Dim("width", _SIDE), Dim("channels", 1)
-        labels = label_feature(ClassLabels(self._labels))
-        return {"inputs": Feature(dims, role="input"), "targets": labels}
+    def class_labels(self, data_dir: str | None = None) -> Sequence[str]:
+        return self._labels
 
     def source_files(self, tmp_dir: str) -> Sequence[Path]:
-        return [
-            maybe_download(f"{self.base_url}/{name}", Path(tmp_dir, self._folder, name), sha256)
-            for name, sha256 in zip(_FILES, self._sha256, strict=True)
-        ]
+        return [fetch(type(self), self.base_url, tmp_dir, name) for name in _FILES]
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
         paths = self.source_files(tmp_dir)
         image_path, label_path = paths[2:] if dataset_split == DatasetSplit.TEST else paths[:2]
-        images, labels = _read_idx(image_path, (_SIDE, _SIDE)), _read_idx(label_path, ())
+        images, labels = read_idx(image_path, (SIDE, SIDE)), read_idx(label_path, ())
         if len(images) != len(labels):
             raise UserError(
                 f"{image_path} has {len(images)} images, but {label_path} has {len(labels)} labels."
@@ -92,7 +86,12 @@ class ImageFashionMnist(ImageMnist):
     )
 
 
-def _read_idx(path: Path, shape: tuple[int, ...]) -> np.ndarray:
+def fetch(problem: type[ImageMnist], base_url: str, tmp_dir: str, name: str) -> Path:
+    path = Path(tmp_dir, problem._folder, name)
+    return maybe_download(f"{base_url}/{name}", path, problem._sha256[_FILES.index(name)])
+
+
+def read_idx(path: Path, shape: tuple[int, ...]) -> np.ndarray:
     """A gzipped IDX file of bytes: its type, its rank, each size, and the values."""
     try:
         with gzip.open(path) as file:

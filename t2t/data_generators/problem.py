@@ -57,6 +57,10 @@ class Problem:
     _given: Mapping[str, Any] = {}
     # Options that name input files. They are made absolute, and count among the sources.
     _file_options: tuple[str, ...] = ()
+    # Options that may name folders. They are only made absolute.
+    _folder_options: tuple[str, ...] = ()
+    # Whether a data directory may supply the options that the problem cannot do without.
+    _remembers_options = True
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterable[Sample]:
         """Yields a dict for each example, with a value for each feature.
@@ -89,9 +93,13 @@ class Problem:
         """Gives a sample's keys the names of the features, where a base class has its own."""
         return sample
 
-    def _rows(self, samples: Iterable[Sample], features: Features) -> Iterable[Sample]:
+    def _rows(self, samples: Iterable[Sample], features: Features, split: str) -> Iterable[Sample]:
         """Turns samples into the examples to store, where a base class joins or cuts them."""
         return samples
+
+    def _media_files(self) -> Iterable[str]:
+        """Sources that are too many to list and hash. Their sizes and times stand for them."""
+        return ()
 
     @property
     def name(self) -> str:
@@ -112,7 +120,8 @@ class Problem:
                     f"{cls.__name__}.{option} must be of type {getattr(kind, '__name__', kind)}, "
                     f"but is {excerpt(value)}."
                 )
-        options = {k: _absolute(v) if k in cls._file_options else v for k, v in options.items()}
+        paths = *cls._file_options, *cls._folder_options
+        options = {k: _absolute(v) if k in paths else v for k, v in options.items()}
         if missing := missing_options(cls, options):
             raise UserError(
                 f'The problem {name} needs --gin_param="{cls.__name__}.{missing[0]} = ...".'

@@ -1,17 +1,20 @@
 """Samples to `tf.train.Example` records, with every check, and records to padded batches."""
 
 import collections
+import logging
 import math
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from t2t.data_generators import sentences
+from t2t.data_generators import media, sentences
 from t2t.data_generators.problem import Sample
 from t2t.data_generators.vocabularies import utf8
-from t2t.errors import UserError, excerpt
-from t2t.features import Feature, Features, Padded
+from t2t.errors import BadFileError, UserError, excerpt
+from t2t.features import ALIGNMENT, ALIGNMENT_WEIGHTS, Feature, Features, Padded
+
+_log = logging.getLogger(__name__)
 
 # A sample with a longer sequence is counted and left out.
 LONGEST_SEQUENCE = 2**16
@@ -30,8 +33,9 @@ def text_key(name: str) -> str:
 class RecordMaker:
     """Serializes the samples of one split, and keeps its statistics."""
 
-    def __init__(self, features: Features, keep_text: bool) -> None:
+    def __init__(self, features: Features, keep_text: bool, skips_bad_files: bool = False) -> None:
         self._features, self._keep_text = features, keep_text
+        self._skips_bad_files = skips_bad_files
         self.skipped: collections.Counter[str] = collections.Counter()
         self.tokens: collections.Counter[str] = collections.Counter()
         self.unknown_tokens: collections.Counter[str] = collections.Counter()
@@ -44,17 +48,32 @@ class RecordMaker:
         if missing := self._features.keys() - sample.keys():
             raise UserError(f"it lacks {', '.join(sorted(missing))}: {excerpt(sample, 200)}.")
         self.ignored_keys |= sample.keys() - self._features.keys()
-        values = {name: checked(name, sample[name], f) for name, f in self._features.items()}
+        try:
+            values = {name: checked(name, sample[name], f) for name, f in self._features.items()}
+        except BadFileError as error:
+            if not self._skips_bad_files:
+                raise UserError(f"{error} The problem's option skip_bad_files skips it.") from None
+            _log.warning("%s It is skipped.", error)
+            self.skipped["unreadable"] += 1
+            return None
         lengths = {name: len(values[name]) for name, f in self._features.items() if f.is_sequence}
         if 0 in lengths.values() or max(lengths.values(), default=0) > LONGEST_SEQUENCE:
             self.skipped["empty" if 0 in lengths.values() else "too_long"] += 1
             return None
+        for name in lengths.keys() & {ALIGNMENT, ALIGNMENT_WEIGHTS}:
+            if lengths[name] != lengths.get("inputs", lengths[name]):
+                raise UserError(
+                    f"{name} has {lengths[name]} frames, and inputs {lengths['inputs']}."
+                )
         self.lengths[tuple(lengths.values())] += 1
         self.tokens.update(lengths)
 
         example = tf.train.Example()
         fields = example.features.feature
         for name, feature in self._features.items():
+            if feature.dtype == "uint8":
+                fields[name].bytes_list.value.append(values[name].tobytes())
+                continue
             flat = values[name] if isinstance(values[name], list) else values[name].ravel().tolist()
             field = fields[name].int64_list if feature.dtype == "int64" else fields[name].float_list
             field.value.extend(flat)
@@ -90,13 +109,15 @@ def checked(name: str, value: Any, feature: Feature) -> Any:
     if vocabulary and isinstance(value, str):
         ids = vocabulary.encode_with_eos(value) if value or not feature.is_sequence else []
         return [] if ids == [vocabulary.eos_id] else ids
+    if media.is_source(value, feature):
+        value = media.values_of(value, feature)
     try:
         array = np.asarray(value)
     except ValueError:
         raise UserError(f"{name} is not a rectangular array: {excerpt(value)}.") from None
     if feature.is_sequence and array.shape[:1] == (0,):
         return []
-    if array.dtype.kind not in ("biu" if feature.dtype == "int64" else "biuf"):
+    if array.dtype.kind not in ("biuf" if feature.dtype == "float32" else "biu"):
         wanted = "text or ids" if vocabulary else feature.dtype
         raise UserError(f"{name} must be {wanted}, but is {excerpt(value)}.")
     sizes = [dim.size for dim in feature.dims]
@@ -104,6 +125,10 @@ def checked(name: str, value: Any, feature: Feature) -> Any:
         array = array[None]
     if not tf.TensorShape(sizes).is_compatible_with(array.shape):
         raise UserError(f"{name} must have shape {sizes}, but has {list(array.shape)}.")
+    if feature.dtype == "uint8" and not 0 <= array.min() <= array.max() <= 255:
+        raise UserError(
+            f"{name} must be from 0 to 255, but is from {array.min()} to {array.max()}."
+        )
     with np.errstate(over="ignore"):
         array = array.astype(feature.dtype)
     if not np.isfinite(array).all():
@@ -118,8 +143,17 @@ def checked(name: str, value: Any, feature: Feature) -> Any:
 
 def parse_ragged(records: tf.Tensor, features: Features) -> dict[str, tf.RaggedTensor]:
     """Parses [batch] records into each feature's flat values."""
-    spec = {n: tf.io.RaggedFeature(tf.as_dtype(f.dtype)) for n, f in features.items()}
-    return tf.io.parse_example(records, spec)
+    as_bytes = {name for name, feature in features.items() if feature.dtype == "uint8"}
+    spec = {
+        n: tf.io.FixedLenFeature([], tf.string) if n in as_bytes else tf.io.RaggedFeature(f.dtype)
+        for n, f in features.items()
+    }
+    parsed = tf.io.parse_example(records, spec)
+    for name in as_bytes:
+        values = tf.io.decode_raw(tf.strings.reduce_join(parsed[name]), tf.uint8)
+        lengths = tf.strings.length(parsed[name])
+        parsed[name] = tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
+    return parsed
 
 
 def lengths_of(flat: tf.RaggedTensor, feature: Feature) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """Features as JSON, with their vocabularies as files beside it."""
 
+import dataclasses
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from t2t.data_generators import vocabularies
 from t2t.data_generators.subwords import SubwordVocabulary
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
-from t2t.features import Feature, Features, Vocabulary
+from t2t.features import Feature, Features, FilterBank, Vocabulary
 
 _KINDS: dict[str, type[Vocabulary]] = {
     each.kind: each
@@ -33,6 +34,7 @@ def describe(features: Features) -> dict[str, Any]:
             "dtype": feature.dtype,
             "role": feature.role,
             "vocabulary": feature.vocabulary and _describe_vocabulary(feature.vocabulary),
+            **({"audio": dataclasses.asdict(feature.audio)} if feature.audio else {}),
         }
         for name, feature in features.items()
     }
@@ -82,7 +84,8 @@ def load(schema: Mapping[str, Any], directory: Path) -> dict[str, Feature]:
                 loaded[path.name] = choose("vocabulary", saved["kind"], _KINDS).from_bytes(data)
             vocabulary = loaded[path.name]
         dims = tuple(Dim(*dim) for dim in entry["dims"])
-        features[name] = Feature(dims, entry["dtype"], vocabulary, entry["role"])
+        audio = FilterBank(**entry["audio"]) if "audio" in entry else None
+        features[name] = Feature(dims, entry["dtype"], vocabulary, entry["role"], audio)
     return features
 
 
@@ -111,4 +114,4 @@ def _brief(entry: Mapping[str, Any] | None) -> str:
         return "absent"
     if saved := entry["vocabulary"]:
         return f"a {saved['kind']} vocabulary of {saved['size']} (sha256 {saved['sha256'][:8]})"
-    return f"{entry['role']} {entry['dtype']} {entry['dims']}"
+    return f"{entry['role']} {entry['dtype']} {entry['dims']} {entry.get('audio', '')}".rstrip()

@@ -25,8 +25,8 @@ class TableOptions:
         quoted: Whether cells are quoted as spreadsheets do it. A CSV file's always are.
         encoding: Of a file that has no byte-order mark.
         owner: What errors put before an option's name, such as "Text2TextFiles.".
-        labels: Whether the targets are class labels. In JSON they may then be whole numbers, true
-            or false.
+        holds: "texts", "labels" or "recordings", which says what a header's names may be. In JSON,
+            labels may also be whole numbers, true or false.
     """
 
     columns: Columns | None = None
@@ -34,7 +34,7 @@ class TableOptions:
     quoted: bool | None = None
     encoding: str = "utf-8"
     owner: str = ""
-    labels: bool = False
+    holds: str = "texts"
 
     def __post_init__(self) -> None:
         columns: Any = self.columns

@@ -101,7 +101,7 @@ def _header(table: TableFile, rows: list[Row]) -> tuple[Row, tuple[int, int]] | 
     """The header, if the file has one. Whatever stands above it is a title."""
     if not are_positions(table.options.columns):
         for index, row in enumerate(rows[:_ROWS_ABOVE_HEADER]):
-            if found := locate(row.cells, table.options.columns, table.options.labels):
+            if found := locate(row.cells, table.options.columns, table.options.holds):
                 if any(above.width >= row.width for above in rows[:index]):
                     _log.warning(
                         "%s: skipping all above its header, line %d.", table.path, row.line

@@ -22,7 +22,7 @@ _COMMON = 5
 class Text2ClassFiles(PairFilesProblem, Text2ClassProblem):
     """Your own texts and labels: two parallel files, or one TSV, CSV or JSON Lines file."""
 
-    _targets_are_labels = True
+    _holds = "labels"
 
     def _samples(self, paths: list[str]) -> Iterator[Sample]:
         for text, label in self._pairs(paths):

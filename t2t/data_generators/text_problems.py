@@ -68,7 +68,10 @@ class Text2TextProblem(Problem):
             )
         else:
             inputs = targets = self._vocabulary(training_samples, ["inputs", "targets"])
-        return {"inputs": _text("inputs", inputs), "targets": _text("targets", targets)}
+        return {
+            "inputs": text_feature("inputs", inputs),
+            "targets": text_feature("targets", targets),
+        }
 
     def eval_metrics(self) -> Sequence[str]:
         return (*metrics.TEACHER_FORCED, *metrics.DECODED)
@@ -111,12 +114,12 @@ class Text2SelfProblem(Text2TextProblem):
     def features(self, training_samples: Samples) -> Features:
         if self.packed_length:
             packing.check_length(self.packed_length)
-        targets = _text("targets", self._vocabulary(training_samples, ["targets"]))
+        targets = text_feature("targets", self._vocabulary(training_samples, ["targets"]))
         return {"targets": targets} | (
             {SEGMENTS: Feature(targets.dims)} if self.packed_length else {}
         )
 
-    def _rows(self, samples: Iterable[Sample], features: Features) -> Iterable[Sample]:
+    def _rows(self, samples: Iterable[Sample], features: Features, split: str) -> Iterable[Sample]:
         if not self.packed_length:
             return samples
         return packing.packed(samples, features, self.packed_length, self.name)
@@ -148,7 +151,7 @@ class Text2ClassProblem(Text2TextProblem):
         return {"inputs": inputs, "targets": label_feature(labels)}
 
     def _inputs(self, training_samples: Samples) -> Feature:
-        return _text("inputs", self._vocabulary(training_samples, ["inputs"]))
+        return text_feature("inputs", self._vocabulary(training_samples, ["inputs"]))
 
     def _labels(self, training_samples: Samples) -> Sequence[str]:
         return self.class_labels(None)
@@ -164,7 +167,7 @@ def label_feature(labels: vocabularies.ClassLabels) -> Feature:
     return Feature((Dim("label", 1),), vocabulary=labels, role="target")
 
 
-def _text(name: str, vocabulary: Vocabulary) -> Feature:
+def text_feature(name: str, vocabulary: Vocabulary) -> Feature:
     return Feature((Dim(f"{name}_time"),), vocabulary=vocabulary, role=name.removesuffix("s"))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from t2t import registry
 from t2t.data_generators import text_problems
+from t2t.data_generators.image_problems import Image2ClassProblem
 from t2t.data_generators.problem import DatasetSplit, Problem, Sample
 from t2t.errors import UserError, choose, unknown_name
 
@@ -90,7 +91,7 @@ class TfdsProblem(Problem):
         return builder
 
     def class_labels(self, data_dir: str | None = None) -> Sequence[str]:
-        """For a Text2ClassProblem: the names that TFDS has for the field behind "label"."""
+        """For a problem with classes: the names that TFDS has for the field behind "label"."""
         path = choose("key of tfds_fields", "label", self.tfds_fields)
         field = _field(self.tfds_builder().info.features, path)
         return getattr(field, "names", None) or super().class_labels(data_dir)  # type: ignore[misc]
@@ -167,4 +168,15 @@ class SentimentIMDB(TfdsProblem, text_problems.Text2ClassProblem):
     tfds_fields = {"inputs": "text", "label": "label"}
     tfds_splits = {"train": "train[10%:]", "eval": "train[:10%]", "test": "test"}
     approx_vocab_size = 2**13
+    train_shards = 10
+
+
+@registry.register_problem
+class ImageTfds(TfdsProblem, Image2ClassProblem):
+    """Any TFDS set of labelled images, by its tfds_name. Dev is a twentieth of the training set."""
+
+    tfds_name = "cifar100"
+    tfds_fields = {"inputs": "image", "label": "label"}
+    tfds_splits = {"train": "train[5%:]", "eval": "train[:5%]", "test": "test"}
+    height = width = 32
     train_shards = 10

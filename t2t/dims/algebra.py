@@ -91,12 +91,17 @@ class Dim:
         return tuple(parts)
 
     @property
+    def factors(self) -> tuple[Dim, ...]:
+        """The dims whose merging this is: `(a * b).factors == (a, b)`."""
+        match self._terms:
+            case (_Term(1, factors),) if factors:
+                return tuple(_dim(_factor_terms(factor)) for factor in factors)
+        return (self,)
+
+    @property
     def outermost(self) -> Dim:
         """The first factor of a product: `(a * b).outermost == a`. Any other dim is its own."""
-        match self._terms:
-            case (_Term(1, (first, *_)),):
-                return _dim(_single(first))
-        return self
+        return self.factors[0]
 
     def size_given(self, sizes: Mapping[Dim, Any]) -> Any:
         """The size where plain dims take `sizes`, which may be tensors of lengths."""

@@ -1,7 +1,6 @@
 """Starts the workers of one job on this machine, and starts them again after a failure."""
 
 import contextlib
-import ctypes
 import logging
 import os
 import signal
@@ -12,6 +11,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from t2t import runtime
 from t2t.distribute.cluster import RESTART_STATUS, Cluster
 from t2t.errors import UserError
 
@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 _MOST_WORKERS = 256
 # After one worker has failed, the others get this long to end with their own message.
 _GRACE_SECONDS = 5
-_PR_SET_PDEATHSIG = 1
+_STOPPED = 128 + signal.SIGTERM, 128 + signal.SIGINT  # The statuses of a worker that has saved.
 
 
 def launch(workers: int, trainer_flags: Sequence[str], max_restarts: int) -> int:
@@ -45,6 +45,8 @@ def launch(workers: int, trainer_flags: Sequence[str], max_restarts: int) -> int
             statuses = _wait(running)
             if signals or not any(statuses):
                 return 128 + signals[0] if any(statuses) else 0
+            if all(each in _STOPPED for each in statuses):
+                return statuses[0] or 0
             failures = "; ".join(_describe(*each) for each in enumerate(statuses) if each[1] != 0)
             if not any(each and (each < 0 or each == RESTART_STATUS) for each in statuses):
                 raise UserError(f"A restart would not mend this: {failures}.")
@@ -76,10 +78,12 @@ def _start(cluster: Cluster, flags: Sequence[str]) -> subprocess.Popen:
     if gpus := os.environ.get("CUDA_VISIBLE_DEVICES"):
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(_share(gpus.split(","), cluster))
 
+    die_with_parent = runtime.dying_with_parent()
+
     def prepare() -> None:
+        die_with_parent()
         if sys.platform == "linux":
             os.sched_setaffinity(0, _share(sorted(os.sched_getaffinity(0)), cluster))
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
     quiet = ["--verbosity=error"] if cluster.index else []
     process = subprocess.Popen(
@@ -97,9 +101,7 @@ def _wait(processes: Sequence[subprocess.Popen]) -> list[int | None]:
     """The exit status of each. None is a worker that outlasted a failure, and had to be killed."""
     deadline = float("inf")
     while None in (statuses := [each.poll() for each in processes]) and time.monotonic() < deadline:
-        if any(
-            each and each not in (128 + signal.SIGTERM, 128 + signal.SIGINT) for each in statuses
-        ):
+        if any(each and each not in _STOPPED for each in statuses):
             deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
         time.sleep(0.05)
     _kill(processes)

@@ -147,7 +147,7 @@ def _refuse_reading_back(graph: tf.Graph) -> None:
         handles = {each.ref() for each in op.inputs if each.dtype == tf.resource}
         if op.type.startswith(("Assign", "ResourceApply", "ResourceScatter")):
             assigned |= handles
-        elif op.type in ("ReadVariableOp", "ResourceGather") and handles & assigned:
+        elif handles & assigned:  # A nested function, a branch or a loop may read it too.
             raise UserError(
                 "The step reads a variable after assigning it, which on a mesh can give the old "
                 "value. Change statistics with `context.update`."

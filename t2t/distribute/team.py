@@ -14,10 +14,11 @@ import socket
 import struct
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from t2t.distribute.cluster import RESTART_STATUS, Cluster
-from t2t.errors import UserError
+from t2t.errors import Interrupted, UserError
 
 _log = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ _HEADER = struct.Struct("<Q")
 _GREETING_BYTES = 2**20
 _GREETING_SECONDS = 5
 _LOST_CONTACT = ("UnavailableError", "AbortedError", "DeadlineExceededError")  # TensorFlow's.
+_LEAST_CONNECTING_SECONDS = 60
 _BEATS = 5  # In each timeout.
 
 
@@ -86,15 +88,32 @@ class Team(contextlib.AbstractContextManager):
         self._tell_all("value", values)
         return values
 
+    @contextlib.contextmanager
+    def connecting(self) -> Iterator[None]:
+        """Bounds TensorFlow's start, which needs every worker's port, and not only the chief's."""
+        seconds = max(self._timeout, _LEAST_CONNECTING_SECONDS)
+        cause = (
+            f"TensorFlow did not connect the workers within {seconds:g} s. Each must reach all of "
+            f"{', '.join(self.cluster.addresses)}"
+        )
+        timer = threading.Timer(seconds, self._end, [cause, RESTART_STATUS])
+        if self.size > 1:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if self.size == 1:
             return
-        if error is None or isinstance(error, SystemExit):
+        if error is None or isinstance(error, Interrupted):
             self.gather()
             self._is_leaving.set()
             self._tell_all("done")
             return
-        lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+        text = repr(error) if isinstance(error, SystemExit) else str(error)
+        lines = [line for line in text.splitlines() if line.strip()] or [type(error).__name__]
         name = self.cluster.name(self.index)
         if type(error).__name__ in _LOST_CONTACT:
             time.sleep(1)  # If a worker has died, the thread that names it has the better message.

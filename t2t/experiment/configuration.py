@@ -16,7 +16,7 @@ import gin
 
 from t2t import registry
 from t2t.errors import UserError
-from t2t.experiment import gin_files, usr_dir
+from t2t.experiment import gin_files, growth, usr_dir  # noqa: F401 (gin must know its names)
 from t2t.experiment.settings import Experiment
 from t2t.hparams import HParams
 

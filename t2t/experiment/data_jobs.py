@@ -30,7 +30,8 @@ def _recipe(config: Configuration, seed: int | None) -> tuple[Problem, Path, Pat
     data_dir, options, saved = data_dir_of(config), config.problem_options, {}
     with contextlib.suppress(UserError):
         saved = Corpus(data_dir, config.problem_name).manifest
-    if not options and missing_options(config.problem_class, options):
+    is_needy = not options and missing_options(config.problem_class, options)
+    if is_needy and config.problem_class._remembers_options:
         options = saved.get("given_options", {})
     problem = registry.problem(config.problem_name, **options)
     seed = saved.get("seed", generation.DEFAULT_SEED) if seed is None else seed

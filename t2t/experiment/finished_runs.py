@@ -1,19 +1,24 @@
 """What `t2t-eval` and `t2t-avg-all` do with a run directory."""
 
+import itertools
 import logging
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from t2t import storage
+from t2t.bridge.server import Server
 from t2t.data_generators import freshness, schema
 from t2t.data_generators.problem import SPLIT_NAMES, DatasetSplit
 from t2t.errors import UserError
 from t2t.experiment.run_dir import RunDir
+from t2t.hparams import split_assignments
+from t2t.models.basic_hparams import training_hparams
 from t2t.search.options import DecodeOptions
 from t2t.training import averaging
 from t2t.training.checkpoints import Checkpoint, Checkpoints
 from t2t.training.evaluation import Evaluator
+from t2t.training.rate_control import Newbob
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +32,7 @@ def evaluate(
     data_dir: str,
     eval_use_test_set: bool,
     eval_steps: int,
+    server: Server | None,
 ) -> dict[str, Any]:
     run = RunDir(output_dir)
     corpus = run.corpus(data_dir)
@@ -36,6 +42,7 @@ def evaluate(
     model, checkpoint = run.load_model(checkpoint_path, t2t_usr_dir)
     if found := schema.differences(*map(schema.describe, (model.features, corpus.features))):
         raise UserError(f"The data in {corpus.data_dir} does not fit the run: {'; '.join(found)}.")
+    model.server = server
     split = DatasetSplit.TEST if eval_use_test_set else DatasetSplit.EVAL
     evaluator = Evaluator(model, corpus, split, options, eval_steps)
     if not evaluator.examples:
@@ -43,13 +50,38 @@ def evaluate(
     return {"step": checkpoint.step, "split": split, **evaluator()}
 
 
+def replay(output_dir: str, overrides: str) -> dict[str, Any]:
+    """The factor that the control of the rate would have set after each of a run's evaluations."""
+    run, hparams = RunDir(output_dir), training_hparams()
+    hparams.override({k: v for k, v in run.hparam_values().items() if k in hparams})
+    for name, _ in split_assignments(overrides):
+        if not name.startswith(("learning_rate_control", "newbob")):
+            raise UserError(f"A replay takes learning_rate_control and newbob_*, and not {name}.")
+    hparams.parse(overrides)
+    state = run.checkpoints.newest().state
+    last = state.get("stage", {}).get("index", 0), state.get("history", [])
+    histories = [*state.get("past", []), last]
+    if not (names := {name for _, history in histories for each in history for name in each}):
+        raise UserError(f"{output_dir} has no evaluations to replay.")
+    if (control := Newbob.create(hparams, names)) is None:
+        raise UserError("This run's rate is constant. Replay it with a learning_rate_control.")
+    epochs = []
+    for stage, group in itertools.groupby(histories, lambda each: each[0]):
+        own = [history for _, history in group]
+        for each, factor in zip(itertools.chain(*own), control.factors(own), strict=True):
+            value = {control.metric: each.get(control.metric)}
+            epochs.append({"step": each["step"], "stage": stage, **value, "factor": factor})
+    return {"learning_rate_control": hparams.learning_rate_control, "epochs": epochs}
+
+
 def average(model_dir: str, output_dir: str, count: int) -> None:
     """Writes a new run directory, whole or not at all, with the mean of the newest checkpoints."""
     run, destination = RunDir(model_dir), Path(output_dir).expanduser().resolve()
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise UserError(f"{output_dir} exists and is not empty. Choose another --output_dir.")
-    newest = run.checkpoints.newest().step
-    steps = [step for step in run.checkpoints.steps() if step <= newest][-count:]
+    newest = run.checkpoints.newest()
+    start = newest.state.get("stage", {}).get("start") or -1  # Earlier stages are other models.
+    steps = [step for step in run.checkpoints.steps() if start < step <= newest.step][-count:]
     if len(steps) < count:
         _log.warning("--n is %d, but %s has only %d checkpoint(s).", count, model_dir, len(steps))
     checkpoints = [Checkpoint(run.checkpoints.path(step)) for step in steps]

@@ -1,13 +1,15 @@
 """What `t2t-trainer` does with a configuration."""
 
 import contextlib
+import functools
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from t2t import logs, registry, storage
+from t2t.bridge import server
 from t2t.data_generators.corpus import Corpus, manifest_path
 from t2t.distribute import devices
 from t2t.distribute.cluster import Cluster
@@ -16,12 +18,14 @@ from t2t.distribute.placement import ONE_DEVICE, Placement
 from t2t.distribute.planning import Plan
 from t2t.distribute.team import Team
 from t2t.errors import UserError
-from t2t.experiment import run_dir
+from t2t.experiment import growth, run_dir
 from t2t.experiment.configuration import Configuration
 from t2t.experiment.data_jobs import data_dir_of, generate_data, open_data
 from t2t.hparams import HParams
 from t2t.models.basic_hparams import check_family
 from t2t.models.model import Model, build_model
+from t2t.training.checkpoints import Checkpoints
+from t2t.training.stage import Stage
 from t2t.training.step import TrainStep
 from t2t.training.trainer import Trainer
 from t2t.training.watchdog import SLOW_WORK, Watchdog
@@ -64,14 +68,32 @@ def _model(config: Configuration, hparams: HParams, corpus: Corpus, placement: P
     return model
 
 
-def _warn_of_unused_settings(config: Configuration, hparams: HParams) -> None:
-    for name in hparams.unused():
+def _stages(
+    config: Configuration, make_hparams: Callable[[], HParams], corpus: Corpus
+) -> list[Stage]:
+    def outline(hparams: HParams) -> Model:
+        name, placement = config.experiment.model, Plan(_layout(hparams) or Layout({}, {}))
+        return build_model(name, hparams, corpus.features, placement=placement)
+
+    return growth.plan(config.experiment.stages, make_hparams, outline)
+
+
+def _server(config: Configuration) -> contextlib.AbstractContextManager[server.Server | None]:
+    given = config.experiment
+    return server.started(given.server_command, given.server_is_rasr, given.server_timeout_secs)
+
+
+def _warn_of_unused_settings(config: Configuration, hparams: HParams, stage: Stage) -> None:
+    # What an early stage does not read, a later one may.
+    for name in (each for each in hparams.unused() if stage.end is None or each in stage.overrides):
         hint = ""
         if name.startswith("learning_rate"):
             hint = f" The schedule is {hparams.learning_rate_schedule}."
             hint += " learning_rate_constant scales it." if name == "learning_rate" else ""
         _log.warning("The hparam %s is set but never read, and has no effect.%s", name, hint)
-    config.warn_of_unused_bindings()
+    is_served = "served" in hparams and hparams.served != "none"
+    if config.experiment.server_command and stage.end is None and not is_served:
+        _log.warning("--server_command has no effect while the hparam served is none.")
 
 
 def _size(model: Model) -> int:
@@ -80,7 +102,8 @@ def _size(model: Model) -> int:
 
 def train(config: Configuration, hparams_overrides: Sequence[str]) -> None:
     experiment, cluster = config.experiment, Cluster.from_environment()
-    hparams = config.hparams(hparams_overrides)
+    make_hparams = functools.partial(config.hparams, hparams_overrides)
+    make_hparams()
     registry.model(experiment.model)  # A mistyped name should not wait for the data.
     if not experiment.output_dir:
         raise UserError("Pass --output_dir, the directory for the run.")
@@ -95,41 +118,63 @@ def train(config: Configuration, hparams_overrides: Sequence[str]) -> None:
             with (
                 Team(cluster, experiment.worker_timeout_secs) as team,
                 Watchdog(experiment.watchdog_secs) as watchdog,
+                _server(config) as served_by,
             ):
-                _train(config, hparams, team, watchdog)
+                _train(config, make_hparams, team, watchdog, served_by)
         except Exception as error:
             _log.error("%s", error, extra={"file_only": True})
             raise
 
 
-def _train(config: Configuration, hparams: HParams, team: Team, watchdog: Watchdog) -> None:
-    experiment, layout = config.experiment, _layout(hparams)
-    placement = devices.start(team, layout, experiment.worker_gpu, experiment.logical_cpus)
+def _train(
+    config: Configuration,
+    make_hparams: Callable[[], HParams],
+    team: Team,
+    watchdog: Watchdog,
+    served_by: server.Server | None,
+) -> None:
+    experiment, layout = config.experiment, _layout(make_hparams())
+    path = Path(experiment.output_dir)
+    with team.connecting():
+        placement = devices.start(team, layout, experiment.worker_gpu, experiment.logical_cpus)
     corpus = _corpus(config, experiment.generate_data) if team.is_chief else None
     team.gather()
     corpus = corpus or _corpus(config, generates=False)
-    watchdog.expect("building the model", SLOW_WORK)
-    if (
-        layout
-    ):  # Mistakes show before any memory is taken, and before the mesh traces its first step.
-        TrainStep(_model(config, hparams, corpus, Plan(layout)))
-    model = _model(config, hparams, corpus, placement)
-    trainer = Trainer(
-        experiment.model, model, corpus, experiment, Path(experiment.output_dir), team, watchdog
-    )
-    _warn_of_unused_settings(config, hparams)
-    if team.is_chief:
-        text = config.complete_text(hparams, corpus.manifest["given_options"])
-        run_dir.write(experiment, model, corpus, text)
     for line in corpus.summary():
         _log.info(line)
-    _log.info(
-        f"Training {experiment.model} ({experiment.hparams_set}, {_size(model):,} weights) "
-        f"on {experiment.problem}, in {trainer.update.dtype.name}"
-        f"{' with XLA' if trainer.update.xla else ''}"
-        f"{'' if placement is ONE_DEVICE else f', on {placement}'}."
-    )
-    trainer.train()
+    watchdog.expect("building the model", SLOW_WORK)
+    stages, saved = _stages(config, make_hparams, corpus), Checkpoints(path)
+    done = saved.newest().step if stages[1:] and saved.steps() else 0
+    last = max(experiment.train_steps, done, 1)
+    if stages[-1].start >= last:
+        _log.warning("--train_steps counts all stages, and ends before the full model's.")
+
+    def train_stage(stage: Stage, is_first: bool) -> None:
+        hparams = make_hparams().override(stage.overrides)
+        if layout := _layout(hparams):  # Mistakes then show before any memory is taken.
+            TrainStep(_model(config, hparams, corpus, Plan(layout)))
+        model = _model(config, hparams, corpus, placement)
+        model.server = served_by
+        trainer = Trainer(experiment.model, model, corpus, experiment, path, team, watchdog, stage)
+        _warn_of_unused_settings(config, hparams, stage)
+        if is_first:
+            config.warn_of_unused_bindings()
+        if is_first and team.is_chief:
+            text = config.complete_text(make_hparams(), corpus.manifest["given_options"])
+            run_dir.write(experiment, make_hparams(), corpus, text)
+        _log.info(
+            f"Training {experiment.model} ({experiment.hparams_set}, {_size(model):,} weights) "
+            f"on {experiment.problem}, in {trainer.update.dtype.name}"
+            f"{' with XLA' if trainer.update.xla else ''}"
+            f"{'' if placement is ONE_DEVICE else f', on {placement}'}"
+            f"{f', in {stage}' if stages[1:] else ''}."
+        )
+        trainer.train()
+
+    left = [x for x in stages if x.start < last and (x.end is None or x.end >= done)]
+    for stage in left:
+        watchdog.expect("building the model", SLOW_WORK)
+        train_stage(stage, is_first=stage is left[0])
 
 
 def dry_run(config: Configuration, hparams_overrides: Sequence[str]) -> Iterator[str]:
@@ -144,16 +189,22 @@ def dry_run(config: Configuration, hparams_overrides: Sequence[str]) -> Iterator
     is_missing = not manifest_path(data_dir_of(config), config.problem_name).exists()
     corpus = _corpus(config, experiment.generate_data and is_missing)
     model = _model(config, hparams, corpus, plan or ONE_DEVICE)
+    stages = _stages(config, functools.partial(config.hparams, hparams_overrides), corpus)
     if not plan:
-        Trainer(
-            experiment.model, model, corpus, experiment, Path(experiment.output_dir or os.devnull)
-        )
-        _warn_of_unused_settings(config, hparams)
+        folder = Path(experiment.output_dir or os.devnull)
+        saved = Checkpoints(folder)
+        if stages[1:] and saved.steps() and saved.newest().step <= stages[-1].start:
+            folder = Path(os.devnull)  # Its checkpoint is not yet of the full model.
+        with _server(config) as model.server:
+            Trainer(experiment.model, model, corpus, experiment, folder)
+        _warn_of_unused_settings(config, hparams, stages[-1])
+        config.warn_of_unused_bindings()
     yield config.complete_text(hparams, corpus.manifest["given_options"])
     for path, parameter in model.parameters.items():
         dims = ", ".join(f"{dim.name}={dim.size}" for dim in parameter.dims)
         yield f"# {path} [{dims}] {plan.describe(parameter) if plan else ''}".rstrip()
     yield f"# {_size(model):,} weights"
+    yield from (f"# {stage}" for stage in stages if stages[1:])
     if plan:
         step = TrainStep(model)
         groups = {

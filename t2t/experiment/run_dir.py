@@ -42,7 +42,7 @@ def trained_run(path: Path) -> "RunDir | None":
     return None
 
 
-def write(experiment: Experiment, model: Model, corpus: Corpus, config: str) -> None:
+def write(experiment: Experiment, hparams: HParams, corpus: Corpus, config: str) -> None:
     path, data_dir = Path(experiment.output_dir), corpus.data_dir
     run = {
         "format_version": FORMAT_VERSION,
@@ -52,10 +52,10 @@ def write(experiment: Experiment, model: Model, corpus: Corpus, config: str) -> 
         # Data inside the run moves with it.
         "data_dir": str(data_dir.relative_to(path) if data_dir.is_relative_to(path) else data_dir),
         "t2t_usr_dir": experiment.t2t_usr_dir,
-        "features": schema.save(model.features, path, "vocab"),
+        "features": schema.save(corpus.features, path, "vocab"),
     }
     storage.write_json(path / _RUN, run)
-    storage.write_json(path / _HPARAMS, model.hparams.values())
+    storage.write_json(path / _HPARAMS, hparams.values())
     storage.write_bytes(path / _CONFIG, config.encode())
 
 
@@ -86,12 +86,21 @@ class RunDir:
                 "Otherwise use a new --output_dir."
             )
 
+    def hparam_values(self) -> dict[str, Any]:
+        """Those of the full model."""
+        return WHEN_ABSENT | storage.read_json(self.path / _HPARAMS)
+
     def load_model(self, checkpoint_path: Any, t2t_usr_dir: Any) -> tuple[Model, Checkpoint]:
         """Builds the model, with the weights of one checkpoint."""
         checkpoint, name = self.checkpoints.find(checkpoint_path), self._run["model"]
         if t2t_usr_dir:
             usr_dir.import_usr_dir(t2t_usr_dir)
-        values = WHEN_ABSENT | storage.read_json(self.path / _HPARAMS)
+        stage = checkpoint.state.get("stage", {})
+        if overrides := stage.get("overrides", {}):
+            _log.warning(
+                "%s is of stage %d, before the full model.", checkpoint.path, stage["index"]
+            )
+        values = self.hparam_values() | overrides
         hparams, kind = HParams(**values), str(values.get("bottleneck_kind", "")).replace("-", "_")
         for table, entry in (registry.MODELS, name), (registry.BOTTLENECKS, kind):
             if entry and entry not in table.entries():

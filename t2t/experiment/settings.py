@@ -25,6 +25,10 @@ class Experiment(TrainerOptions):
     )
     t2t_usr_dir: str = setting("", "A directory with your own problems, models and hparam sets.")
     generate_data: bool = setting(False, "Generate the data first, unless it is up to date.")
+    server_command: str = setting("", "The program that serves what the hparam `served` names.")
+    server_is_rasr: bool = setting(False, "That program is RASR, and gets the flags that it needs.")
+    server_timeout_secs: int = setting(600, "The longest wait for one of its answers.")
+    stages: Any = ()
 
     @classmethod
     def create(cls, values: Mapping[str, Any]) -> "Experiment":

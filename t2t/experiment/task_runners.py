@@ -6,11 +6,15 @@ import multiprocessing
 import multiprocessing.connection
 import shlex
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from t2t import logs, runtime
-from t2t.errors import UserError
+from t2t.errors import UserError, import_extra
+
+# Tasks in the threads of one process would share gin and the global random generators.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +32,9 @@ class PartWriter:
         from t2t.experiment import data_jobs
         from t2t.experiment.configuration import Configuration
 
-        config = Configuration(self.gin_files, self.gin_params, self.flags)
-        data_jobs.tasks_of(config, self.seed, self.count).write_part(index)
+        with _ONE_AT_A_TIME:
+            config = Configuration(self.gin_files, self.gin_params, self.flags)
+            data_jobs.tasks_of(config, self.seed, self.count).write_part(index)
 
 
 def run_in_processes(writer: PartWriter, indices: Sequence[int]) -> None:
@@ -64,13 +69,7 @@ def _in_process(writer: PartWriter, index: int) -> None:
 
 
 def require_beam() -> Any:
-    try:
-        import apache_beam
-    except ImportError:
-        raise UserError(
-            "--beam needs Apache Beam. In a copy of t2t, run: pip install '.[beam]'"
-        ) from None
-    return apache_beam
+    return import_extra("apache_beam", "beam")
 
 
 def run_on_beam(writer: PartWriter, indices: Sequence[int], options: str) -> None:

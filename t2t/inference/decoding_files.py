@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import os
 import re
 import sys
 import time
@@ -15,7 +16,9 @@ import tqdm
 from t2t import logs, storage
 from t2t.data_generators import text_files
 from t2t.errors import UserError
+from t2t.inference.alignment import Aligner
 from t2t.inference.image_coding import ImageCoder
+from t2t.inference.media_files import MediaFiles
 from t2t.inference.pictures import Painter
 from t2t.inference.predictor import formatted, open_run, text_model
 from t2t.inference.text_model import TextModel
@@ -28,7 +31,7 @@ _WINDOW_BATCHES = 32
 # All that `str.splitlines` takes for the end of a line, and NUL, which makes a file look binary.
 _LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
-# Takes a window of lines and the index of its first, and returns a line for each.
+# Takes a window of lines and the index of its first, and returns the lines to write.
 Job = Callable[[list[str], int], list[str]]
 
 
@@ -37,6 +40,8 @@ def decoding_job(
 ) -> Job:
     if isinstance(model, ImageCoder):
         return lambda lines, start: model.lines(lines, options, start, picture_dir)
+    if picture_dir and model.takes_files:
+        raise UserError("--picture_dir is for models of text, and for autoencoders.")
     show = Painter(model.model, picture_dir).draw if picture_dir else None
     return lambda lines, start: [
         formatted(each, options) for each in model.n_best(lines, options, start, show)
@@ -90,14 +95,26 @@ def run(
     rescore_with: str,
     picture_dir: str,
     escapes: bool,
+    aligns: bool,
+    skips_bad_files: bool,
 ) -> None:
     """An empty `source` or `destination` is standard input or output."""
     if source and destination and Path(source).resolve() == Path(destination).resolve():
         raise UserError(f"--decode_to_file would overwrite the input, {source}.")
     model, _ = open_run(output_dir, checkpoint_path, t2t_usr_dir, rescore_with)
-    warn = model.warn if isinstance(model, TextModel) else lambda: None
+    model.files = MediaFiles(os.path.dirname(source), skips_bad_files)
     name = source or "standard input"
-    if scoring:
+    aligner = Aligner(text_model(model), options, name) if aligns else None
+
+    def warn() -> None:
+        model.warn()
+        if aligner:
+            aligner.warn()
+
+    job: Job
+    if aligner:
+        job = aligner.lines
+    elif scoring:
         job = scoring_job(text_model(model), options, name)
     else:
         job = decoding_job(model, options, _picture_folder(picture_dir))
@@ -115,7 +132,7 @@ def run(
     with _opened(destination) as file, tqdm.tqdm(unit=" lines", disable=quiet, leave=False) as bar:
         for chunk in _windows(lines, window):
             for line in job(chunk, count):
-                file.write(_LINE_BREAKS.sub(" ", line).encode() + b"\n")
+                file.write(_LINE_BREAKS.sub(" ", line).encode(errors="replace") + b"\n")
             file.flush()
             count += len(chunk)
             bar.update(len(chunk))

@@ -1,6 +1,5 @@
 """An image autoencoder over lines of text: a path gives codes, and codes give a picture."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,8 +10,9 @@ import tensorflow as tf
 from t2t.data_generators import image_files
 from t2t.errors import UserError
 from t2t.features import Padded
-from t2t.layers.module import Context
+from t2t.inference.media_files import MediaFiles
 from t2t.models.autoencoder import AutoencoderVq
+from t2t.models.model import prediction_context
 from t2t.search.options import DecodeOptions
 
 _CODES = re.compile(r"[0-9]{1,9}(\s+[0-9]{1,9})*")
@@ -20,7 +20,10 @@ _CODES = re.compile(r"[0-9]{1,9}(\s+[0-9]{1,9})*")
 
 class ImageCoder:
     def __init__(self, model: AutoencoderVq) -> None:
-        self._model = model
+        self._model, self.files = model, MediaFiles()
+
+    def warn(self) -> None:
+        self.files.warn()
 
     def lines(
         self,
@@ -30,14 +33,15 @@ class ImageCoder:
         picture_dir: Path | None = None,
     ) -> list[str]:
         """Gives each line's codes. A picture is named by its line's number, from `start + 1`."""
-        context = Context(dtype=tf.as_dtype(options.precision))
+        context = prediction_context(self._model, options)
         rows = [index for index, line in enumerate(lines) if line.strip()]
         results = [""] * len(lines)
         for first in range(0, len(rows), options.batch_size):
             given = {}
             for row in rows[first : first + options.batch_size]:
                 try:
-                    given[row] = self._read(lines[row].strip())
+                    if (values := self._read(lines[row].strip())) is not None:
+                        given[row] = values
                 except UserError as error:
                     raise UserError(f"Line {start + row + 1}: {error}") from None
             if images := {row: each for row, each in given.items() if each.ndim > 1}:
@@ -45,18 +49,18 @@ class ImageCoder:
                 given |= dict(zip(images, found.numpy(), strict=True))
             for row, codes in given.items():
                 results[row] = " ".join(map(str, codes))
-            if picture_dir:
+            if picture_dir and given:
                 drawn = self._model.images(tf.constant(np.stack([*given.values()])), context)
                 for row, pixels in zip(given, drawn.numpy(), strict=True):
                     image_files.write_png(picture_dir / f"{start + row + 1:06d}.png", pixels)
         return results
 
-    def _read(self, line: str) -> np.ndarray:
+    def _read(self, line: str) -> np.ndarray | None:
         """The codes that a line holds, or the pixels of the file that it names."""
         if not _CODES.fullmatch(line):
-            is_quoted = len(line) > 2 and line[0] == line[-1] == '"'  # As Windows copies a path.
-            path = Path(line[1:-1] if is_quoted else line)
-            return image_files.read_image(Path(os.path.expanduser(path)), self._model.shape)
+            return self.files.read(
+                line, lambda path: image_files.read_image(path, self._model.shape)
+            )
         codes = np.array(line.split(), np.int32)
         (rows, columns), limit = self._model.grid, self._model.bottleneck.num_codes
         if len(codes) != rows * columns or codes.max() >= limit:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from t2t import storage
-from t2t.errors import UserError
+from t2t.errors import UserError, import_extra
 from t2t.features import EOS_ID, Feature, Padded
 from t2t.layers.module import Context
 from t2t.models.decoding import Example
@@ -29,13 +29,8 @@ class Painter:
     """Runs the model once more over an input and its output, and draws what the layers noted."""
 
     def __init__(self, model: Model, folder: Path) -> None:
-        try:
-            from matplotlib.figure import Figure
-        except ImportError:
-            raise UserError(
-                "--picture_dir needs matplotlib. In a copy of t2t, run: pip install '.[plots]'"
-            ) from None
-        self._model, self._folder, self._new_figure = model, folder, Figure
+        self._model, self._folder = model, folder
+        self._new_figure = import_extra("matplotlib.figure", "plots").Figure
         self._drawn = 0
 
     def draw(self, number: int, example: Example) -> None:

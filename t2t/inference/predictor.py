@@ -73,7 +73,7 @@ class Predictor:
     def decode(self, inputs: Iterable[str], **decode_hparams: Any) -> list[str]:
         """Returns an output for each input. A language model continues each.
 
-        An image autoencoder takes paths, and gives codes with spaces between them.
+        A model of speech, images or video takes paths. An autoencoder gives a line of codes.
         """
         options = DecodeOptions.create(values=decode_hparams)
         if isinstance(self._model, ImageCoder):

@@ -1,13 +1,14 @@
-"""Text to ids and back, around one model."""
+"""Lines of text to ids or media, and ids to text, around one model."""
 
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from t2t.data_generators import sentences
+from t2t.data_generators import media, sentences
 from t2t.errors import UserError
 from t2t.features import Vocabulary
+from t2t.inference.media_files import MediaFiles
 from t2t.models.decoding import Decoding, Example
 from t2t.models.model import Model
 from t2t.search.beam import length_penalty
@@ -24,21 +25,27 @@ class TextModel:
 
     def __init__(self, model: Model, rescorer: "TextModel | None" = None) -> None:
         self.model, self._rescorer = model, rescorer
-        self._decoding = Decoding(model)
+        self._decoding, self.files = Decoding(model), MediaFiles()
         inputs = [name for name, each in model.features.items() if each.role == "input"]
         if inputs not in ([], ["inputs"]):
             raise UserError(f"A line of text cannot give all of these inputs: {', '.join(inputs)}.")
-        self._inputs = self._vocabulary("inputs") if inputs else None
-        self._targets = self._vocabulary("targets")
+        self.takes_files = bool(inputs) and model.features["inputs"].is_media
+        self._inputs = self.vocabulary("inputs") if inputs and not self.takes_files else None
+        self._targets = self.vocabulary("targets")
         self.has_inputs = bool(inputs)
 
-    def _vocabulary(self, name: str) -> Vocabulary:
+    def vocabulary(self, name: str) -> Vocabulary:
         feature = self.model.features.get(name)
         if feature is None or feature.vocabulary is None:
             raise UserError(f"This run cannot decode text: it has no {name} with a vocabulary.")
         return feature.vocabulary
 
-    def _source(self, text: str) -> dict[str, Any]:
+    def source(self, text: str) -> dict[str, Any]:
+        """The features that a line gives. A file that is skipped gives none."""
+        if self.takes_files:
+            feature = self.model.features["inputs"]
+            values = self.files.read(text, lambda path: media.values_of(path, feature))
+            return {} if values is None else {"inputs": values}
         if self._inputs is None:
             return {"targets": self._targets.encode(text)}
         if (feature := self.model.features["inputs"]).has_sentences:
@@ -54,8 +61,9 @@ class TextModel:
     ) -> list[list[Candidate]]:
         """`show` gets each text's number, from `first_key + 1`, and its ids and best output's."""
         # No model has seen a blank input, so whatever it said for one would be made up.
-        rows = [i for i, text in enumerate(texts) if text.strip() or not self.has_inputs]
-        examples = [self._source(texts[row]) for row in rows]
+        given = {i: self.source(x) for i, x in enumerate(texts) if x.strip() or not self.has_inputs}
+        rows = [row for row, example in given.items() if example]
+        examples = [given[row] for row in rows]
         wanted = dataclasses.replace(options, return_beams=True) if self._rescorer else options
         found = self._decoding.decode(examples, wanted, [first_key + row for row in rows])
         results: list[list[Candidate]] = [[] for _ in texts]
@@ -99,11 +107,14 @@ class TextModel:
         """A language model ignores `inputs`, and takes its text exactly as it stands."""
         texts = (each.strip() if self.has_inputs else each for each in targets)
         examples = [{"targets": self._targets.encode_with_eos(text)} for text in texts]
-        if self.has_inputs:
-            examples = [self._source(x) | y for x, y in zip(inputs, examples, strict=True)]
-        return self._decoding.score(examples, options)
+        if not self.has_inputs:
+            return self._decoding.score(examples, options)
+        kept = {i: x | examples[i] for i, x in enumerate(map(self.source, inputs)) if x}
+        scores = dict(zip(kept, self._decoding.score([*kept.values()], options), strict=True))
+        return [scores.get(index, math.nan) for index in range(len(examples))]
 
     def warn(self) -> None:
         self._decoding.warn()
+        self.files.warn()
         if self._rescorer:
             self._rescorer.warn()

@@ -59,7 +59,7 @@ class LstmEncoder(Module):
     ) -> None:
         super().__init__(parent, name)
         self.dropout_rate = dropout_rate
-        self.layers = []
+        self.layers, self.outputs = [], 2 * (hidden // 2)
         for index in range(depth):
             layer = self.scope(f"layer_{index}")
             self.layers.append(
@@ -67,7 +67,7 @@ class LstmEncoder(Module):
                     Lstm(
                         layer,
                         way,
-                        hidden,
+                        self.outputs if index else hidden,
                         hidden // 2,
                         reverse=way == "backward",
                         low_memory=low_memory,

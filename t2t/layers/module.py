@@ -144,6 +144,7 @@ class Notes:
     updates: list[tuple[tf.Variable, tf.Tensor]] = dataclasses.field(default_factory=list)
     code_counts: list[tuple[str, tf.Tensor]] = dataclasses.field(default_factory=list)
     pictures: list[Picture] = dataclasses.field(default_factory=list)
+    encoded: list[Any] = dataclasses.field(default_factory=list)  # For auxiliary losses.
 
 
 @dataclasses.dataclass
@@ -160,6 +161,7 @@ class Context:
         placement: Sums statistics over replicas, and splits activations on a mesh.
         mask: [batch, time], false in the padding of the sequence at hand. None if it has none.
         segment_starts: In packed rows, [batch, time]: where each position's own text starts.
+        crops: Outside training, how many crops of an image are averaged.
     """
 
     training: bool = False
@@ -171,6 +173,7 @@ class Context:
     placement: Placement = ONE_DEVICE
     mask: tf.Tensor | None = None
     segment_starts: tf.Tensor | None = None
+    crops: int = 1
     notes: Notes = dataclasses.field(default_factory=Notes, repr=False)
     draws: list[None] = dataclasses.field(default_factory=list, repr=False)  # One a seed so far.
 

@@ -7,6 +7,7 @@ from t2t.models import (  # noqa: F401
     ctc,
     lstm,
     mtf_transformer,
+    resnet,
     transformer,
     transformer_ae,
     universal_transformer,

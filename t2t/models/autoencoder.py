@@ -50,7 +50,7 @@ class AutoencoderVq(Model):
         image = features.get("inputs")
         if image is None or not image.is_image:
             raise UserError(
-                f"{type(self).__name__} needs images as inputs: int64 from 0 to 255, with static "
+                f"{type(self).__name__} needs images as inputs: pixels from 0 to 255, with static "
                 "dims [height, width, channels] and 1 or 3 channels."
             )
         self.shape = tuple(dim.size or 0 for dim in image.dims)

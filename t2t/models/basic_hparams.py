@@ -14,12 +14,23 @@ WHEN_ABSENT = {
     "max_position_offset": 0,
     "symbol_dropout": 0.0,
     "recompute_activations": False,
+    "learning_rate_control": "constant",
+    "chunk_size": 0,
+    "contrastive_loss_weight": 0.0,
+    "ctc_loss_weight": 0.0,
+    "sequence_loss": "ctc",
+    "label_prior_scale": 0.0,
+    "served": "none",
+    "num_frame_classes": 0,
 }
 
 _ONLY_TRAINING = {"act_halting_bias_init", "act_loss_weight", "prior_scale", "unmasked_percentage"}
 _ONLY_TRAINING |= {"beta", "decay", "dead_code_threshold", "noise_dev", "num_samples"}
 _ONLY_TRAINING |= {"temperature_warmup_steps", "batch_norm_momentum"}
 _ONLY_TRAINING |= {"moe_loss_coef", "moe_overhead_train"}
+_ONLY_TRAINING |= {"contrastive_mask_share", "contrastive_mask_length", "served"}
+_ONLY_TRAINING |= {"contrastive_loss_weight", "ctc_loss_weight", "label_prior_scale"}
+_ONLY_TRAINING |= {"mirror", "color_jitter", "lighting_noise"}
 _FAMILIES = {
     "recurrence_type": "universal_transformer or universal_transformer_encoder",
     "num_prior_layers": "transformer_ae",
@@ -71,13 +82,24 @@ def training_hparams() -> HParams:
     hparams.add_hparam("learning_rate_decay_rate", 1.0, minimum=0)
     hparams.add_hparam("learning_rate_decay_staircase", False)
     hparams.add_hparam("learning_rate_minimum", 0.0, minimum=0)
+
+    hparams.add_hparam("learning_rate_control", "constant")
+    hparams.add_hparam("newbob_metric", "loss")
+    hparams.add_hparam("newbob_threshold", -0.01)
+    hparams.add_hparam("newbob_decay", 0.5, minimum=0)
+    hparams.add_hparam("newbob_growth", 1.0, minimum=0)
+    hparams.add_hparam("newbob_minimum", 0.0, minimum=0)
+    hparams.add_hparam("newbob_window", 5, minimum=1)
+    hparams.add_hparam("newbob_interval", 0, minimum=0)
+    hparams.add_hparam("newbob_hold_epochs", 1, minimum=1)
+    hparams.add_hparam("newbob_divide_by_old", False)
     return hparams
 
 
 def may_change(name: str) -> bool:
     """Whether the same weights still mean the same under another value of this hparam."""
     is_known = name in training_hparams() or name in _ONLY_TRAINING
-    return is_known or bool(re.search("dropout|initializer|low_memory", name))
+    return is_known or bool(re.search("dropout|initializer|low_memory|specaugment", name))
 
 
 def check_family(model: str, hparams_set: str, hparams: HParams) -> None:
@@ -97,4 +119,24 @@ def basic_params1() -> HParams:
     hparams.add_hparam("hidden_size", 64, minimum=1)
     hparams.add_hparam("shared_embedding", False)
     hparams.add_hparam("shared_embedding_and_softmax_weights", False)
+
+    hparams.add_hparam("subsample_inputs", 4, minimum=1, below=65)
+    for axis, share in ("time", 0.05), ("channel", 0.2):
+        hparams.add_hparam(f"specaugment_{axis}_masks", 2, minimum=0, below=101)
+        hparams.add_hparam(f"specaugment_{axis}_share", share, minimum=0, below=1)
+    hparams.add_hparam("chunk_size", 0, minimum=0, below=2**16)
+    hparams.add_hparam("chunk_step", 0, minimum=0)
+    hparams.add_hparam("contrastive_loss_weight", 0.0, minimum=0)
+    hparams.add_hparam("contrastive_mask_share", 0.2, minimum=0, below=1)
+    hparams.add_hparam("contrastive_mask_length", 3, minimum=1, below=1025)
+    return hparams
+
+
+def batch_frames(hparams: HParams) -> HParams:
+    """Batches of a minute of speech, with utterances of up to 36 seconds."""
+    hparams.batch_size = 6000
+    hparams.max_length = 3600
+    hparams.min_length_bucket = 32
+    hparams.length_bucket_step = 1.2
+    hparams.batch_shuffle_size = 64
     return hparams

@@ -1,29 +1,36 @@
-"""Encoders that predict all their targets at once, under the CTC loss."""
+"""Encoders that score every frame at once, under CTC or another sequence loss."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 
 import tensorflow as tf
 
-from t2t import ops, registry
+from t2t import registry
 from t2t.dims import Dim
 from t2t.errors import UserError
-from t2t.features import EOS_ID, PAD_ID, Batch, Features, Padded
+from t2t.features import EOS_ID, Batch, Features, Padded
 from t2t.hparams import HParams
-from t2t.layers import stacks
+from t2t.layers import stacks, topologies
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
 from t2t.layers.embedding import Embedding, InputEmbedding
 from t2t.layers.losses import Sum
 from t2t.layers.module import Context
-from t2t.models import lstm, transformer
+from t2t.models import encoding, lstm, transformer
+from t2t.models.basic_hparams import batch_frames
 from t2t.models.model import Model, Outputs
+from t2t.models.sequence_losses import SequenceLoss, add_sequence_loss_hparams
 from t2t.search.options import DecodeOptions
 from t2t.search.task import Hypotheses, Request
 
-__all__ = ["CtcModel", "lstm_ctc_tiny", "transformer_ctc_tiny"]
-
-_BLANK = PAD_ID
-_NEVER = -1e4
+__all__ = [
+    "CtcModel",
+    "lstm_ctc_speech",
+    "lstm_ctc_tiny",
+    "transformer_ctc_speech",
+    "transformer_ctc_tiny",
+]
 
 
 class CtcModel(Model):
@@ -35,52 +42,75 @@ class CtcModel(Model):
     """
 
     uses_custom_ops = True
+    # Of the parts that the output of `body` is made of, such as an LSTM's two directions.
+    _output_parts = 1
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
         self.hidden = Dim("hidden_size", hparams.hidden_size)
-        self.vocab = self.vocab_dim("targets")
-        if not features["targets"].is_sequence:
-            raise UserError(f"{type(self).__name__} needs sequences as targets, not class labels.")
-        self.embedding = Embedding(self, "input_embedding", self.vocab_dim("inputs"), self.hidden)
-        self._embed_inputs = InputEmbedding(
-            self, "inputs", self.embedding, features["inputs"], hparams.symbol_dropout
-        )
-        self.head = Dense(self, "head", self.hidden, hparams.upsample_inputs * self.vocab)
+        self.loss = SequenceLoss(self)
+        self.has_text_outputs = self.loss.topology is not None
+        self._embed_inputs: Callable[[Padded, Context], Padded]
+        if encoding.takes_frames(self):
+            self._embed_inputs = encoding.frame_embedding(self, self.hidden)
+        else:
+            table = Embedding(self, "input_embedding", self.vocab_dim("inputs"), self.hidden)
+            self._embed_inputs = InputEmbedding(
+                self, "inputs", table, features["inputs"], hparams.symbol_dropout
+            )
+        self._around = encoding.AroundEncoder(self, self.hidden)
+        encoded = self._output_parts * (self.hidden // self._output_parts)
+        self.head = Dense(self, "head", encoded, hparams.upsample_inputs * self.loss.classes)
 
     def body(self, inputs: Padded, context: Context) -> Padded:
         """Maps embedded inputs, [batch, time, hidden], to the same dims, with any lengths."""
         raise UserError(f"{type(self).__name__} must define `body`.")
 
+    @property
+    def topology(self) -> topologies.Topology:
+        if self.loss.topology is None:
+            raise UserError("With num_frame_classes a model gives frame scores, and no text.")
+        return self.loss.topology
+
     def frame_logits(self, batch: Batch, context: Context) -> Padded:
-        """Float32 [batch, frames, vocab]."""
-        x = self.body(self._embed_inputs(batch["inputs"], context), context)
+        """Float32 [batch, frames, classes]."""
+        embedded = self._embed_inputs(batch["inputs"], context)
+        x = self._around(lambda x: self.body(x, context), embedded, context)
         logits = tf.cast(self.head(x.values), tf.float32)
-        logits = tf.reshape(logits, [tf.shape(logits)[0], -1, self.vocab.size])
-        logits = tf.nn.bias_add(logits, tf.one_hot(EOS_ID, self.vocab.size, _NEVER))
+        logits = tf.reshape(logits, [tf.shape(logits)[0], -1, self.loss.classes.size])
+        if self.has_text_outputs:
+            logits = tf.nn.bias_add(logits, self.topology.bias)
         return Padded(logits, x.lengths * self.hparams.upsample_inputs)
 
-    def __call__(self, batch: Batch, context: Context) -> Outputs:
-        logits, targets = self.frame_logits(batch, context), batch["targets"]
-        labels = _without_eos(targets)
-        losses, skipped = _losses(logits, labels)
-        tokens = tf.reduce_sum(tf.where(skipped, 0, targets.lengths))
-        loss = Sum(tf.reduce_sum(losses), tf.cast(tokens, tf.float32))
+    def _log_probs_and_scores(self, batch: Batch, context: Context) -> tuple[Padded, Padded]:
+        log_probs = self.loss.log_probs(self.frame_logits(batch, context))
+        return log_probs, self.loss.scores(log_probs, context)
 
-        found = Padded(*ops.ctc_greedy_decode(*logits, _BLANK))
+    def __call__(self, batch: Batch, context: Context) -> Outputs:
+        log_probs, scores = self._log_probs_and_scores(batch, context)
+        outputs = self.loss(log_probs, scores, batch)
+        if not self.has_text_outputs:
+            return outputs
+        # A traced training step does not ask for the metrics, so it does not compute them.
+        targets, labels = batch["targets"], encoding.without_eos(batch["targets"])
+        exact, _ = encoding.transcript_loss(self.topology.log_total(log_probs, labels), targets)
+        [(found, _)] = self.topology.search(scores, 1, 0.0)
         width = tf.minimum(tf.shape(found.values)[1], tf.shape(labels.values)[1])
         agree = tf.reduce_all(found.values[:, :width] == labels.zero_padded[:, :width], 1)
         is_example = targets.lengths > 0
         right = agree & (found.lengths == labels.lengths) & is_example
         accuracy = Sum(tf.math.count_nonzero(right), tf.math.count_nonzero(is_example))
-        return Outputs(
-            {"ctc": loss},
-            {"log_perplexity": loss, "accuracy_per_sequence": accuracy},
-            {"unalignable": tf.math.count_nonzero(skipped)},
-        )
+        metrics = {"log_perplexity": exact, "accuracy_per_sequence": accuracy}
+        return dataclasses.replace(outputs, metrics={**metrics, **outputs.metrics})
 
     def score(self, batch: Batch, context: Context) -> tf.Tensor:
-        return _log_probs(self.frame_logits(batch, context), _without_eos(batch["targets"]))
+        log_probs, _ = self._log_probs_and_scores(batch, context)
+        return self.topology.log_total(log_probs, encoding.without_eos(batch["targets"]))
+
+    def align(self, batch: Batch, context: Context) -> topologies.Path:
+        """The best path that spells the targets."""
+        _, scores = self._log_probs_and_scores(batch, context)
+        return self.topology.align(scores, encoding.without_eos(batch["targets"]))
 
     def decode(
         self, batch: Batch, request: Request, options: DecodeOptions, context: Context
@@ -88,42 +118,24 @@ class CtcModel(Model):
         """Each hypothesis is scored over all its alignments, and ranked by that."""
         if options.temperature or options.min_length:
             raise UserError("A CTC model can neither sample nor keep to a min_length.")
-        logits, beam = self.frame_logits(batch, context), options.beam_size
-        if beam == 1:
-            ids, lengths = (each[:, None] for each in ops.ctc_greedy_decode(*logits, _BLANK))
-            exists = tf.ones_like(lengths, tf.bool)
-        else:
-            ids, lengths, partial = ops.ctc_beam_search(*logits, beam, _BLANK)
-            exists = partial > -math.inf
-        scores = tf.stack(
-            [_log_probs(logits, Padded(ids[:, k], lengths[:, k])) for k in range(beam)], 1
-        )
-        ids = tf.pad(tf.cast(ids, tf.int32), [[0, 0], [0, 0], [0, 1]])
-        ids += EOS_ID * tf.one_hot(lengths, tf.shape(ids)[2], dtype=tf.int32)
-        lengths = tf.minimum(lengths + 1, request.limits[:, None])
-        return Hypotheses(ids, lengths, tf.where(exists, scores, -math.inf)).best(beam)
-
-
-def _without_eos(targets: Padded) -> Padded:
-    """A target that was cut off has none."""
-    has_eos = tf.reduce_any(targets.zero_padded == EOS_ID, 1)
-    return Padded(targets.values, targets.lengths - tf.cast(has_eos, tf.int32))
-
-
-def _losses(logits: Padded, labels: Padded) -> tuple[tf.Tensor, tf.Tensor]:
-    return ops.ctc_loss_and_skipped(
-        logits.values, labels.values, logits.lengths, labels.lengths, _BLANK
-    )
-
-
-def _log_probs(logits: Padded, labels: Padded) -> tf.Tensor:
-    losses, skipped = _losses(logits, labels)
-    return tf.where(skipped, -math.inf, -losses)
+        log_probs, scores = self._log_probs_and_scores(batch, context)
+        beam, penalty, rows = options.beam_size, options.insertion_penalty, []
+        for labels, exists in self.topology.search(scores, beam, penalty):
+            room = tf.shape(scores.values)[1] + 1
+            ids = tf.pad(labels.values, [[0, 0], [0, room - tf.shape(labels.values)[1]]])
+            ids = tf.cast(ids, tf.int32) + EOS_ID * tf.one_hot(labels.lengths, room, dtype=tf.int32)
+            score = tf.where(exists, self.topology.log_total(log_probs, labels), -math.inf)
+            rows.append((ids, tf.minimum(labels.lengths + 1, request.limits), score))
+        rows += [(*rows[0][:2], rows[0][2] - math.inf)] * (beam - len(rows))
+        found = Hypotheses(*(tf.stack(part, 1) for part in zip(*rows, strict=True)))
+        return found.best(beam, found.scores - penalty * tf.cast(found.lengths, tf.float32))
 
 
 @registry.register_model
 class LstmCtc(CtcModel):
     """A bidirectional LSTM under the CTC loss (Graves et al., 2006)."""
+
+    _output_parts = 2
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
@@ -153,7 +165,7 @@ def lstm_ctc_tiny() -> HParams:
     """2 bidirectional layers of width 192, and 2 frames for each input."""
     hparams = lstm.lstm_seq2seq_tiny()
     hparams.num_hidden_layers = 2
-    hparams.add_hparam("upsample_inputs", 2, minimum=1)
+    add_sequence_loss_hparams(hparams)
     return hparams
 
 
@@ -169,5 +181,27 @@ def transformer_ctc_tiny() -> HParams:
     hparams.learning_rate_schedule = "constant*linear_warmup*rsqrt_normalized_decay"
     hparams.learning_rate_constant = 0.003
     hparams.learning_rate_warmup_steps = 200
-    hparams.add_hparam("upsample_inputs", 2, minimum=1)
+    add_sequence_loss_hparams(hparams)
+    return hparams
+
+
+@registry.register_hparams
+def lstm_ctc_speech() -> HParams:
+    """3 bidirectional layers of width 256, and an output for every 3 frames."""
+    hparams = batch_frames(lstm_ctc_tiny())
+    hparams.num_hidden_layers = 3
+    hparams.hidden_size = 256
+    hparams.subsample_inputs, hparams.upsample_inputs = 3, 1
+    hparams.learning_rate_constant = 0.002
+    return hparams
+
+
+@registry.register_hparams
+def transformer_ctc_speech() -> HParams:
+    """6 layers of width 192, and an output for every 3 frames."""
+    hparams = batch_frames(transformer_ctc_tiny())
+    hparams.num_hidden_layers = 6
+    hparams.hidden_size, hparams.filter_size = 192, 768
+    hparams.subsample_inputs, hparams.upsample_inputs = 3, 1
+    hparams.learning_rate_constant = 0.002
     return hparams

@@ -4,15 +4,14 @@ import collections
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from t2t.errors import UserError
 from t2t.features import Padded, batch_signature
-from t2t.layers.module import Context
-from t2t.models.model import Model
+from t2t.models.model import Model, prediction_context
 from t2t.search.options import DecodeOptions
 from t2t.search.task import Request
 
@@ -23,6 +22,8 @@ _TOKENS_A_ROW = 128
 
 _WARNINGS = {
     "long_inputs": "%d input(s) were cut to max_input_size tokens. That decode hparam raises it.",
+    "long_frames": "%d recording(s) were cut to max_input_size times subsample_inputs frames, and "
+    "their ends are lost. The decode hparam max_input_size raises that.",
     "cut_as_trained": "%d input(s) were cut to max_input_seq_length tokens, as in training.",
     "long_outputs": "%d output(s) were cut at the length limit. The decode hparams extra_length "
     "and max_length raise it.",
@@ -31,8 +32,8 @@ _WARNINGS = {
     "unknown": "%d input(s) hold tokens that are not in the vocabulary.",
 }
 
-# The ids of each feature. For a language model, "targets" is the prompt when decoding.
-Example = Mapping[str, Sequence[int]]
+# The ids or values of each feature. For a language model, "targets" is the prompt when decoding.
+Example = Mapping[str, Any]
 
 
 class Output(NamedTuple):
@@ -47,7 +48,7 @@ class Decoding:
         self._model = model
         self._inputs = {n: f for n, f in model.features.items() if f.role == "input"}
         self._searches: dict[DecodeOptions, Callable] = {}
-        self._scorers: dict[str, Callable] = {}
+        self._scorers: dict[tuple[str, int], Callable] = {}
         self._counts: collections.Counter[str] = collections.Counter()
 
     def decode(
@@ -62,12 +63,12 @@ class Decoding:
         eos_id = targets.vocabulary.eos_id if targets.vocabulary else None
         examples = [self.bounded(example, options) for example in examples]
         results: list[list[Output]] = [[] for _ in examples]
-        for rows in _batches(examples, options.batch_size):
+        for rows in batches(examples, options.batch_size, self._model.input_stride):
             before_batch()
-            batch = {n: Padded.from_rows(examples[i][n] for i in rows) for n in self._inputs}
+            batch = self.batch([{n: examples[i][n] for n in self._inputs} for i in rows])
             prompts = [examples[i].get("targets", ()) for i in rows]
             limits = [
-                targets.dims[0].size or options.output_limit(len(examples[i].get("inputs", ())))
+                targets.dims[0].size or options.output_limit(self._positions(examples[i]))
                 for i in rows
             ]
             request = Request(
@@ -93,11 +94,20 @@ class Decoding:
         fits = [i for i, x in enumerate(examples) if len(x["targets"]) <= options.max_input_size]
         self._counts["long_targets"] += len(examples) - len(fits)
         examples = [self.bounded(examples[index], options) for index in fits]
-        for rows in _batches(examples, options.batch_size):
-            batch = {n: Padded.from_rows(examples[i][n] for i in rows) for n in examples[0]}
+        for rows in batches(examples, options.batch_size, self._model.input_stride):
+            batch = self.batch([examples[i] for i in rows])
             for row, score in zip(rows, self._scorer(options)(batch).numpy(), strict=True):
                 scores[fits[row]] = float(score)
         return scores
+
+    def batch(self, examples: Sequence[Example]) -> dict[str, Padded]:
+        return {
+            name: Padded.from_rows((x[name] for x in examples), self._model.features[name].dtype)
+            for name in examples[0]
+        }
+
+    def _positions(self, example: Example) -> int:
+        return math.ceil(len(example.get("inputs", ())) / self._model.input_stride)
 
     def warn(self) -> None:
         """Reports what was cut or unknown since the last report."""
@@ -110,12 +120,16 @@ class Decoding:
         bounded, limit = {}, options.max_input_size
         trained_limit = self._model.hparams.max_input_seq_length
         for name, ids in example.items():
-            vocabulary = self._model.features[name].vocabulary
+            feature = self._model.features[name]
+            vocabulary = feature.vocabulary
             self._counts["unknown"] += bool(vocabulary and vocabulary.unknown_id in np.ravel(ids))
-            if name == "inputs" and 0 < trained_limit < len(ids):
+            if name == "inputs" and feature.is_sequence and 0 < trained_limit < len(ids):
                 self._counts["cut_as_trained"] += 1
                 ids = ids[:trained_limit]
-            if len(ids) > limit:
+            if feature.is_frames:
+                self._counts["long_frames"] += len(ids) > limit * self._model.input_stride
+                ids = ids[: limit * self._model.input_stride]
+            elif feature.is_sequence and len(ids) > limit:
                 self._counts["long_inputs"] += 1
                 ids = ids[-limit:] if name == "targets" else [*ids[: limit - 1], ids[-1]]
             bounded[name] = ids
@@ -127,7 +141,7 @@ class Decoding:
             request = Request(Padded(tf.TensorSpec([None, None], tf.int64), each), each, each)
             self._searches[options] = tf.function(
                 lambda batch, request: self._model.decode(
-                    batch, request, options, Context(dtype=tf.as_dtype(options.precision))
+                    batch, request, options, prediction_context(self._model, options)
                 ),
                 input_signature=[batch_signature(self._inputs), request],
                 autograph=False,
@@ -135,21 +149,19 @@ class Decoding:
         return self._searches[options]
 
     def _scorer(self, options: DecodeOptions) -> Callable:
-        if options.precision not in self._scorers:
+        if (key := (options.precision, options.crops)) not in self._scorers:
             features = {**self._inputs, "targets": self._model.features["targets"]}
-            self._scorers[options.precision] = tf.function(
-                lambda batch: self._model.score(
-                    batch, Context(dtype=tf.as_dtype(options.precision))
-                ),
+            self._scorers[key] = tf.function(
+                lambda batch: self._model.score(batch, prediction_context(self._model, options)),
                 input_signature=[batch_signature(features)],
                 autograph=False,
             )
-        return self._scorers[options.precision]
+        return self._scorers[key]
 
 
-def _batches(examples: Sequence[Example], batch_size: int) -> Iterator[list[int]]:
+def batches(examples: Sequence[Example], batch_size: int, stride: int = 1) -> Iterator[list[int]]:
     """Groups the indices of examples, the longest first."""
-    lengths = [max(map(len, example.values()), default=0) for example in examples]
+    lengths = [max(map(len, example.values()), default=0) // stride for example in examples]
     order = sorted(range(len(examples)), key=lambda index: -lengths[index])
     start = 0
     while start < len(order):

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from t2t import registry
+from t2t.bridge.server import Server
 from t2t.dims import Dim
 from t2t.distribute.placement import ONE_DEVICE, Parameter, Placement
 from t2t.errors import UserError
@@ -45,6 +46,11 @@ class Model(Module):
     """
 
     uses_custom_ops = False
+    # These are for the built-in models.
+    input_stride = 1  # Frames of the input for each position of the encoder.
+    has_text_outputs = True
+    takes_crops = False
+    server: Server | None = None
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__()
@@ -81,6 +87,12 @@ class Model(Module):
     ) -> Hypotheses:
         """Predicts targets from a batch that has only the input features."""
         raise UserError(f"{type(self).__name__} cannot decode. Define its `decode`.")
+
+
+def prediction_context(model: Model, options: DecodeOptions) -> Context:
+    if options.crops > 1 and not model.takes_crops:
+        raise UserError(f"The decode hparam crops is for resnet, and not {type(model).__name__}.")
+    return Context(dtype=tf.as_dtype(options.precision), crops=options.crops)
 
 
 def build_model(

@@ -1,5 +1,6 @@
 """The base of models that predict their targets one token at a time."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -13,6 +14,7 @@ from t2t.layers.embedding import Embedding, InputEmbedding
 from t2t.layers.losses import CrossEntropy, Sum, cross_entropy
 from t2t.layers.module import Context
 from t2t.layers.tokens import Tokens
+from t2t.models import encoding
 from t2t.models.model import Model, Outputs
 from t2t.search.options import DecodeOptions
 from t2t.search.strategy import search
@@ -47,7 +49,10 @@ class T2TModel(Model):
         tied = hparams.shared_embedding_and_softmax_weights
         self.target_embedding = Embedding(self, "embedding", vocab, self.hidden)
         self.head = self.target_embedding if tied else Embedding(self, "head", vocab, self.hidden)
-        if self.has_inputs:
+        self._embed_inputs: Callable[[Padded, Context], Padded]
+        if encoding.takes_frames(self):
+            self._embed_inputs = encoding.frame_embedding(self, self.hidden)
+        elif self.has_inputs:
             input_vocab = self.vocab_dim("inputs")
             self.input_embedding = (
                 self.target_embedding

@@ -1,5 +1,6 @@
 """The Transformer (Vaswani et al., 2017) and its hparam sets."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,17 +10,20 @@ import tensorflow as tf
 from t2t import registry
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
-from t2t.features import Features, Padded
+from t2t.features import Batch, Features, Padded
 from t2t.hparams import HParams
-from t2t.layers import positions, stacks
+from t2t.layers import positions, stacks, topologies
 from t2t.layers.attention import AttentionOptions
 from t2t.layers.convolution import SeparableTransition
+from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
 from t2t.layers.experts import MixtureOfExperts
 from t2t.layers.feed_forward import FeedForward
 from t2t.layers.module import Context, Module, glorot, zeros
 from t2t.layers.norm import BatchNorm, LayerNorm, RMSNorm
-from t2t.models.basic_hparams import basic_params1
+from t2t.models import encoding
+from t2t.models.basic_hparams import basic_params1, batch_frames
+from t2t.models.model import Outputs
 from t2t.models.t2t_model import T2TModel
 from t2t.state import State
 
@@ -53,24 +57,43 @@ class Transformer(T2TModel):
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
-        self.input_bias = None
+        self.input_bias, self._ctc = None, None
         if self.has_inputs:
             self.encoder = stacks.Encoder(self, "encoder", *self._layout("encoder"))
             if hparams.use_target_space_embedding:
                 self.input_bias = self.param("input_bias", [self.hidden], zeros)
+            self._around = encoding.AroundEncoder(self, self.hidden)
+            if hparams.ctc_loss_weight:
+                if not features["targets"].is_sequence:
+                    raise UserError("ctc_loss_weight needs sequences as targets.")
+                self.uses_custom_ops = True
+                self._ctc = topologies.Ctc(self, "ctc", self.vocab_dim("targets"))
+                self._ctc_head = Dense(self._ctc, "head", self.hidden, self._ctc.classes)
         self.decoder = stacks.Decoder(self, "decoder", *self._layout("decoder"), self.has_inputs)
 
     def _layout(self, stack: str) -> tuple[stacks.BlockOptions, int]:
         return stack_layout(self.hparams, self.hidden, stack)
 
     def encode(self, inputs: Padded, context: Context) -> stacks.Memory:
-        x = inputs.values
-        if self.input_bias is not None:
-            x = tf.nn.bias_add(x, tf.cast(self.input_bias, x.dtype))
-        encoded = self.encoder(
-            Padded(stack_input(x, 0, self.hparams, context), inputs.lengths), context
-        )
-        return self.decoder.remember(encoded)
+        def encoder(inputs: Padded) -> Padded:
+            x = inputs.values
+            if self.input_bias is not None:
+                x = tf.nn.bias_add(x, tf.cast(self.input_bias, x.dtype))
+            x = stack_input(x, 0, self.hparams, context)
+            return self.encoder(Padded(x, inputs.lengths), context)
+
+        return self.decoder.remember(self._around(encoder, inputs, context))
+
+    def __call__(self, batch: Batch, context: Context) -> Outputs:
+        outputs = super().__call__(batch, context)
+        if self._ctc is None:
+            return outputs
+        encoded, targets = context.notes.encoded[-1], batch["targets"]
+        logits = tf.cast(self._ctc_head(encoded.values), tf.float32) + self._ctc.bias
+        totals = self._ctc.log_total(Padded(logits, encoded.lengths), encoding.without_eos(targets))
+        (total, count), skipped = encoding.transcript_loss(totals, targets)
+        context.add_loss("ctc", self.hparams.ctc_loss_weight * total, count)
+        return dataclasses.replace(outputs, skipped={"unalignable": skipped})
 
     def body(
         self, targets: tf.Tensor, memory: stacks.Memory | None, state: State, context: Context
@@ -200,6 +223,7 @@ def transformer_base() -> HParams:
     hparams.add_hparam("self_attention_type", "dot_product")
     hparams.add_hparam("max_relative_position", 0, minimum=0)
     hparams.add_hparam("attention_window", 0, minimum=0, below=2**31)
+    hparams.add_hparam("ctc_loss_weight", 0.0, minimum=0)
     hparams.add_hparam("class_pooling", "mean")
     hparams.add_hparam("use_target_space_embedding", True)
     hparams.add_hparam("initializer_gain", 1.0, minimum=0)
@@ -258,4 +282,13 @@ def transformer_relative() -> HParams:
     hparams.pos = "none"
     hparams.self_attention_type = "dot_product_relative"
     hparams.max_relative_position = 20
+    return hparams
+
+
+@registry.register_hparams
+def transformer_speech() -> HParams:
+    """6+2 layers of width 256 over frames, with CTC as an auxiliary loss."""
+    hparams = batch_frames(transformer_small())
+    hparams.num_encoder_layers = 6
+    hparams.ctc_loss_weight = 0.3
     return hparams

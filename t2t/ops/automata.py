@@ -30,7 +30,7 @@ def _checked_labels(labels: Any, label_lengths: Any) -> tuple[tf.Tensor, tf.Tens
     return labels, lengths, mask
 
 
-def _from_positions(
+def from_positions(
     edges: list[tuple], shape: Any, counts: tf.Tensor, finals: tf.Tensor
 ) -> Automaton:
     """Each of `edges` is a kind that every position has: (source, target, emission, weight)."""
@@ -73,7 +73,7 @@ def ctc_automaton(
         (before, gap + 1, own, weight(follows & ((own != previous) | (not label_loop)))),
     ]
     from_end = 2 * lengths[:, None] - tf.range(2 * tf.shape(own)[1] - 1)
-    return _from_positions(edges, tf.shape(own), 5 * lengths + 2, (from_end == 0) | (from_end == 1))
+    return from_positions(edges, tf.shape(own), 5 * lengths + 2, (from_end == 0) | (from_end == 1))
 
 
 def hmm_automaton(
@@ -99,7 +99,7 @@ def hmm_automaton(
     ]
     lengths *= states_per_label
     finals = tf.range(tf.size(state) + 1) == lengths[:, None]
-    return _from_positions(edges, tf.shape(emissions), 2 * lengths, finals)
+    return from_positions(edges, tf.shape(emissions), 2 * lengths, finals)
 
 
 def _inputs(scores: Any, lengths: Any, automaton: Automaton) -> list[tf.Tensor]:

@@ -1,8 +1,11 @@
 """Our own op libraries, and the one place that chooses between a kernel and its plain twin."""
 
+import contextlib
 import functools
 import logging
 import os
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -98,3 +101,14 @@ def require(condition: tf.Tensor, message: str, *values: Any) -> None:
     template = message + " {}" * (len(values) - message.count("{}"))
     text = tf.strings.format(template, [tf.convert_to_tensor(value) for value in values])
     tf.debugging.Assert(tf.reduce_all(holds), [text])
+
+
+@contextlib.contextmanager
+def named_failures() -> Iterator[None]:
+    """Turns a `require` that fails within a graph into its message."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        if found := re.search(r"assertion failed: \[(.*)\]", error.message):
+            raise UserError(found[1].rstrip(".") + ".") from None
+        raise

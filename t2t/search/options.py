@@ -27,6 +27,8 @@ def _declared() -> HParams:
     hparams.add_hparam("temperature", 0.0, minimum=0)
     hparams.add_hparam("top_k", 0, minimum=0)
     hparams.add_hparam("top_p", 1.0)
+    hparams.add_hparam("insertion_penalty", 0.0)
+    hparams.add_hparam("crops", 1)
     hparams.add_hparam("seed", 0, minimum=0, below=2**31)
     return hparams
 
@@ -38,7 +40,9 @@ class DecodeOptions:
     alpha: float
     batch_size: int
     beam_size: int
+    crops: int
     extra_length: int | None
+    insertion_penalty: float
     max_input_size: int
     max_length: int | None
     min_length: int
@@ -61,6 +65,8 @@ class DecodeOptions:
             raise UserError(f"In the decode hparams: {error}") from None
         if given["precision"] not in _PRECISIONS:
             raise unknown_name("decoding precision", given["precision"], _PRECISIONS)
+        if given["crops"] not in (1, 14):
+            raise UserError(f"crops must be 1 or 14, but is {given['crops']}.")
         if not 0 < given["top_p"] <= 1:
             raise UserError(f"top_p must be above 0 and at most 1, but is {given['top_p']}.")
         if 0 < given["max_length"] < given["min_length"]:

@@ -10,6 +10,7 @@ import logging
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ import numpy as np
 
 from t2t import storage
 from t2t.data_generators import schema
+from t2t.dims.layouts import layout_of
 from t2t.distribute.placement import Parameter
 from t2t.errors import UserError
 from t2t.models.basic_hparams import WHEN_ABSENT, may_change
@@ -32,7 +34,14 @@ WEIGHTS, SLOTS = "weights/", "slots/"
 def describe_model(name: str, model: Model) -> dict[str, Any]:
     """The part of a checkpoint's state that says what its weights mean."""
     features = schema.describe(model.features)
-    return {"model": name, "hparams": model.hparams.values(), "features": features}
+    layouts = {path: [*map(layout_of, each.dims)] for path, each in model.parameters.items()}
+    fused = {path: x for path, x in layouts.items() if not all(isinstance(n, int) for n in x)}
+    return {
+        "model": name,
+        "hparams": model.hparams.values(),
+        "features": features,
+        "layouts": fused,
+    }
 
 
 class Checkpoint:
@@ -59,6 +68,12 @@ class Checkpoint:
             if damaged := self._archive.testzip():
                 raise ValueError(f"{damaged} fails its checksum")
         return self
+
+    @property
+    def identity(self) -> str:
+        """The same for all copies of the file."""
+        checksums = [member.CRC for member in self._archive.infolist()]
+        return f"step {self.step}, checksum {zlib.crc32(repr(checksums).encode()):08x}"
 
     def paths(self, group: str = WEIGHTS) -> list[str]:
         names = self._archive.namelist()

@@ -18,9 +18,9 @@ from t2t.data_generators.corpus import Corpus
 from t2t.distribute.team import Team
 from t2t.errors import UserError, unknown_name
 from t2t.features import Batch, batch_signature
-from t2t.layers.module import Context
 from t2t.models.decoding import Decoding
-from t2t.models.model import Model, checked_outputs
+from t2t.models.model import Model, checked_outputs, prediction_context
+from t2t.ops.libraries import named_failures
 from t2t.search.options import DecodeOptions
 
 _log = logging.getLogger(__name__)
@@ -60,6 +60,7 @@ class Evaluator:
             raise unknown_name(f"metric in the eval_metrics of {corpus.problem}", unknown[0], known)
         self._reported = [n for n in given if n in wanted or n not in metrics.TEACHER_FORCED]
         self._decodes = [name for name in metrics.DECODED if name in wanted]
+        self._decodes *= model.has_text_outputs
         if self._decodes and "inputs" not in model.features:
             raise UserError(f"{self._decodes[0]} needs inputs, and {corpus.problem} has none.")
         self.metric_names = ["loss", *self._reported, *self._decodes]
@@ -77,7 +78,7 @@ class Evaluator:
             _log.warning(message, census["cut"])
 
     def _traced(self, batch: Batch) -> tuple[dict[str, Any], ...]:
-        context = Context(dtype=tf.as_dtype(self._options.precision))
+        context = prediction_context(self._model, self._options)
         outputs = checked_outputs(self._model, batch, context)
         codes: dict[str, tf.Tensor] = {}
         for path, counts in context.notes.code_counts:
@@ -99,15 +100,14 @@ class Evaluator:
         for index, (batch, texts) in enumerate(itertools.islice(batches, self._max_batches)):
             check_interrupt()
             if index % team.size == team.index:
-                *sums, images = self._sums(batch)
+                with named_failures():
+                    *sums, images = self._sums(batch)
                 self.images = self.images if index else images
                 _add(own, dict(zip(_SUMS, sums, strict=True)))
             examples += len(texts)
             if self._decodes:
                 values, lengths = (part.numpy() for part in batch["inputs"])
-                inputs += [
-                    row[:length].tolist() for row, length in zip(values, lengths, strict=True)
-                ]
+                inputs += [row[:length] for row, length in zip(values, lengths, strict=True)]
                 references += texts
         totals: dict[str, dict[str, np.ndarray]] = collections.defaultdict(dict)
         for each in team.gather(tf.nest.map_structure(np.ndarray.tolist, dict(own))):
@@ -137,7 +137,7 @@ class Evaluator:
         }
 
     def _translate(
-        self, inputs: list[list[int]], check_interrupt: Callable[[], None], team: Team
+        self, inputs: list[np.ndarray], check_interrupt: Callable[[], None], team: Team
     ) -> list[str]:
         vocabulary = self._model.features["targets"].vocabulary
         assert vocabulary is not None

@@ -6,11 +6,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from t2t.errors import Interrupted
+
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
-
-
-class Interrupted(SystemExit):
-    """Exits with 128 plus the signal's number, as a shell would report."""
 
 
 @contextlib.contextmanager

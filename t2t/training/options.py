@@ -31,6 +31,7 @@ class TrainerOptions:
     save_checkpoints_secs: int = setting(0, "Also save this often, in seconds.")
     keep_checkpoint_max: int = setting(20, "Checkpoints kept besides the best. 0 keeps all.")
     warm_start_from: str = setting("", "A run or checkpoint whose weights a new run starts from.")
+    warm_start_mode: str = setting("matching", "What it copies: exact, matching, overlap or none.")
     worker_gpu: int = setting(1, "GPUs of this process that share each batch. 0 trains on the CPU.")
     logical_cpus: int = setting(0, "Make this many devices on the CPU, and train on those.")
     worker_timeout_secs: int = setting(120, "End the job if a worker is missing or silent so long.")

@@ -61,7 +61,9 @@ class Reporter(contextlib.AbstractContextManager):
                     kept.append(line + b"\n")
         storage.write_bytes(self._path, b"".join(kept))
 
-    def step(self, step: int, result: StepResult, rate: float, seconds: float) -> None:
+    def step(
+        self, step: int, result: StepResult, rate: float, seconds: float, is_last: bool
+    ) -> None:
         """Each line of metrics covers the steps since the one before."""
         self._window.append(result)
         for reason in {k for k, count in result.skipped.items() if count} - self._warned:
@@ -70,7 +72,7 @@ class Reporter(contextlib.AbstractContextManager):
                 "Examples are skipped as %s. The metric skipped_%s counts them.", reason, reason
             )
         self._seconds += seconds
-        is_due = step == self._last_step or (self._every and step % self._every == 0)
+        is_due = is_last or (self._every and step % self._every == 0)
         self._bar.update()
         if not is_due and self._bar.disable:
             return

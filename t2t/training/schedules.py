@@ -47,9 +47,9 @@ _FACTORS: dict[str, Factor] = {
 }
 
 
-def learning_rate(hparams: HParams, step: int, train_steps: int) -> float:
+def learning_rate(hparams: HParams, step: int, train_steps: int, control: float = 1.0) -> float:
     """The rate of update number `step`. The first update is number 1."""
     names = [name.strip() for name in hparams.learning_rate_schedule.split("*")]
     factors = [choose("factor in learning_rate_schedule", name, _FACTORS) for name in names]
-    rate = math.prod(factor(hparams, step, train_steps) for factor in factors)
+    rate = control * math.prod(factor(hparams, step, train_steps) for factor in factors)
     return float(max(rate, hparams.learning_rate_minimum))

@@ -13,6 +13,7 @@ from t2t.features import Batch, batch_signature
 from t2t.hparams import HParams
 from t2t.layers.module import Context
 from t2t.models.model import Model, checked_outputs, refuse_foreign_variables
+from t2t.ops.libraries import named_failures
 from t2t.training.optimizers import make_optimizer
 
 _log = logging.getLogger(__name__)
@@ -50,8 +51,9 @@ class TrainStep:
     they divide, so they give the gradient of the whole batch too.
     """
 
-    def __init__(self, model: Model, seed: int = 0, xla: bool = False) -> None:
-        self.model, self.xla, self._seed = model, xla, seed
+    def __init__(self, model: Model, seed: int = 0, xla: bool = False, start: int = 0) -> None:
+        """The optimizer counts its updates from the step after `start`, when its slots were new."""
+        self.model, self.xla, self._seed, self._start = model, xla, seed, start
         self.placement = placement = model.inventory.placement
         self.dtype = compute_dtype(model.hparams)
         self.batches_per_step = max(model.hparams.optimizer_multistep_accumulate_steps, 1)
@@ -77,6 +79,7 @@ class TrainStep:
             self._add = placement.compile(self._accumulate, (batch, _INT, _INT), xla)
             self._finish = placement.compile(self._apply_sums, (_FLOAT, _INT, _FLOAT), xla)
 
+    @named_failures()
     def __call__(self, batches: Sequence[Batch], step: int, rate: float) -> StepResult:
         if self.batches_per_step == 1:
             loss, norm, count, *skipped = self._whole(batches[0], step, rate).tolist()
@@ -176,7 +179,7 @@ class TrainStep:
         if limit := self.model.hparams.clip_grad_norm:
             scale = limit / tf.maximum(norm, limit)
             gradients = {path: gradient * scale for path, gradient in gradients.items()}
-        self.optimizer.apply(gradients, rate, step)
+        self.optimizer.apply(gradients, rate, step - self._start)
         return norm
 
 

@@ -19,18 +19,20 @@ from t2t.data_generators.corpus import Corpus
 from t2t.data_generators.problem import DatasetSplit
 from t2t.data_generators.streams import Position, TrainingStream
 from t2t.distribute.team import Team
-from t2t.errors import UserError, excerpt
+from t2t.errors import Interrupted, UserError, excerpt
 from t2t.features import Batch
 from t2t.models.model import Model, build_model
 from t2t.search.options import DecodeOptions
 from t2t.training import checkpoints, schedules, warm_start
 from t2t.training.evaluation import Evaluator
-from t2t.training.history import Criterion
+from t2t.training.history import Criterion, History
 from t2t.training.hooks import Hook
-from t2t.training.interrupts import Interrupted, deferred_interrupts
+from t2t.training.interrupts import deferred_interrupts
 from t2t.training.options import TrainerOptions
+from t2t.training.rate_control import Newbob
 from t2t.training.reporting import Reporter
-from t2t.training.step import TrainStep
+from t2t.training.stage import Stage
+from t2t.training.step import TrainStep, compute_dtype
 from t2t.training.watchdog import SLOW_WORK, Watchdog
 
 _log = logging.getLogger(__name__)
@@ -73,7 +75,10 @@ class Trainer:
         run_dir: Path,
         team: Team | None = None,
         watchdog: Watchdog | None = None,
+        stage: Stage | None = None,
     ) -> None:
+        self._stage = stage = stage or Stage()
+        self._last_step = min(stage.end or options.train_steps, options.train_steps)
         self._team, self._watchdog = team or Team(), watchdog or Watchdog(0)
         self._watchdog.expect("tracing", SLOW_WORK)
         self._model, self._options, self._run_dir = model, options, run_dir
@@ -86,6 +91,9 @@ class Trainer:
         self._data = {"train": corpus.fingerprint("train"), "eval": measure}
         self._step, self._position = 0, Position()
         self._history: list[dict[str, Any]] = []
+        # Those of earlier stages or other dev data, each with the index of its stage.
+        self._past: list[tuple[int, History]] = []
+        self._factor = 1.0
         self._saved: tuple[int, int] | None = None  # The step, and the length of the history.
         self._saved_at = time.monotonic()
         self._best_step: int | None = None
@@ -95,11 +103,17 @@ class Trainer:
             raise UserError(f"hooks must be like [@MyHook()], not {excerpt(options.hooks)}.")
 
         newest = self._checkpoints.newest() if self._checkpoints.steps() else None
-        if newest:
+        grows = bool(newest and stage.index and newest.step == stage.start)
+        if newest and not grows:
             self._check_resumable(newest)
-        self._check_agreement(newest.step if newest else None)
+            # A run that has grown may be resumed with no stages given.
+            saved = newest.state.get("stage", {"index": 0, "start": 0})
+            self._stage = dataclasses.replace(stage, index=saved["index"], start=saved["start"])
+        is_warm = options.warm_start_from and not newest
+        source = warm_start.open_source(options.warm_start_from) if is_warm else None
+        self._check_agreement(newest, source)
         xla, self._is_mesh = _uses_xla(model, options), model.inventory.placement.is_mesh
-        self._shapes: set[Any] = set()
+        self._lengths_seen: dict[Any, Any] = {}
         # Searches have dynamic shapes, which a mesh cannot run. So evaluation has a whole copy.
         self._evaluated = model
         if self._is_mesh and options.local_eval_frequency:
@@ -112,17 +126,29 @@ class Trainer:
         self._stream.report()
         self._rate(1)
         self._evaluator, self._criterion = self._make_evaluator(corpus)
-        self.update = TrainStep(model, options.random_seed, xla)
+        names = self._evaluator.metric_names if self._evaluator else ()
+        self._control = Newbob.create(model.hparams, names)
+        self.update = TrainStep(model, options.random_seed, xla, self._stage.start)
         if newest:
-            self._resume(newest)
-        elif options.warm_start_from:
-            warm_start.warm_start(model, warm_start.open_source(options.warm_start_from))
+            (self._grow if grows else self._resume)(newest)
+        elif source:
+            warm_start.copy_weights(model, source, options.warm_start_mode, "Warm start")
+        self._update_factor()
 
-    def _check_agreement(self, step: int | None) -> None:
+    def _check_agreement(
+        self, newest: checkpoints.Checkpoint | None, source: checkpoints.Checkpoint | None
+    ) -> None:
         """Workers that differ in any of this would mix other batches or weights, or would hang."""
         own = {name: getattr(self._options, name) for name in _SHARED_OPTIONS}
-        own |= {**self._model.hparams.values(), "the newest checkpoint's step": step}
-        own |= {"the model": self._description["model"], "the data's checksum": self._data["train"]}
+        own |= self._model.hparams.values() | {
+            "the newest checkpoint": newest and newest.identity,
+            "the checkpoint of --warm_start_from": source and source.identity,
+            "the stage": str(self._stage),
+            "the model": self._description["model"],
+            "the precision": compute_dtype(self._model.hparams).name,
+            "the data's checksum": self._data["train"],
+            "the dev data's checksum": self._data["eval"][0],
+        }
         chief, *others = self._team.gather(own)
         for index, other in enumerate(others, 1):
             for name in (k for k in sorted(chief | other) if chief.get(k) != other.get(k)):
@@ -156,6 +182,14 @@ class Trainer:
         if "position" not in checkpoint.state:
             raise UserError(f"{checkpoint.path} holds only weights. To train from them, {afresh}.")
 
+    def _grow(self, checkpoint: checkpoints.Checkpoint) -> None:
+        """The optimizer, the best checkpoint and the control of the rate start afresh."""
+        state, stage = checkpoint.state, self._stage
+        warm_start.copy_weights(self._model, checkpoint, stage.copy, "New stage", stage.at_input)
+        self._step, self._position = checkpoint.step, Position(*state["position"])
+        self._past = [*state.get("past", []), (stage.index - 1, state["history"])]
+        self._saved = self._step, 0  # The checkpoint of this step stays the last stage's.
+
     def _resume(self, checkpoint: checkpoints.Checkpoint) -> None:
         state = checkpoint.state
         checkpoint.restore(self._model.parameters)
@@ -167,7 +201,7 @@ class Trainer:
                 f"--warm_start_from={self._run_dir}."
             ) from None
         self._step, self._position = checkpoint.step, Position(*state["position"])
-        self._history = state["history"]
+        self._history, self._past = state["history"], state.get("past", [])
         self._saved = self._step, len(self._history)
         self._best_step = state["best_step"]
         _log.info("Resuming from %s", checkpoint.path)
@@ -181,12 +215,13 @@ class Trainer:
             changes.append(
                 "the dev data or how it is measured, so earlier evaluations no longer count"
             )
+            self._past.append((self._stage.index, self._history))
             self._history = []
         if changes:
             _log.warning("Changed since that checkpoint: %s.", "; ".join(changes))
 
     def train(self) -> None:
-        """Trains up to `train_steps`. On SIGTERM or Ctrl-C it saves, then raises Interrupted."""
+        """Trains its stage. On SIGTERM or Ctrl-C it saves, then raises Interrupted."""
         options = self._options
         with (
             deferred_interrupts() as check_interrupt,
@@ -205,6 +240,8 @@ class Trainer:
                 _log.warning("Stopped at step %d. The same command resumes.", self._step)
                 raise
         self._prune()
+        if self._last_step < options.train_steps:
+            return
         best = f" The best is at step {self._best_step}." if self._best_step is not None else ""
         _log.info("Done. The newest checkpoint is %s.%s", self._checkpoints.path(self._step), best)
 
@@ -212,11 +249,11 @@ class Trainer:
         options = self._options
         stream = self._stream.batches(self._position)
         while True:
-            is_last = self._step >= options.train_steps
+            is_last = self._step >= self._last_step
             # This comes before the step, so that an evaluation that was cut off is made up for.
             if self._evaluation_is_due(is_last):
                 self._evaluate(reporter, check_interrupt)
-            if self._criterion.should_stop(self._history):
+            if self._stage.end is None and self._criterion.should_stop(self._history):
                 _log.info("Stopping early: %s has stopped improving.", self._criterion.metric)
                 is_last = True
             interrupt, save_is_due = self._agreed(check_interrupt)
@@ -241,7 +278,8 @@ class Trainer:
                 raise self._diverged("gradient" if math.isfinite(result.loss) else "loss")
             if self._saved and self._saved[0] == self._step - 1:
                 self._prune()
-            reporter.step(self._step, result, rate, time.monotonic() - started)
+            seconds = time.monotonic() - started
+            reporter.step(self._step, result, rate, seconds, self._step == self._last_step)
             for hook in options.hooks:
                 hook.after_step(self._step, self._model)
 
@@ -256,18 +294,35 @@ class Trainer:
         return max(each[0] for each in wishes), wishes[0][1]
 
     def _is_new(self, batches: Sequence[Batch]) -> bool:
-        """Whether the step will have to be compiled for these."""
-        by_shape = self._is_mesh or self.update.xla
-        shapes = {by_shape and tuple(tuple(x.values.shape) for x in b.values()) for b in batches}
-        is_new = not shapes <= self._shapes
-        self._shapes |= shapes
-        return is_new
+        """Whether the step may have to be compiled for these.
+
+        DTensor takes a few lengths for a constant, and compiles again when they first change.
+        """
+        by_shape, before = self._is_mesh or self.update.xla, dict(self._lengths_seen)
+        for batch in batches:
+            shapes = by_shape and tuple(tuple(x.values.shape) for x in batch.values())
+            for name, x in batch.items():
+                lengths = x.lengths.numpy().tolist() if self._is_mesh else None
+                if self._lengths_seen.setdefault((shapes, name), lengths) != lengths:
+                    self._lengths_seen[shapes, name] = None
+        return self._lengths_seen != before
 
     def _rate(self, step: int) -> float:
-        return schedules.learning_rate(self._model.hparams, step, self._options.train_steps)
+        hparams, last = self._model.hparams, self._options.train_steps
+        return schedules.learning_rate(hparams, step, last, self._factor)
+
+    def _update_factor(self) -> None:
+        if self._control:
+            own = [history for index, history in self._past if index == self._stage.index]
+            before, self._factor = (
+                self._factor,
+                [1, *self._control.factors([*own, self._history])][-1],
+            )
+            if self._factor != before:
+                _log.info("Newbob's factor on the learning rate is %.4g.", self._factor)
 
     def _is_multiple(self, period: int) -> bool:
-        return bool(period and self._step and self._step % period == 0)
+        return bool(period and self._step > self._stage.start and self._step % period == 0)
 
     def _evaluation_is_due(self, is_last: bool) -> bool:
         is_done = bool(self._history) and self._history[-1]["step"] == self._step
@@ -297,6 +352,7 @@ class Trainer:
         self._history.append({"step": self._step, **values})
         self._best_step = self._criterion.best_step(self._history, self._checkpoints.steps())
         reporter.evaluation(self._step, results, self._evaluator.images, started)
+        self._update_factor()
         self._save()
         for hook in self._options.hooks:
             hook.after_evaluation(self._step, values)
@@ -310,6 +366,8 @@ class Trainer:
             "random_seed": self._options.random_seed,
             "data": self._data,
             "history": self._history,
+            "past": self._past,
+            "stage": {k: getattr(self._stage, k) for k in ("index", "start", "overrides")},
             "best_step": self._best_step,
             **self._description,
         }

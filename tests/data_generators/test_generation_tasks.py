@@ -7,6 +7,8 @@ from tests.helpers import files_flags, toy_pairs, user_dir
 
 PAIRS = [*toy_pairs(300), ("no target", "")]
 
+THREADS = "--beam_options=--direct_num_workers=2 --direct_running_mode=multi_threading"
+
 
 def contents(folder):
     """Every visible file of the data directory, byte for byte, and the manifest's statistics."""
@@ -25,7 +27,7 @@ def plain(cli, tmp_path_factory):
 
 @pytest.mark.parametrize(
     "how",
-    [["--num_concurrent_processes=2"], ["--num_tasks=3", "--beam_options=--job_name=mine"]],
+    [["--num_concurrent_processes=2"], ["--num_tasks=3", THREADS]],
     ids=["processes", "beam"],
 )
 def test_the_shards_are_those_of_one_process(cli, plain, tmp_path, how):

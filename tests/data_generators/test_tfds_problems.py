@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from tensorflow_datasets.core import visibility
 from tensorflow_datasets.core.utils import gcs_utils
@@ -87,7 +88,7 @@ def test_mistakes(cli, local, tmp_path, binding, message):
 def test_every_built_in_tfds_problem_is_listed():
     entries = registry.PROBLEMS.entries().items()
     ours = {n for n, c in entries if issubclass(c, TfdsProblem) and registry.is_built_in(c)}
-    assert ours == set(REGISTERED)
+    assert ours == {*REGISTERED, "image_tfds"}
 
 
 @pytest.mark.parametrize("name", REGISTERED)
@@ -121,3 +122,20 @@ def test_registered_problems_fit_their_real_builders(cli, tmp_path, monkeypatch,
         else:
             source = f"{field} {'validation' if has_dev else 'train'} ".encode()
             assert dev and all(x[f"{key}_text"][0].startswith(source) for x in dev)
+
+
+def test_an_image_set_is_brought_to_one_size(cli, tmp_path, monkeypatch):
+    builder = registry.problem("image_tfds", tfds_name="mnist").tfds_builder(str(tmp_path))
+
+    def splits(self, dl_manager):
+        rows = [
+            {"image": np.full([28, 28, 1], i % 10 * 20, "B"), "label": i % 10} for i in range(20)
+        ]
+        return {"train": enumerate(rows), "test": enumerate(rows[:3])}
+
+    monkeypatch.setattr(type(builder), "_split_generators", splits)
+    folders = f"--data_dir={tmp_path}", f"--tmp_dir={tmp_path}"
+    cli("datagen", "--problem=image_tfds", "--gin_param=ImageTfds.tfds_name='mnist'", *folders)
+    records = read_records(tmp_path, "train")
+    assert len(records) == 19
+    assert all(x["inputs"] == [bytes([20 * x["targets"][0]]) * 32 * 32 * 3] for x in records)

@@ -27,10 +27,9 @@ def on(layout):
 
 
 def build(name, overrides, placement, features=None):
-    base = "autoencoder_vq_small" if name == "autoencoder_vq" else f"{name}_tiny"
-    hparams = registry.hparams(base).parse(
-        "" if name == "autoencoder_vq" else f"{SIZES},{NO_DROPOUT}"
-    )
+    base = {"autoencoder_vq": "autoencoder_vq_small", "resnet": "resnet_3d_tiny"}.get(name)
+    hparams = registry.hparams(base or f"{name}_tiny")
+    hparams.parse("" if base else f"{SIZES},{NO_DROPOUT}")
     hparams.parse(f"precision=float32,optimizer_adam_epsilon=1e-3,{overrides}")
     return build_model(name, hparams, features or text_features(13), 0, placement)
 
@@ -63,6 +62,13 @@ CASES = {
         "num_compress_steps=1,optimizer=row_adam",
         None,
         USUAL,
+    ),
+    "a ResNet of clips, with its channels split": (
+        "resnet",
+        "layer_sizes=[1],filter_sizes=[4,6],stem_size=3,stem_pool=true,crop_padding=0,mirror=false,"
+        "color_jitter=0,lighting_noise=0",
+        helpers.picture_features(2, 5, 6, 3, classes=13),
+        "batch:batch;channels:model;vocab:model",
     ),
     "moving codebooks on replicas": (
         "autoencoder_vq",

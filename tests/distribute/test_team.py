@@ -53,6 +53,21 @@ def assert_ends(process, status, message):
     assert process.wait(30) == status and message in process.stderr.read()
 
 
+def test_a_worker_that_exits_on_its_own_is_named(start):
+    team = joined(start)
+    for process, line in zip(team, ["team.gather()", "sys.exit(3)", "team.gather()"], strict=True):
+        print(line, file=process.stdin, flush=True)
+    assert_ends(team[2], 1, f"worker 1 ({start.addresses[1]}) failed: SystemExit(3)")
+
+
+def test_connecting_has_a_time_limit(start):
+    team = joined(start)
+    hang = "import t2t.distribute.team as t; t._LEAST_CONNECTING_SECONDS = 0; "
+    hang += "waiting = team.connecting(); waiting.__enter__(); time.sleep(100)"
+    print(hang, file=team[1].stdin, flush=True)
+    assert_ends(team[0], 75, "TensorFlow did not connect the workers within 3 s")
+
+
 def test_a_slow_worker_is_waited_for(start):
     team = joined(start)
     for process, line in zip(team, ["", "", "time.sleep(4)"], strict=True):

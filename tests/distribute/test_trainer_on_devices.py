@@ -10,6 +10,11 @@ import sys
 import numpy as np
 import pytest
 
+from t2t import UserError
+from t2t.distribute.team import Team
+from t2t.experiment.run_dir import RunDir
+from t2t.training.options import TrainerOptions
+from t2t.training.trainer import Trainer
 from tests import helpers
 from tests.helpers import NO_DROPOUT, TINY, arrays_of, assert_identical, metrics_of
 
@@ -143,6 +148,19 @@ def test_a_launch_outlives_a_killed_and_a_stopped_worker(flags, begun, workers, 
     assert [x["step"] for x in metrics_of(run, "train")] == list(range(1, 12))
     for process in re.findall(r"is process (\d+)", done.stderr):
         assert not os.path.exists(f"/proc/{process}")
+
+
+def test_workers_must_agree_on_a_warm_start(reference, tmp_path):
+    """Each loads it on its own, and nothing would make their weights the same again."""
+
+    class Pair(Team):
+        def gather(self, value=None):
+            return [value, value | {"the checkpoint of --warm_start_from": None}]
+
+    run = RunDir(reference)
+    model, options = run.load_model(None, None)[0], TrainerOptions(warm_start_from=str(reference))
+    with pytest.raises(UserError, match=r"--warm_start_from: step 11, checksum \w+ on worker 0"):
+        Trainer("transformer", model, run.corpus(), options, tmp_path, Pair())
 
 
 def test_a_missing_worker_is_named(flags, tmp_path):

@@ -2,9 +2,9 @@
 
 import pytest
 
+from t2t.experiment.configuration import Configuration
 from tests import helpers
 
-NARROW = "--hparams=hidden_size=16,filter_size=16"
 SMALL_RUNS = {
     "algorithmic_reverse_universal": (
         ["--hparams=num_rec_steps=1", "--gin_param=AlgorithmicReverse.train_size=50"],
@@ -15,6 +15,20 @@ SMALL_RUNS = {
     "shakespeare_lm": (["--hparams=num_hidden_layers=1"], {"log_perplexity"}),
     "sst2_encoder": ([], {"accuracy"}),
     "fashion_mnist_vq": ([], {"psnr", "mse", "code_use", "code_perplexity"}),
+    "fsdd_ctc": (["--gin_param=LayerByLayer.steps=1", "--hparams=num_hidden_layers=2"], {"wer"}),
+    "fsdd_connected": (
+        ["--hparams=num_hidden_layers=1,sequence_loss=framewise"],
+        {"wer", "frame_accuracy"},
+    ),
+    "fashion_mnist_resnet_lars": (["--hparams=layer_sizes=[1],filter_sizes=[4,4]"], {"accuracy"}),
+    "moving_digits_video": (
+        [
+            "--hparams=layer_sizes=[1],filter_sizes=[4,4]",
+            *(f"--gin_param=VideoMovingDigits.{x}_size=20" for x in ("train", "test")),
+            "--decode_hparams=crops=14",
+        ],
+        {"accuracy"},
+    ),
     "multi30k_latent": (
         ["--hparams=num_encoder_layers=1,num_decoder_layers=1,num_prior_layers=1"],
         {"bleu", "code_use", "prior_accuracy"},
@@ -27,6 +41,8 @@ def downloads(tmp_path_factory):
     folder, pairs = tmp_path_factory.mktemp("downloads"), helpers.toy_pairs(20)
     helpers.write_babi(folder)
     helpers.write_mnist(folder / "fashion_mnist")
+    helpers.write_mnist(folder / "mnist")
+    helpers.write_fsdd(folder)
     files = {"tinyshakespeare/input.txt": [source for source, _ in pairs]}
     for part in "train", "dev", "test":
         files[f"sst2/stsa.binary.{part}"] = [f"{len(a) % 2} {a}" for a, _ in pairs]
@@ -42,11 +58,13 @@ def downloads(tmp_path_factory):
 @pytest.mark.parametrize("recipe", SMALL_RUNS)
 def test_it_trains_and_reports(cli, downloads, tmp_path, recipe):
     flags, names = SMALL_RUNS[recipe]
+    hparams = Configuration([recipe], [], {}).hparams([])
     err = cli(
         "trainer",
         *(f"--gin_file={recipe}.gin", f"--tmp_dir={downloads}", f"--output_dir={tmp_path}"),
         *("--train_steps=2", "--eval_steps=1", "--decode_hparams=beam_size=1,max_length=2"),
-        *(NARROW, *flags),
+        *(f"--hparams={name}=16" for name in ("hidden_size", "filter_size") if name in hparams),
+        *flags,
     ).err
-    [evaluation] = helpers.metrics_of(tmp_path, "eval")
+    evaluation = helpers.metrics_of(tmp_path, "eval")[-1]
     assert names <= evaluation.keys() and "no effect" not in err

@@ -15,6 +15,7 @@ from t2t.models.classifier import TransformerEncoder
 from t2t.models.ctc import CtcModel
 from t2t.models.decoding import Decoding
 from t2t.models.model import checked_outputs
+from t2t.models.resnet import Resnet
 from t2t.models.transformer_ae import TransformerAE
 from t2t.search.options import DecodeOptions
 from t2t.training import checkpoints
@@ -79,6 +80,23 @@ CASES = {
         "overrides": "num_hidden_layers=1,z_size=4",
         "features": helpers.image_features(),
     },
+    "lstm_ctc/speech, chunks, an HMM": {
+        "base": "lstm_ctc_speech",
+        "overrides": "hidden_size=24,num_hidden_layers=1,subsample_inputs=2,chunk_size=8,"
+        "chunk_step=5,sequence_loss=full_sum,hmm_states=2,label_prior_scale=0.2,"
+        "specaugment_channel_masks=0",
+        "features": helpers.speech_features(),
+    },
+    "transformer/speech, auxiliary losses": {
+        "overrides": "subsample_inputs=2,ctc_loss_weight=0.3,contrastive_loss_weight=0.1",
+        "features": helpers.speech_features(),
+    },
+    "resnet": {
+        "base": "resnet_3d_tiny",
+        "overrides": "layer_sizes=[1,1],filter_sizes=[8,4,4],block_fn=bottleneck,stem_size=3,"
+        "stem_stride=1,crop_height=5,crop_padding=0,mirror=false,optimizer=adam",
+        "features": helpers.picture_features(3, 6, 7, 3),
+    },
     "conv_attention": {"base": "conv_attention_small"},
 }
 INPUTS, TARGETS = random_rows([3, 7, 1, 5], seed=1), random_rows([6, 2, 4, 1], seed=2)
@@ -103,7 +121,10 @@ def decode(model):
     def decode(inputs, **values):
         needs_text(model)
         examples = [
-            {"inputs": x} if "inputs" in model.features else {"targets": x[:-1]} for x in inputs
+            {"inputs": helpers.input_of(model, x)}
+            if "inputs" in model.features
+            else {"targets": x[:-1]}
+            for x in inputs
         ]
         options = DecodeOptions.create("" if is_ctc else "max_length=6", values=values)
         return decoding.decode(examples, options, [sum(row) for row in inputs])
@@ -113,6 +134,8 @@ def decode(model):
 
 def full_pass(model, source, output):
     """The log-probabilities at each position of an output, and its ids with any end of sentence."""
+    if isinstance(model, Resnet):
+        return model.log_probs(batch_of(model, [source], [])["inputs"], Context()).numpy(), output
     prompt = [] if model.has_inputs else source[:-1]
     ids = output if isinstance(model, TransformerEncoder) else [*output, 1][:6]
     logits = model.logits(batch_of(model, [source], [prompt + ids]), Context())
@@ -136,8 +159,12 @@ def needs_text(model):
 
 
 def needs_sampling(model):
-    if isinstance(model, CtcModel):
-        pytest.skip("a CTC model does not sample")
+    if isinstance(model, CtcModel | Resnet):
+        pytest.skip("it does not sample")
+
+
+def is_hmm(model):
+    return isinstance(model, CtcModel) and model.hparams.sequence_loss != "ctc"
 
 
 def outputs_of(model, batch):
@@ -148,6 +175,8 @@ def outputs_of(model, batch):
 
 
 def test_beam_size_1_is_greedy_on_the_full_pass(model, decode):
+    if is_hmm(model):
+        pytest.skip("its search is exact; test_topologies.py compares it with brute force")
     if isinstance(model, CtcModel):
         for source, [output] in zip(INPUTS, decode(INPUTS, beam_size=1), strict=True):
             logits = model.frame_logits(batch_of(model, [source], [[]]), Context())
@@ -160,7 +189,7 @@ def test_beam_size_1_is_greedy_on_the_full_pass(model, decode):
             assert output == (ids, pytest.approx(score, abs=1e-4))
             continue
         log_probs, ids = full_pass(model, source, output.ids)
-        first = 0 if isinstance(model, TransformerEncoder) else 1  # Id 0 is padding, or a label.
+        first = int(model.features["targets"].is_sequence)  # Id 0 is padding, or a label.
         assert (first + log_probs[:, first:].argmax(1)).tolist() == ids
         assert output.score == pytest.approx(log_probs[range(len(ids)), ids].sum(), abs=1e-4)
 
@@ -173,7 +202,7 @@ def test_cached_scores_equal_rescoring(model, decode, temperature):
         pytest.skip("its scores depend on codes; test_transformer_ae.py tries all of those")
     found = decode(INPUTS, beam_size=3, return_beams=True, temperature=temperature)
     for source, outputs in zip(INPUTS, found, strict=True):
-        assert len(outputs) == 3
+        assert len(outputs) == (1 if is_hmm(model) else 3)
         for output in outputs:
             if isinstance(model, CtcModel):
                 expected = float(
@@ -207,8 +236,12 @@ def test_garbage_in_the_padding_changes_nothing(model, static_shapes):
     def garbled(x, feature):
         """Two more rows, and three more positions where lengths vary."""
         more = [[0, 2], [0, 3 * feature.is_sequence]] + [[0, 0]] * (len(feature.dims) - 1)
-        values = tf.where(x.mask, x.values, 10**6) if feature.is_sequence else x.values
-        return Padded(tf.pad(values, more, constant_values=-5), tf.pad(x.lengths, [[0, 2]]))
+        values = x.values
+        if feature.is_sequence:
+            mask = x.mask[..., None] if feature.is_frames else x.mask
+            values = tf.where(mask, values, np.nan if feature.is_frames else 10**6)
+        filler = 251 if feature.dtype == "uint8" else -5
+        return Padded(tf.pad(values, more, constant_values=filler), tf.pad(x.lengths, [[0, 2]]))
 
     def sums(batch, context):
         outputs = checked_outputs(model, batch, context)
@@ -226,7 +259,7 @@ def test_garbage_in_the_padding_changes_nothing(model, static_shapes):
 
 
 def test_later_targets_do_not_change_earlier_logits(model):
-    if isinstance(model, CtcModel | TransformerEncoder | TransformerAE | AutoencoderVq):
+    if isinstance(model, CtcModel | TransformerEncoder | TransformerAE | AutoencoderVq | Resnet):
         pytest.skip("it predicts all its targets at once")
     first, second = (
         model.logits(batch_of(model, INPUTS[:1], [ids]), Context())[0].numpy()

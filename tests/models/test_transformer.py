@@ -8,7 +8,15 @@ import tensorflow as tf
 from t2t import UserError, registry
 from t2t.layers.module import Context
 from t2t.training.schedules import learning_rate
-from tests.helpers import NO_DROPOUT, batch_of, log_softmax, make_model, random_rows
+from tests.helpers import (
+    NO_DROPOUT,
+    batch_of,
+    log_softmax,
+    make_model,
+    picture_features,
+    random_rows,
+    speech_features,
+)
 from tests.models import numpy_transformer
 
 INPUTS, TARGETS = random_rows([4, 7], seed=1), random_rows([6, 3], seed=2)
@@ -99,6 +107,13 @@ def test_impossible_settings(overrides, message):
         make_model(overrides)
 
 
+MEDIA_SETS = {
+    **{f"{x}_speech": speech_features() for x in ("lstm_ctc", "transformer_ctc", "transformer")},
+    "resnet_cifar_32": picture_features(32, 32, 3),
+    "resnet_50": picture_features(230, 240, 3),
+}
+
+
 def test_every_shipped_set_builds():
     names = [n for n, f in registry.HPARAMS.entries().items() if registry.is_built_in(f)]
     # The suite for every model builds each model's own tiny set.
@@ -108,8 +123,15 @@ def test_every_shipped_set_builds():
         "mtf_transformer_base",
         "autoencoder_vq_small",
         "transformer_ae_small",
+        "resnet_3d_tiny",
         *SETS,
+        *MEDIA_SETS,
     }
+    for name, features in MEDIA_SETS.items():
+        model = make_model(
+            name=re.sub("_(speech|cifar|50).*", "", name), base=name, features=features
+        )
+        assert np.isfinite(model.score(batch_of(model, INPUTS[:1], [[2]]), Context())).all()
     for name in *SETS, "transformer_ae_small", "mtf_transformer_base":
         family = re.findall("(?:universal_)?transformer(?:_ae)?", name)[0]
         model = make_model("num_hidden_layers=1", name=family, base=name)
@@ -121,7 +143,9 @@ def test_the_well_known_sets_have_tensor2tensors_values(shared, name):
     known = json.loads((shared / "t2t1/hparams_sets.json").read_text())
     hparams, theirs = registry.hparams(name), known["sets"][name]
     ours = hparams.values()
-    assert ours.keys() - theirs.keys() == {
+    families = "newbob_", "specaugment_", "contrastive_", "chunk_"
+    assert {name for name in ours.keys() - theirs.keys() if not name.startswith(families)} == {
+        *("ctc_loss_weight", "learning_rate_control", "subsample_inputs"),
         "attention_window",
         *("batch_norm_momentum", "mesh_shape", "layout", "recompute_activations"),
         *("optimizer_lars_offset", "optimizer_lars_trust"),

@@ -1,0 +1,154 @@
+"""Users' own images and videos, in a folder for each class, with no Python."""
+
+import functools
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from t2t import logs, registry
+from t2t.data_generators import media, text_files
+from t2t.data_generators.image_problems import Image2ClassProblem, Video2ClassProblem
+from t2t.data_generators.problem import DatasetSplit, Sample
+from t2t.errors import UserError, excerpt, unknown_name
+
+_log = logs.said_once(__name__)
+
+_SHARD_BYTES = 2**26
+# With no dev files, a tenth of the training files is held out, up to about this many.
+_MOST_HELD_OUT = 5000
+_CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)
+
+
+class _FolderProblem(Image2ClassProblem):
+    """Each split is a folder of class folders, or a list of `Class/file` paths under `root`."""
+
+    is_generate_per_split = True
+    root: str | None = None
+
+    _folder_options = ("train", "dev", "test", "root")
+    _suffixes: Sequence[str]
+
+    def __init__(self, train: str, dev: str | None = None, test: str | None = None) -> None:
+        given = {DatasetSplit.TRAIN: train, DatasetSplit.EVAL: dev, DatasetSplit.TEST: test}
+        if not train or not all(isinstance(each, str) for each in given.values() if each):
+            raise UserError(
+                f"{type(self).__name__}.train, .dev and .test each name one folder or list, "
+                f"unlike {excerpt([*given.values()], 200)}."
+            )
+        self._places = {split: Path(each) for split, each in given.items() if each}
+
+    @functools.cached_property
+    def _files(self) -> dict[str, list[tuple[str, str]]]:
+        """The paths and classes of each split."""
+        files = {}
+        for split, place in self._places.items():
+            if not place.exists():
+                raise UserError(f"{place} does not exist.")
+            files[split] = list(self._in_folder(place) if place.is_dir() else self._listed(place))
+            if not files[split]:
+                raise UserError(
+                    f"{place} has no files like <class>/<name>{self._suffixes[0]}. Known endings: "
+                    f"{', '.join(self._suffixes)}."
+                )
+        if DatasetSplit.EVAL not in files:
+            whole = files[DatasetSplit.TRAIN]
+            groups = list(dict.fromkeys(self._group(path) for path, _ in whole))
+            step = max(10, len(whole) // _MOST_HELD_OUT)
+            held = set(groups[step // 2 :: step])
+            files[DatasetSplit.EVAL] = [x for x in whole if self._group(x[0]) in held]
+            files[DatasetSplit.TRAIN] = [x for x in whole if self._group(x[0]) not in held]
+        return files
+
+    def _group(self, path: str) -> str:
+        """Files of one group are too alike to be on both sides of a split."""
+        return path
+
+    def _in_folder(self, place: Path) -> Iterator[tuple[str, str]]:
+        ignored, seen = [], set()
+        for folder, subfolders, names in os.walk(place, onerror=_raise, followlinks=True):
+            if (real := os.path.realpath(folder)) in seen:
+                raise UserError(f"{folder} is a second way to {real}. Remove the link.")
+            seen.add(real)
+            subfolders[:] = sorted(each for each in subfolders if not _CLUTTER.fullmatch(each))
+            for name in sorted(each for each in names if not _CLUTTER.fullmatch(each)):
+                path = Path(folder, name)
+                if path.parent != place and path.suffix.lower() in self._suffixes:
+                    yield str(path), _label(path.relative_to(place).parts[0])
+                else:
+                    ignored.append(str(path.relative_to(place)))
+        if ignored:
+            message = "%s: ignoring %d file(s) outside a class folder or with other endings: %s."
+            _log.warning(message, place, len(ignored), excerpt(ignored, 200))
+
+    def _listed(self, place: Path) -> Iterator[tuple[str, str]]:
+        for number, line in enumerate(text_files.read_lines(place), 1):
+            # UCF-101's training lists give the class again, as a number.
+            if text := re.sub(r"\s+[0-9]+$", "", line.strip()):
+                path = Path(media.typed_path(text, self.root or place.parent))
+                if not re.search(r"[/\\]", text):
+                    raise UserError(f"{place}, line {number}: {excerpt(line)} is not Class/file.")
+                yield str(path), _label(path.parent.name)
+
+    @property
+    def dataset_splits(self) -> Sequence[Mapping[str, Any]]:  # type: ignore[override]
+        each = math.prod(self._sizes().values())
+        return [
+            {"split": split, "shards": 1 + min(len(files) * each // _SHARD_BYTES, len(files))}
+            for split, files in self._files.items()
+        ]
+
+    def class_labels(self, data_dir: str | None = None) -> Sequence[str]:
+        splits = {DatasetSplit.TRAIN, DatasetSplit.EVAL} - (
+            set(self._places) - {DatasetSplit.TRAIN}
+        )
+        known = {label for split in splits for _, label in self._files[split]}
+        for split, place in self._places.items():
+            for label in sorted({label for _, label in self._files[split]} - known):
+                raise unknown_name(f"class in {place}", label, known, "Training has none of it.")
+        return sorted(known)
+
+    def source_files(self, tmp_dir: str) -> Sequence[Path]:
+        return [place for place in self._places.values() if place.is_file()]
+
+    def _media_files(self) -> Iterator[str]:
+        return (path for files in self._files.values() for path, _ in files)
+
+    def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
+        return ({"inputs": path, "label": label} for path, label in self._files[dataset_split])
+
+
+def _label(folder: str) -> str:
+    """macOS stores accents apart from their letters, and a name need not be UTF-8."""
+    return unicodedata.normalize("NFC", os.fsencode(folder).decode(errors="backslashreplace"))
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+@registry.register_problem("image_files")
+class ImageFiles(_FolderProblem):
+    """Your own images, in a folder for each class."""
+
+    _suffixes = (
+        *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+        *(".ppm", ".pgm", ".npy"),
+    )
+
+
+@registry.register_problem("video_files")
+class VideoFiles(_FolderProblem, Video2ClassProblem):
+    """Your own videos, in a folder for each class, as UCF-101 has them."""
+
+    _suffixes = (
+        *(".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".flv"),
+        *(".ogv", ".wmv", ".gif", ".npy"),
+    )
+
+    def _group(self, path: str) -> str:
+        """In UCF-101, v_Class_g01_c01 and v_Class_g01_c02 are cut from one video."""
+        return re.sub(r"(_g[0-9]+)_c[0-9]+\.\w+$", r"\1", path)

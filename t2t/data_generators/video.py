@@ -1,0 +1,80 @@
+"""Video files to clips of pixels."""
+
+import collections
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from t2t.data_generators import image_files
+from t2t.errors import BadFileError, import_extra
+
+_MOST_FRAMES = 100_000
+_MOST_PIXELS = 2**25
+# FFmpeg also knows playlists, which would have it open whatever files and addresses they name.
+_ONLY_VIDEO = {
+    "format_whitelist": "avi,mov,matroska,mpeg,mpegts,flv,ogg,asf,gif",
+    "protocol_whitelist": "none",
+}
+# Headers are often off by a frame or two.
+_SLACK_FRAMES = 3
+
+
+def read_video(path: Path, shape: tuple[int, ...]) -> np.ndarray:
+    """uint8 of `shape`: [frames, height, width, 1 or 3 channels].
+
+    The frames are spread evenly over the whole video, and each is fitted as an image is.
+    """
+    av = import_extra("av", "video")
+    try:
+        if not path.is_file() or not path.stat().st_size:
+            raise ValueError("it is empty" if path.is_file() else "there is no such file")
+        with path.open("rb") as file:
+            with av.open(file, "r", container_options=_ONLY_VIDEO) as container:
+                count = _count_frames(container)
+            file.seek(0)
+            with av.open(file, "r", container_options=_ONLY_VIDEO) as container:
+                return _clip(container, count, shape)
+    except (OSError, ValueError, av.FFmpegError) as error:
+        is_foreign = isinstance(error, av.FFmpegError)
+        cause = "it is damaged, or is not a video" if is_foreign else getattr(error, "strerror", 0)
+        raise BadFileError(f"Cannot read the video {path}: {cause or error}.") from None
+
+
+def _count_frames(container: Any) -> int:
+    """Decodes nothing. Refuses a file that ends before its header says."""
+    if not container.streams.video or container.streams.video[0].codec_context is None:
+        raise ValueError("it has no pictures in a known coding")
+    stream, count = container.streams.video[0], 0
+    if stream.width * stream.height > _MOST_PIXELS:
+        raise ValueError(f"its frames have more than {_MOST_PIXELS:,} pixels")
+    start = end = 0.0
+    for packet in container.demux():
+        if packet.size and packet.stream is stream and (count := count + 1) > _MOST_FRAMES:
+            raise ValueError(f"it has more than {_MOST_FRAMES:,} frames")
+        if (time := packet.dts if packet.pts is None else packet.pts) is not None:
+            start = min(start, time * packet.time_base)
+            end = max(end, (time + (packet.duration or 0)) * packet.time_base)
+    rate = float(stream.average_rate or 25)
+    declared = stream.frames / rate or (container.duration or 0) / 1e6
+    found = float(end - start)
+    if not count or found < declared - _SLACK_FRAMES / rate:
+        raise ValueError(f"it is cut short, at {found:.1f} of {declared:.1f} seconds")
+    return count
+
+
+def _clip(container: Any, count: int, shape: tuple[int, ...]) -> np.ndarray:
+    wanted = collections.Counter((2 * i + 1) * count // (2 * shape[0]) for i in range(shape[0]))
+    frames: list[np.ndarray] = []
+    decoded, frame = 0, None
+
+    def pixels(frame: Any) -> np.ndarray:
+        return image_files.fitted(frame.to_image().rotate(frame.rotation, expand=True), shape[1:])
+
+    for decoded, frame in enumerate(container.decode(video=0), 1):
+        if copies := wanted[decoded - 1]:
+            frames += [pixels(frame)] * copies
+    if frame is None or decoded < count / 2:
+        raise ValueError(f"only {decoded} of its {count} frames decode")
+    # Some codings have packets that hold no frame.
+    return np.stack(frames + [pixels(frame)] * (shape[0] - len(frames)))

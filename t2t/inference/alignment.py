@@ -1,0 +1,122 @@
+"""Forced alignment: when each word of a transcript is spoken, as CTM."""
+
+import logging
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+import numpy as np
+import tensorflow as tf
+
+from t2t.data_generators import media
+from t2t.errors import UserError, excerpt
+from t2t.features import batch_signature
+from t2t.inference.text_model import TextModel
+from t2t.models import decoding
+from t2t.models.ctc import CtcModel
+from t2t.models.model import prediction_context
+from t2t.search.options import DecodeOptions
+
+_log = logging.getLogger(__name__)
+
+
+class Aligner:
+    """Takes lines of `path<TAB>transcript`. With a path alone, it aligns what the model hears."""
+
+    def __init__(self, text_model: TextModel, options: DecodeOptions, source: str) -> None:
+        model, inputs = text_model.model, text_model.model.features.get("inputs")
+        if not isinstance(model, CtcModel) or not inputs or not inputs.audio:
+            raise UserError("--align needs a run of lstm_ctc or transformer_ctc on recordings.")
+        self._text_model, self._options, self._source = text_model, options, source
+        self._decoding, self._stride = decoding.Decoding(model), model.input_stride
+        self._vocabulary = text_model.vocabulary("targets")
+        frames = model.input_stride / model.hparams.upsample_inputs
+        self._seconds = frames * inputs.audio.hop / inputs.audio.sample_rate
+        self._align = tf.function(
+            lambda batch: model.align(batch, prediction_context(model, options)),
+            [batch_signature({name: model.features[name] for name in ("inputs", "targets")})],
+            autograph=False,
+        )
+        self._paths: dict[str, str] = {}
+        self._failures = 0
+
+    def lines(self, lines: Sequence[str], start: int) -> list[str]:
+        """A line for each word: the recording, channel 1, the start, the duration and the word."""
+        paths, texts, examples = [], [], []
+        for number, line in enumerate(lines, start + 1):
+            path, _, text = line.partition("\t")
+            if line.strip() and (not path.strip() or "\t" in text.strip()):
+                raise UserError(
+                    f"{self._source}, line {number}: expected path<TAB>transcript, but found "
+                    f"{excerpt(line)}."
+                )
+            if line.strip() and (example := self._text_model.source(path)):
+                paths.append(media.typed_path(path))
+                texts.append(" ".join(text.split()))
+                examples.append(example)
+        unheard = [index for index, text in enumerate(texts) if not text]
+        heard = self._decoding.decode([examples[i] for i in unheard], self._options, unheard)
+        for index, outputs in zip(unheard, heard, strict=True):
+            texts[index] = " ".join(self._vocabulary.decode(outputs[0].ids).split())
+        for example, text in zip(examples, texts, strict=True):
+            example["targets"] = self._vocabulary.encode_with_eos(text)
+        spans = self._spans(examples)
+        return [
+            line
+            for i, (path, text) in enumerate(zip(paths, texts, strict=True))
+            for line in self._ctm(path, text.split(), examples[i]["targets"][:-1], spans[i])
+        ]
+
+    def _spans(self, examples: list[dict]) -> dict[int, np.ndarray | str]:
+        """For each, the first and the last frame of every token, or why it has none."""
+        most = self._options.max_input_size * self._stride
+        found: dict[int, np.ndarray | str] = {
+            index: "it is too long for the decode hparam max_input_size"
+            for index, example in enumerate(examples)
+            if max(map(len, example.values())) > most
+        }
+        fits = [index for index in range(len(examples)) if index not in found]
+        for rows in decoding.batches(
+            [examples[i] for i in fits], self._options.batch_size, self._stride
+        ):
+            path = self._align(self._decoding.batch([examples[fits[row]] for row in rows]))
+            for row, labels, closes, score in zip(rows, *(x.numpy() for x in path), strict=True):
+                ends = np.flatnonzero(closes)
+                spans = np.stack([np.append(0, ends + 1)[:-1], ends], 1)[labels[ends] != 0]
+                found[fits[row]] = (
+                    spans if score > -math.inf else "it is too short for its transcript"
+                )
+        return found
+
+    def _ctm(
+        self, path: str, words: list[str], ids: list[int], spans: np.ndarray | str
+    ) -> Iterator[str]:
+        owners = np.array(list(self._words_of(ids)), int)
+        if set(owners) - {-1} != set(range(len(words))):
+            spans = "the vocabulary cannot tell its words apart"
+        if isinstance(spans, str):
+            _log.warning("%s is not aligned: %s.", path, spans)
+            self._failures += 1
+            return
+        if self._vocabulary.unknown_id in ids:
+            _log.warning("%s has tokens that are not in the vocabulary. Doubt their times.", path)
+        name = re.sub(r"\s", "_", PurePath(path).stem)
+        if self._paths.setdefault(name, path) != path:
+            _log.warning("%s and %s are both %s in the CTM.", self._paths[name], path, name)
+        for index, word in enumerate(words):
+            first, last = spans[owners == index].min(), spans[owners == index].max()
+            start, duration = first * self._seconds, (last + 1 - first) * self._seconds
+            yield f"{name} 1 {start:.3f} {duration:.3f} {word}"
+
+    def _words_of(self, ids: list[int]) -> Iterator[int]:
+        """The index of each token's word, or -1 for a space."""
+        for count in range(1, len(ids) + 1):
+            text = self._vocabulary.decode(ids[:count])
+            yield len(text.split()) - 1 if text[-1:].strip() else -1
+
+    def warn(self) -> None:
+        self._decoding.warn()
+        if self._failures:
+            _log.warning("%d recording(s) could not be aligned.", self._failures)
+        self._failures = 0

@@ -1,0 +1,159 @@
+"""The losses of an encoder that scores classes for each frame, chosen by `sequence_loss`."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from t2t import ops
+from t2t.dims import Dim
+from t2t.errors import UserError, choose
+from t2t.features import ALIGNMENT, ALIGNMENT_WEIGHTS, EOS_ID, NAME, Batch, Padded
+from t2t.hparams import HParams
+from t2t.layers import served, topologies
+from t2t.layers.losses import Sum
+from t2t.layers.module import Context
+from t2t.models.encoding import transcript_loss, without_eos
+from t2t.models.model import Model, Outputs
+from t2t.ops.libraries import require
+
+_Maker = Callable[[Model, Dim], topologies.Topology]
+_TOPOLOGIES: dict[str, _Maker] = {
+    "ctc": lambda model, vocab: topologies.Ctc(model, "ctc", vocab),
+    "full_sum": lambda model, vocab: topologies.Hmm(model, "hmm", vocab, model.hparams.hmm_states),
+    "viterbi": lambda model, vocab: topologies.Hmm(model, "hmm", vocab, model.hparams.hmm_states),
+    "framewise": lambda model, vocab: topologies.Hmm(model, "hmm", vocab, 1),
+    "segmental": lambda model, vocab: topologies.Segments(
+        model, "segments", vocab, model.hparams.max_segment_length
+    ),
+}
+_SERVED = {"none": "", "loss": "loss", "automaton": "automaton"}
+
+
+def add_sequence_loss_hparams(hparams: HParams) -> None:
+    hparams.add_hparam("upsample_inputs", 2, minimum=1)
+    hparams.add_hparam("sequence_loss", "ctc")
+    hparams.add_hparam("hmm_states", 3, minimum=1, below=33)
+    hparams.add_hparam("max_segment_length", 32, minimum=1, below=1025)
+    hparams.add_hparam("label_prior_scale", 0.0, minimum=0)
+    hparams.add_hparam("served", "none")
+    hparams.add_hparam("num_frame_classes", 0, minimum=0, below=2**20)
+
+
+class SequenceLoss:
+    """Turns logits of [batch, frames, classes] into scores, and those into a loss.
+
+    Attributes:
+        topology: None where the classes are another program's, and stand for no text.
+    """
+
+    def __init__(self, model: Model) -> None:
+        hparams = model.hparams
+        self._model, self._kind = model, hparams.sequence_loss
+        make = choose("sequence_loss", self._kind, _TOPOLOGIES)
+        self._served = choose("value of served", hparams.served, _SERVED)
+        self._check()
+        self.topology = None
+        if hparams.num_frame_classes:
+            self.classes = Dim("frame_classes", hparams.num_frame_classes)
+        else:
+            self.topology = make(model, model.vocab_dim("targets"))
+            self.classes = self.topology.classes
+        self._prior = None
+        if self._kind != "segmental" and (scale := hparams.label_prior_scale):
+            self._prior = topologies.Prior(model, "prior", self.classes, scale)
+
+    def _check(self) -> None:
+        features, is_framewise = self._model.features, self._kind == "framewise"
+        if self._served and self._kind in ("framewise", "segmental"):
+            raise UserError(f"served={self._served} does not go with sequence_loss={self._kind}.")
+        if self._model.hparams.num_frame_classes and not (self._served or is_framewise):
+            raise UserError("num_frame_classes needs sequence_loss=framewise, or a served loss.")
+        if is_framewise and ALIGNMENT not in features:
+            raise UserError(
+                f"sequence_loss=framewise needs the feature {ALIGNMENT!r}, and the problem has: "
+                f"{', '.join(features)}."
+            )
+        if "targets" in features and not features["targets"].is_sequence:
+            raise UserError(
+                f"{type(self._model).__name__} needs sequences as targets, not class labels."
+            )
+
+    def log_probs(self, logits: Padded) -> Padded:
+        normalized = self.topology.normalized if self.topology else tf.nn.log_softmax
+        return Padded(normalized(logits.values), logits.lengths)
+
+    def scores(self, log_probs: Padded, context: Context) -> Padded:
+        """What training and searches use."""
+        if self._prior is None:
+            return log_probs
+        return Padded(self._prior(log_probs, context), log_probs.lengths)
+
+    def at_input_rate(self, outputs: tf.Tensor, frames: tf.Tensor) -> tf.Tensor:
+        """For each frame of the input, the output that covers it."""
+        model = self._model
+        covering = tf.range(frames) * model.hparams.upsample_inputs // model.input_stride
+        return tf.gather(outputs, tf.minimum(covering, tf.shape(outputs)[1] - 1), axis=1)
+
+    def __call__(self, log_probs: Padded, scores: Padded, batch: Batch) -> Outputs:
+        if self._kind == "framewise":
+            return self._framewise(log_probs, batch)
+        # With no transcripts, the loss is a mean over frames.
+        targets = batch.get(
+            "targets", Padded(tf.zeros(tf.shape(scores.mask), tf.int64), scores.lengths)
+        )
+        labels = (
+            without_eos(targets)
+            if "targets" in batch
+            else targets._replace(lengths=0 * scores.lengths)
+        )
+        loss, skipped = transcript_loss(self._log_total(scores, labels, batch), targets)
+        return Outputs({self._kind: loss}, skipped={"unalignable": skipped})
+
+    def _log_total(self, scores: Padded, labels: Padded, batch: Batch) -> tf.Tensor:
+        if self._served:
+            if (server := self._model.server) is None:
+                raise UserError(f"served={self._served} needs a program. Pass --server_command.")
+            names = batch[NAME].values if NAME in batch else tf.cast(labels.values[:, :0], tf.uint8)
+            if self._served == "loss":
+                return served.served_log_total(server, names, scores, labels)
+            automaton = served.served_automaton(server, names, scores, labels)
+            run = ops.viterbi if self._kind == "viterbi" else ops.forward_backward
+            return run(*scores, automaton)[0]
+        assert self.topology
+        if self._kind == "viterbi":
+            return self.topology.align(scores, labels).score
+        log_total = self.topology.log_total(scores, labels)
+        if self._kind == "ctc" and self._prior:  # The kernel normalises each frame again.
+            sums = Padded(tf.reduce_logsumexp(scores.values, 2), scores.lengths)
+            log_total += tf.reduce_sum(sums.zero_padded, 1)
+        return log_total
+
+    def _framewise(self, log_probs: Padded, batch: Batch) -> Outputs:
+        given = batch[ALIGNMENT]
+        given = given._replace(lengths=tf.minimum(given.lengths, batch["inputs"].lengths))
+        classes, weights = given.zero_padded, tf.ones(tf.shape(given.values))
+        if ALIGNMENT_WEIGHTS in batch:
+            weights = batch[ALIGNMENT_WEIGHTS].values
+        if classes.shape.rank == 2:
+            classes, weights = (
+                classes[..., None],
+                tf.reshape(weights, [*tf.unstack(tf.shape(classes)), 1]),
+            )
+        weights = Padded(weights, given.lengths).zero_padded
+        is_known = (classes >= 0) & (classes < self.classes.size)
+        if self.topology:
+            is_known &= (classes != EOS_ID) | (weights == 0)
+        require(
+            is_known & (weights >= 0),
+            "An alignment has a negative weight, or a class that the model lacks. For classes "
+            "that are not the vocabulary's ids, set num_frame_classes. There are",
+            self.classes.size,
+        )
+        frames = self.at_input_rate(log_probs.values, tf.shape(classes)[1])
+        chosen = tf.gather(frames, tf.where(is_known, classes, 0), batch_dims=2)
+        is_best = tf.cast(classes == tf.argmax(frames, 2)[..., None], tf.float32)
+        count = tf.reduce_sum(weights)
+        return Outputs(
+            {"framewise": Sum(-tf.reduce_sum(chosen * weights), count)},
+            {"frame_accuracy": Sum(tf.reduce_sum(is_best * weights), count)},
+        )
