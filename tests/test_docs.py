@@ -4,6 +4,8 @@ import re
 import shlex
 
 import pytest
+import soundfile
+from PIL import Image
 
 from t2t import registry
 from t2t.search.options import DecodeOptions
@@ -23,6 +25,12 @@ def folder(tmp_path_factory):
     sides = [[pair[side] for pair in pairs] for side in (0, 1)]
     files = {"train.en": sides[0], "train.de": sides[1], "scored.tsv": ["red\trot"]}
     files["labelled.csv"] = ["text,label", *(f"{each},{len(each) % 2}" for each in sides[0])]
+    files["recordings.tsv"] = ["path\ttranscript", *["hello.wav\tred"] * 3]
+    files["transcribed.tsv"] = ["hello.wav\tred"]
+    soundfile.write(folder / "hello.wav", helpers.tones(["red"]), 8000)
+    for label in "cat", "dog":
+        (folder / "photos" / label).mkdir(parents=True)
+        Image.new("RGB", (9, 9)).save(folder / "photos" / label / "1.png")
     for name, lines in (files | {"new.txt": sides[0][:2], "reference.txt": sides[1][:2]}).items():
         (folder / name).write_text("\n".join(lines), "utf-8")
     (folder / "examples").symlink_to(ROOT / "examples")
