@@ -1,6 +1,5 @@
 """Residual blocks over clips of [batch, frames, height, width, channels] (He et al., 2016)."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -16,14 +15,34 @@ POINT = 1, 1, 1
 _WHOLE = [Dim("whole")] * 4
 
 
-def shifted(x: tf.Tensor, window: Sizes, strides: Sizes) -> Iterator[tf.Tensor]:
+def shifted(x: tf.Tensor, window: Sizes, strides: Sizes, context: Context) -> list[tf.Tensor]:
     """What each place of a centred window sees. Outside the clip are zeros."""
-    sizes = x.shape[1:4]
-    if window != POINT:
-        x = tf.pad(x, [[0, 0], *([n // 2, (n - 1) // 2] for n in window), [0, 0]])
-    for starts in itertools.product(*map(range, window)):
-        cuts = (slice(a, a + n, step) for a, n, step in zip(starts, sizes, strides, strict=True))
-        yield x if window == strides == POINT else x[(slice(None), *cuts, slice(None))]
+    seen, along = [x], _strided_slices if context.placement.is_mesh else _plain_slices
+    for axis, (size, step) in enumerate(zip(window, strides, strict=True), 1):
+        if size > 1 or step > 1:
+            seen = [part for each in seen for part in along(each, axis, size, step)]
+    return seen
+
+
+def _strided_slices(x: tf.Tensor, axis: int, size: int, step: int) -> Iterator[tf.Tensor]:
+    padding = [[size // 2, (size - 1) // 2] if each == axis else [0, 0] for each in range(5)]
+    padded, length = tf.pad(x, padding), x.shape[axis]
+    for start in range(size):
+        cut = slice(start, start + length, step)
+        yield padded[tuple(cut if each == axis else slice(None) for each in range(5))]
+
+
+def _plain_slices(x: tf.Tensor, axis: int, size: int, step: int) -> Iterator[tf.Tensor]:
+    """The same, and far faster on a CPU. DTensor loses track of the layout in its reshapes."""
+    length, inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
+    count = -(-length // step)
+    groups = count + (size + step - 2) // step
+    padding = [size // 2, groups * step - size // 2 - length]
+    flat = tf.pad(tf.reshape(x, [-1, length, inner]), [[0, 0], padding, [0, 0]])
+    flat = tf.reshape(flat, [-1, groups, step * inner])
+    for start in range(size):
+        part = tf.slice(flat, [0, start // step, start % step * inner], [-1, count, inner])
+        yield tf.reshape(part, [-1, *x.shape[1:axis], count, *x.shape[axis + 1 :]])
 
 
 class ConvNorm(Module):
@@ -54,13 +73,13 @@ class ConvNorm(Module):
         if context.placement.is_mesh or self.window == POINT:
             # DTensor cannot split a convolution's channels, and can split a product's.
             x = context.placement.place(x, [BATCH, *_WHOLE])
-            seen = tf.concat(list(shifted(x, self.window, self.strides)), 4)
+            seen = tf.concat(shifted(x, self.window, self.strides, context), 4)
             y = tf.reshape(seen, [-1, seen.shape[4]]) @ tf.reshape(kernel, [seen.shape[4], -1])
             y = context.placement.place(y, [BATCH, self.outputs])
         else:
             # Neighbouring frames become channels, since 2-D kernels are far faster on a CPU.
             (frames, height, width), (step, *strides) = self.window, self.strides
-            seen = tf.concat(list(shifted(x, (frames, 1, 1), (step, 1, 1))), 4)
+            seen = tf.concat(shifted(x, (frames, 1, 1), (step, 1, 1), context), 4)
             kernel = tf.reshape(
                 tf.transpose(kernel, [1, 2, 0, 3, 4]), [height, width, seen.shape[4], -1]
             )

@@ -143,7 +143,7 @@ class Resnet(Model):
         context = context.over(inputs.lengths > 0)
         x = tf.nn.relu(self.stem(tf.cast(x, context.dtype), context))
         if self._pools:  # After a ReLU, the zeros around the image never win.
-            x = functools.reduce(tf.maximum, residual.shifted(x, (1, 3, 3), (1, 2, 2)))
+            x = functools.reduce(tf.maximum, residual.shifted(x, (1, 3, 3), (1, 2, 2), context))
         for block in self.blocks:
             x = block(x, context)
         return dropout(tf.reduce_mean(x, [1, 2, 3]), self.hparams.dropout, context)

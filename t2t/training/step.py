@@ -175,7 +175,8 @@ class TrainStep:
     def _apply(
         self, gradients: Mapping[str, tf.Tensor], step: tf.Tensor, rate: tf.Tensor
     ) -> tf.Tensor:
-        norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(each) for each in gradients.values()]))
+        # Two gradients can be equal, and DTensor's compiler crashes on an add_n with a term twice.
+        norm = tf.sqrt(2 * tf.reduce_sum([tf.nn.l2_loss(each) for each in gradients.values()]))
         if limit := self.model.hparams.clip_grad_norm:
             scale = limit / tf.maximum(norm, limit)
             gradients = {path: gradient * scale for path, gradient in gradients.items()}

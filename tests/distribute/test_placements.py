@@ -65,7 +65,7 @@ CASES = {
     ),
     "a ResNet of clips, with its channels split": (
         "resnet",
-        "layer_sizes=[1],filter_sizes=[4,6],stem_size=3,stem_pool=true,crop_padding=0,mirror=false,"
+        "layer_sizes=[1,1],filter_sizes=[4,4,6],stem_size=3,stem_pool=true,crop_padding=0,mirror=false,"
         "color_jitter=0,lighting_noise=0",
         helpers.picture_features(2, 5, 6, 3, classes=13),
         "batch:batch;channels:model;vocab:model",
