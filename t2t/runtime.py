@@ -5,10 +5,9 @@ import ctypes
 import logging
 import os
 import platform
-import signal
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 _log = logging.getLogger(__name__)
@@ -60,14 +59,6 @@ def keep_freed_memory() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(trim_threshold, 2**31 - 1)
     libc.mallopt(mmap_max, 0)
-
-
-def dying_with_parent() -> Callable[[], object]:
-    """A function for a new child to call, so that on Linux it is killed if this process is."""
-    if sys.platform != "linux":
-        return lambda: None
-    prctl, set_parent_death_signal = ctypes.CDLL(None).prctl, 1
-    return lambda: prctl(set_parent_death_signal, signal.SIGKILL)
 
 
 def cpu_has_bfloat16() -> bool:

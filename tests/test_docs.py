@@ -1,4 +1,4 @@
-"""Runs what the docs show. Only the length of training and decoding is cut short."""
+"""Runs what the docs show. Only depth, and the length of training and decoding, are cut."""
 
 import re
 import shlex
@@ -12,7 +12,9 @@ from t2t.search.options import DecodeOptions
 from tests import helpers
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# Later pages use the runs that these two make.
+FIRST = [ROOT / "README.md", ROOT / "docs/training.md"]
+PAGES = [*FIRST, *sorted(set(ROOT.glob("docs/*.md")) - set(FIRST))]
 SHORTER = {"trainer": ["--train_steps=2", "--local_eval_frequency=0"]}
 SHORTER |= {name: ["--decode_hparams=max_length=3"] for name in ("eval", "decoder")}
 
@@ -45,9 +47,11 @@ def run_line(cli, line):
     evaluates = (
         ["--local_eval_frequency=2", *SHORTER["eval"]] if "--output_dir=first" in words else []
     )
+    is_deep = name == "trainer" and not re.search("resnet|examples/|latent", line)
     cli(
         name,
         *words[1:],
+        *["--hparams=num_hidden_layers=1"] * is_deep,
         *SHORTER.get(name, []),
         *(evaluates if name == "trainer" else []),
         stdin=stdin,

@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from t2t import runtime
 from t2t.bridge import messages
 from t2t.errors import UserError, excerpt
 
@@ -22,6 +21,8 @@ Command = str | Sequence[str]
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 2  # For a child that has closed its pipe, or whose pipes we have closed.
 _LINES_KEPT, _LINE_BYTES = 5, 300
+# Kills a group of processes once its input closes, as it does however this process ends.
+_REAPER = "/bin/sh", "-c", 'read line; kill -s KILL -- "-$0" 2> /dev/null'
 _RASR_MODULE = (
     f"--*.pymod-path={Path(__file__).parents[2]}",
     "--*.pymod-name=t2t.bridge.rasr",
@@ -58,7 +59,7 @@ class Child(contextlib.AbstractContextManager):
         self._timeout, self._timeout_option = timeout, timeout_option
         (self._incoming, c2p), (p2c, self._outgoing) = os.pipe(), os.pipe()
         pipes = f"c2p_fd:{c2p},p2c_fd:{p2c}"
-        self._open = [self._incoming, self._outgoing]
+        self._open, self._is_killed = [self._incoming, self._outgoing], False
         try:
             self._process = subprocess.Popen(
                 [word.replace("{pipes}", pipes) for word in words],
@@ -68,7 +69,6 @@ class Child(contextlib.AbstractContextManager):
                 pass_fds=(c2p, p2c),
                 env={**os.environ, messages.VARIABLE: pipes},
                 start_new_session=True,  # Ctrl-C must not end it before we have saved.
-                preexec_fn=runtime.dying_with_parent(),
             )
         except (OSError, ValueError) as error:
             self._close_pipes()
@@ -77,6 +77,9 @@ class Child(contextlib.AbstractContextManager):
         finally:
             os.close(c2p)
             os.close(p2c)
+        self._reaper = subprocess.Popen(
+            [*_REAPER, str(self._process.pid)], stdin=subprocess.PIPE, start_new_session=True
+        )
         for pipe in self._open:
             os.set_blocking(pipe, False)
         self._last_lines: collections.deque[bytes] = collections.deque(maxlen=_LINES_KEPT)
@@ -169,8 +172,13 @@ class Child(contextlib.AbstractContextManager):
                     self._last_lines.append(line)
 
     def _kill(self) -> None:
+        if self._is_killed:
+            return
+        self._is_killed = True
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
+        self._reaper.kill()
+        self._reaper.communicate()
         self._process.wait()
         self._listener.join(_EXIT_SECONDS)
         self._close_pipes()

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -93,7 +92,7 @@ class Server(contextlib.AbstractContextManager):
         return states, [*(answer[key] for key in limits), weights]
 
     def _ask(self, kind: str, name: Any, labels: Any, scores: Any) -> tuple[str, dict[str, Any]]:
-        text = os.fsdecode(name.tobytes().rstrip(b"\0"))
+        text = name.tobytes().rstrip(b"\0").decode(errors="replace")
         self._child.send(kind, name=text, labels=labels, log_posteriors=scores)
         return text, self._child.receive(kind)[1]
 

@@ -20,8 +20,10 @@ _FLOOR = 1e-8
 # A channel that never leaves the floor must not have its rounding errors blown up.
 _LEAST_DEVIATION = 0.1
 _FRAMES_TOGETHER = 2048
-# libsndfile reads a cut WAV or AIFF file without complaint, and says so only in its log.
-_CUT = re.compile(r"^\s*(?:data|SSND)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
+# libsndfile reads most cut files without complaint, and says so only in its log.
+_CUT = re.compile(r"^ *(?:data|SSND|Data Size|Riff size|riff) *: (\d+) \(should be (\d+)\)", re.M)
+_CUT_OGG = "lacks an end-of-stream bit"
+_HEAD_BYTES = 2**18
 # A program that writes to a pipe cannot know the length, and gives one at least this large.
 _UNKNOWN_BYTES = 0x7FFF0000
 
@@ -37,32 +39,44 @@ def read_audio(path: Path) -> Waveform:
     try:
         if not path.is_file() or not path.stat().st_size:
             raise ValueError("it is empty" if path.is_file() else "there is no such file")
-        with path.open("rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
-            return Waveform(_samples(file), file.samplerate)
+        with path.open("rb", buffering=0) as raw:
+            head = raw.read(_HEAD_BYTES)
+            raw.seek(0)
+            with soundfile.SoundFile(raw.fileno(), closefd=False) as file:
+                return Waveform(_samples(file, head), file.samplerate)
     except (OSError, ValueError, soundfile.SoundFileError) as error:
         cause = getattr(error, "error_string", None) or getattr(error, "strerror", None) or error
         raise BadFileError(f"Cannot read the recording {path}: {str(cause).rstrip('.')}.") from None
 
 
-def _samples(file: Any) -> np.ndarray:
+def _samples(file: Any, head: bytes) -> np.ndarray:
     rate = file.samplerate
     if rate not in _RATES:
         raise ValueError(f"its rate, {rate} Hz, is not from {_RATES[0]:,} to {_RATES[-1]:,}")
     if (cut := _CUT.search(file.extra_info)) and int(cut[2]) + 1 < int(cut[1]) < _UNKNOWN_BYTES:
-        raise ValueError(f"it is cut short, at {cut[2]} of {cut[1]} bytes of sound")
+        raise ValueError(f"it is cut short, at {cut[2]} of {cut[1]} bytes")
+    if _CUT_OGG in file.extra_info:
+        raise ValueError("it is cut short")
     if file.frames > MOST_SECONDS * rate:
         raise ValueError(f"its header gives no length, or one above the limit of {MOST_SECONDS} s")
     blocks = []
     while len(block := file.read(rate, "float32", always_2d=True)):
         blocks.append(block.mean(1))
     count = sum(map(len, blocks))
-    if count < file.frames:
-        raise ValueError(f"it is cut short, at {count} of {file.frames} samples")
+    if count < (declared := _declared_samples(file, head)):
+        raise ValueError(f"it is cut short, at {count} of {declared} samples")
     if not count:
         raise ValueError("it has no samples")
     if not all(np.isfinite(block).all() for block in blocks):
         raise ValueError("it has samples that are not finite")
     return np.concatenate(blocks)
+
+
+def _declared_samples(file: Any, head: bytes) -> int:
+    if file.format == "MP3" and not re.search(b"Xing|Info", head):
+        return 0  # With no such header, the length is a guess.
+    sphere = re.search(rb"sample_count -i (\d+)", head[:1024]) if file.format == "NIST" else None
+    return int(sphere[1]) if sphere else file.frames
 
 
 def filter_banks(waveform: Waveform, settings: FilterBank, bins: int) -> np.ndarray:

@@ -123,7 +123,8 @@ class _FolderProblem(Image2ClassProblem):
 
 def _label(folder: str) -> str:
     """macOS stores accents apart from their letters, and a name need not be UTF-8."""
-    return unicodedata.normalize("NFC", os.fsencode(folder).decode(errors="backslashreplace"))
+    text = folder.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", text)
 
 
 def _raise(error: OSError) -> None:

@@ -42,7 +42,9 @@ class Tasks:
         with self._job.locked(wait=True):  # Only one task at a time may download.
             self._provenance = freshness.provenance(problem, tmp_dir, seed)
         sources = [each["sha256"] for each in self._provenance["sources"] or []]
-        key = json.dumps([self._provenance | {"sources": sources}, count], sort_keys=True)
+        # The times of files differ between machines that have their own copies.
+        lasting = {"sources": sources, "media": self._provenance.get("media", {}).get("sizes")}
+        key = json.dumps([self._provenance | lasting, count], sort_keys=True)
         self._prefix = f".{problem.name}.parts-"
         self._folder = data_dir / (self._prefix + hashlib.sha256(key.encode()).hexdigest()[:16])
         self._plan = self._folder / "features.json"

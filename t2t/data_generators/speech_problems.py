@@ -72,7 +72,7 @@ class SpeechRecognitionProblem(Text2TextProblem):
 
 def name_values(name: object) -> np.ndarray:
     """UTF-8, then zeros. A program that serves a loss knows an utterance by this."""
-    data = os.fsencode(name) if isinstance(name, str) else None
+    data = name.encode(errors="replace") if isinstance(name, str) else None
     if data is None or len(data) > _NAME_BYTES:
         raise UserError(f"A name is text of up to {_NAME_BYTES} bytes, unlike {excerpt(name)}.")
     return np.frombuffer(data.ljust(_NAME_BYTES, b"\0"), np.uint8)

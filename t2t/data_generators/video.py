@@ -16,6 +16,7 @@ _ONLY_VIDEO = {
     "format_whitelist": "avi,mov,matroska,mpeg,mpegts,flv,ogg,asf,gif",
     "protocol_whitelist": "none",
 }
+_OPTIONS = {"container_options": _ONLY_VIDEO, "metadata_errors": "ignore"}
 # Headers are often off by a frame or two.
 _SLACK_FRAMES = 3
 
@@ -30,10 +31,10 @@ def read_video(path: Path, shape: tuple[int, ...]) -> np.ndarray:
         if not path.is_file() or not path.stat().st_size:
             raise ValueError("it is empty" if path.is_file() else "there is no such file")
         with path.open("rb") as file:
-            with av.open(file, "r", container_options=_ONLY_VIDEO) as container:
+            with av.open(file, "r", **_OPTIONS) as container:
                 count = _count_frames(container)
             file.seek(0)
-            with av.open(file, "r", container_options=_ONLY_VIDEO) as container:
+            with av.open(file, "r", **_OPTIONS) as container:
                 return _clip(container, count, shape)
     except (OSError, ValueError, av.FFmpegError) as error:
         is_foreign = isinstance(error, av.FFmpegError)
@@ -50,7 +51,9 @@ def _count_frames(container: Any) -> int:
         raise ValueError(f"its frames have more than {_MOST_PIXELS:,} pixels")
     start = end = 0.0
     for packet in container.demux():
-        if packet.size and packet.stream is stream and (count := count + 1) > _MOST_FRAMES:
+        # A video that was trimmed without coding it again has packets that are never shown.
+        is_shown = packet.size and packet.stream is stream and not packet.is_discard
+        if is_shown and (count := count + 1) > _MOST_FRAMES:
             raise ValueError(f"it has more than {_MOST_FRAMES:,} frames")
         if (time := packet.dts if packet.pts is None else packet.pts) is not None:
             start = min(start, time * packet.time_base)

@@ -1,5 +1,6 @@
 """How a dim's elements are laid out, as JSON, and which elements two layouts share."""
 
+import itertools
 import math
 from typing import Any
 
@@ -32,9 +33,10 @@ def overlap(old: Any, new: Any) -> tuple[np.ndarray, np.ndarray]:
             np.concatenate([pair[k] + _size(["+", *sides[k][:i]]) for i, pair in enumerate(pairs)])
             for k in (0, 1)
         )
-    elif symbols == ["*", "*"] and len(old) == len(new):
+    elif "*" in symbols:
+        sides = [x[1:] if s else [x] for x, s in zip((old, new), symbols, strict=True)]
         first = second = np.zeros(1, int)
-        for a, b in zip(old[1:], new[1:], strict=True):
+        for a, b in itertools.zip_longest(*sides, fillvalue=1):
             inner = overlap(a, b)
             first = np.add.outer(first * _size(a), inner[0]).ravel()
             second = np.add.outer(second * _size(b), inner[1]).ravel()

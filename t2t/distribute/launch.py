@@ -1,6 +1,7 @@
 """Starts the workers of one job on this machine, and starts them again after a failure."""
 
 import contextlib
+import ctypes
 import logging
 import os
 import signal
@@ -11,7 +12,6 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from t2t import runtime
 from t2t.distribute.cluster import RESTART_STATUS, Cluster
 from t2t.errors import UserError
 
@@ -20,6 +20,7 @@ _log = logging.getLogger(__name__)
 _MOST_WORKERS = 256
 # After one worker has failed, the others get this long to end with their own message.
 _GRACE_SECONDS = 5
+_PR_SET_PDEATHSIG = 1
 _STOPPED = 128 + signal.SIGTERM, 128 + signal.SIGINT  # The statuses of a worker that has saved.
 
 
@@ -78,12 +79,10 @@ def _start(cluster: Cluster, flags: Sequence[str]) -> subprocess.Popen:
     if gpus := os.environ.get("CUDA_VISIBLE_DEVICES"):
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(_share(gpus.split(","), cluster))
 
-    die_with_parent = runtime.dying_with_parent()
-
     def prepare() -> None:
-        die_with_parent()
         if sys.platform == "linux":
             os.sched_setaffinity(0, _share(sorted(os.sched_getaffinity(0)), cluster))
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
     quiet = ["--verbosity=error"] if cluster.index else []
     process = subprocess.Popen(

@@ -7,10 +7,13 @@ from typing import Any
 
 import gin
 
+from t2t import metrics
 from t2t.errors import UserError, choose, excerpt, unknown_name
 from t2t.hparams import HParams
 from t2t.models.model import Model
-from t2t.training import warm_start
+from t2t.training import schedules, step, warm_start
+from t2t.training.optimizers import make_optimizer
+from t2t.training.rate_control import Newbob
 from t2t.training.stage import Stage
 
 _MOST_STAGES = 1000
@@ -37,6 +40,7 @@ class LayerByLayer:
     steps: int = 1000
     first: int = 1
     grow_at: str = "output"
+    copy: str = "exact"
     learning_rate: float = 0.0
     only_new: bool = False
 
@@ -57,9 +61,9 @@ class LayerByLayer:
         shared = {k: v for k, v in dataclasses.asdict(self).items() if k != "first"}
         stages = (
             shared | {"hparams": {name: at_most(value, depth) for name, value in depths.items()}}
-            for depth in range(self.first, deepest)
+            for depth in range(self.first, deepest + bool(self.only_new))
         )
-        return [*stages, {"grow_at": self.grow_at}]
+        return [*stages, {"grow_at": self.grow_at, "copy": self.copy}]
 
 
 def plan(
@@ -81,6 +85,7 @@ def plan(
             start = stages[-1].end or 0 if stages else 0
             stage = _stage(index, start, entry, make_hparams)
             model = outline(make_hparams().override(stage.overrides))
+            _check_training(model)
             before, shapes = shapes, {path: x.shape for path, x in model.parameters.items()}
             kept = _kept(before, shapes, stage)
             if entry.get("only_new") and kept:
@@ -122,6 +127,16 @@ def _check(entry: Any, is_last: bool) -> None:
         raise UserError("it needs steps of 1 or more, and so must any repeat be.")
     if entry.get("copy", "exact") not in warm_start.MODES:
         raise unknown_name("copy mode", entry["copy"], warm_start.MODES)
+
+
+def _check_training(model: Model) -> None:
+    """What would otherwise show only once the stages before this one had trained."""
+    hparams = model.hparams
+    make_optimizer(hparams, {})
+    schedules.learning_rate(hparams, 1, 1)
+    Newbob.create(hparams, metrics.LOWER_IS_BETTER | metrics.HIGHER_IS_BETTER)
+    step.compute_dtype(hparams)
+    step.frozen_paths(model)
 
 
 def _stage(

@@ -113,6 +113,9 @@ class Evaluator:
         for each in team.gather(tf.nest.map_structure(np.ndarray.tolist, dict(own))):
             _add(totals, each)
         losses, others, skipped, codes = (totals[group] for group in _SUMS)
+        if any(skipped.values()) and not any(count for _, count in losses.values()):
+            reasons = ", ".join(f"{int(n)} as {reason}" for reason, n in skipped.items())
+            raise UserError(f"Evaluation has no loss, since it skipped every example: {reasons}.")
         results: dict[str, Any] = {"loss": sum(map(_mean, losses.values()))}
         results |= {name: _mean(others.get(name, np.zeros(2))) for name in self._reported}
         results |= _code_metrics(codes)

@@ -57,7 +57,7 @@ class TrainStep:
         self.placement = placement = model.inventory.placement
         self.dtype = compute_dtype(model.hparams)
         self.batches_per_step = max(model.hparams.optimizer_multistep_accumulate_steps, 1)
-        self._frozen = {model.parameters[path].variable.ref() for path in _frozen_paths(model)}
+        self._frozen = {model.parameters[path].variable.ref() for path in frozen_paths(model)}
         trainable = {
             path: each
             for path, each in model.parameters.items()
@@ -184,7 +184,7 @@ class TrainStep:
         return norm
 
 
-def _frozen_paths(model: Model) -> set[str]:
+def frozen_paths(model: Model) -> set[str]:
     """What `frozen_prefixes` names. A prefix matches whole parts of a path."""
     frozen = set()
     for prefix in model.hparams.frozen_prefixes:

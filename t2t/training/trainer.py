@@ -133,6 +133,11 @@ class Trainer:
             (self._grow if grows else self._resume)(newest)
         elif source:
             warm_start.copy_weights(model, source, options.warm_start_mode, "Warm start")
+            if stage.end:
+                _log.warning(
+                    "The warm start fills only the first stage's layers. To start the full model "
+                    "from it, set Experiment.stages = []."
+                )
         self._update_factor()
 
     def _check_agreement(
@@ -235,6 +240,10 @@ class Trainer:
         ):
             try:
                 self._loop(reporter, check_interrupt)
+                # The next stage would not know of a signal that came as this one ended.
+                has_next = self._last_step < options.train_steps
+                if has_next and (status := self._agreed(check_interrupt)[0]):
+                    raise Interrupted(status)
             except Interrupted:
                 self._save()
                 _log.warning("Stopped at step %d. The same command resumes.", self._step)

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -154,10 +155,24 @@ def test_a_failing_child_is_named_and_leaves_no_process(cli, tmp_path, how, mess
     flags = "--problem=speech_program", f"--data_dir={tmp_path / 'data'}"
     found = cli.fails("datagen", *flags, *(f"--gin_param=SpeechProgram.{x}" for x in options))
     assert message in found and found.endswith("Its last output: my last words")
-    pids, deadline = (tmp_path / "pids").read_text().split(), time.monotonic() + 10
+    assert have_ended(tmp_path / "pids") and not list(tmp_path.glob("data/*.json"))
+
+
+def have_ended(pid_file):
+    pids, deadline = pid_file.read_text().split(), time.monotonic() + 10
     while any(map(is_running, pids)) and time.monotonic() < deadline:
         time.sleep(0.01)
-    assert not any(map(is_running, pids)) and not list(tmp_path.glob("data/*.json"))
+    return len(pids) == 2 and not any(map(is_running, pids))
+
+
+def test_a_parent_that_is_killed_leaves_no_process(tmp_path):
+    code = (
+        "import os, sys; from t2t.bridge.process import Child; "
+        "child = Child(sys.argv[1], 60, ''); child.receive('loss'); os.kill(os.getpid(), 9)"
+    )
+    child = program("misbehave", "other", tmp_path / "pids")
+    assert subprocess.run([sys.executable, "-c", code, child]).returncode == -9
+    assert have_ended(tmp_path / "pids")
 
 
 def test_a_program_that_is_not_there(cli, tmp_path):

@@ -71,6 +71,10 @@ def test_silence_and_a_few_samples_stay_finite():
     ("name", "spoil", "cause"),
     [
         ("cut.wav", lambda data: data[:5000], "cut short, at 4956 of 16000 bytes"),
+        *(
+            (f"cut.{x}", lambda data: data[:-300], "cut short")
+            for x in ("ogg", "w64", "au", "nist")
+        ),
         ("cut.flac", lambda data: data[:5000], ""),
         ("header.wav", lambda data: data[:20], ""),
         ("empty.wav", lambda data: b"", "it is empty"),
@@ -90,6 +94,15 @@ def test_a_file_from_a_pipe_is_not_taken_for_cut(tmp_path):
     data = path.read_bytes()
     path.write_bytes(data[:4] + b"\xff" * 4 + data[8:40] + b"\xff" * 4 + data[44:])
     assert len(read_audio(path).samples) == 8000
+
+
+def test_an_mp3_with_no_length_is_not_taken_for_cut(tmp_path):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 5 * 44100)
+    soundfile.write(
+        path := tmp_path / "a.mp3", noise, 44100, bitrate_mode="CONSTANT", compression_level=0.5
+    )
+    path.write_bytes(path.read_bytes().replace(b"Info", bytes(4), 1))
+    assert len(read_audio(path).samples) >= len(noise)
 
 
 def test_limits(tmp_path):

@@ -85,7 +85,7 @@ def test_mnist_keeps_pixels_labels_and_splits(cli, tmp_path):
         found = [(x["inputs"], x["targets"]) for x in read_records(tmp_path / "data", split)]
         images, labels = (each[rows] for each in parts[part])
         assert sorted(found) == sorted(
-            (a.ravel().tolist(), [b]) for a, b in zip(images, labels, strict=True)
+            ([a.tobytes()], [b]) for a, b in zip(images, labels, strict=True)
         )
 
 

@@ -120,7 +120,8 @@ def test_the_config_holds_the_options_that_the_data_remembered(trained, toy):
 
 def test_the_recipes_are_all_tested():
     tested = {"g2p_demo", "multi30k_quick", *(f"g2p_{model}" for model in MODELS), *SMALL_RUNS}
-    assert {path.stem for path in RECIPES.iterdir()} == tested
+    included = {"fashion_mnist_resnet"}  # By its twin for LARS.
+    assert {path.stem for path in RECIPES.iterdir()} == tested | included
 
 
 def test_the_g2p_recipe_starts_to_learn(cli, tmp_path):
@@ -131,7 +132,7 @@ def test_the_g2p_recipe_starts_to_learn(cli, tmp_path):
         "--train_steps=40",
         "--log_step_count_steps=20",
         "--eval_steps=1",
-        "--hparams=learning_rate_decay_steps=1",
+        "--hparams=learning_rate_decay_steps=1,num_hidden_layers=1",
     ).err
     first, second = metrics_of(tmp_path, "train")
     assert second["loss"] < first["loss"] and "Warning" not in err
@@ -147,5 +148,6 @@ def test_the_multi30k_recipe_runs_on_files_that_the_user_supplies(cli, tmp_path)
                 "\n".join(lines), "utf-8"
             )
     flags = f"--tmp_dir={tmp_path}", f"--output_dir={tmp_path}/run", "--decode_hparams=max_length=2"
+    flags += ("--hparams=num_encoder_layers=1,num_decoder_layers=1",)
     assert "never" not in cli("trainer", "--gin_file=multi30k_quick", *flags, "--train_steps=1").err
     assert "tok:none" in json.dumps(metrics_of(tmp_path / "run", "eval"))

@@ -10,7 +10,10 @@ SMALL_RUNS = {
         ["--hparams=num_rec_steps=1", "--gin_param=AlgorithmicReverse.train_size=50"],
         {"accuracy", "cer"},
     ),
-    "algorithmic_reverse_transformer": (["--gin_param=AlgorithmicReverse.train_size=50"], {"cer"}),
+    "algorithmic_reverse_transformer": (
+        ["--hparams=num_hidden_layers=1", "--gin_param=AlgorithmicReverse.train_size=50"],
+        {"cer"},
+    ),
     "babi_universal": (["--hparams=act_max_steps=2"], {"accuracy", "ponder_time"}),
     "shakespeare_lm": (["--hparams=num_hidden_layers=1"], {"log_perplexity"}),
     "sst2_encoder": ([], {"accuracy"}),

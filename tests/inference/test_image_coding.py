@@ -75,7 +75,7 @@ def test_tensorboard_gets_originals_beside_reconstructions(images):
     ("line", "message"),
     [
         ("missing.png", "Line 2: Cannot read the image missing.png: No such file"),
-        (__file__, "cannot identify image file"),
+        (__file__, "it is not a PNG, JPEG"),
         ("1 2 3", "49 codes below 32, but these are 3"),
         ("32 " * 49, "up to 32"),
     ],

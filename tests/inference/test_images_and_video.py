@@ -79,6 +79,18 @@ def test_frames_are_spread_over_a_video_and_a_cut_one_is_named(tmp_path, name):
         read_video(path, (4, 8, 8, 3))
 
 
+def test_a_video_that_was_trimmed_without_coding_it_again(tmp_path):
+    whole = write_video(tmp_path / "whole.mp4", range(20, 220, 5))
+    with av.open(str(whole)) as source, av.open(str(tmp_path / "end.mp4"), "w") as trimmed:
+        stream = trimmed.add_stream_from_template(source.streams.video[0])
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            packet.pts = packet.dts = packet.pts - 24 * packet.duration
+            packet.stream = stream
+            trimmed.mux(packet)
+    clip = read_video(tmp_path / "end.mp4", (2, 8, 8, 3))
+    np.testing.assert_allclose(clip.mean((1, 2, 3)), [160, 200], atol=2.4)
+
+
 def test_what_is_not_a_video_is_named(tmp_path):
     write_video(tmp_path / "other.avi", [50] * 5)
     Image.new("RGB", (8, 8)).save(tmp_path / "still.png")

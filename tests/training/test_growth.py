@@ -23,6 +23,8 @@ class KillAt(Hook):
     def after_step(self, step, model):
         if str(step) == os.environ.get("KILL_AT"):
             raise Killed
+        if str(step) == os.environ.get("STOP_AT"):
+            os.kill(os.getpid(), 15)
 
 @gin.configurable
 def narrow_first(index):
@@ -75,7 +77,11 @@ def test_each_stage_has_its_model_and_its_rate(grown):
 
 
 def test_a_run_that_is_killed_in_a_stage_ends_the_same(cli, flags, grown, tmp_path, monkeypatch):
-    """Nothing is saved as it dies. It resumes from step 8, after Newbob's second change."""
+    """First it is stopped as a stage ends. Then nothing is saved as it dies, and it resumes from
+    step 8, after Newbob's second change."""
+    monkeypatch.setenv("STOP_AT", "3")
+    with pytest.raises(SystemExit, match="143"):
+        cli("trainer", *flags, f"--output_dir={tmp_path}", "--local_eval_frequency=0")
     monkeypatch.setenv("KILL_AT", "9")
     with pytest.raises(BaseException, match=r"^$") as killed:
         cli("trainer", *flags, f"--output_dir={tmp_path}")
@@ -83,7 +89,7 @@ def test_a_run_that_is_killed_in_a_stage_ends_the_same(cli, flags, grown, tmp_pa
     monkeypatch.delenv("KILL_AT")
     cli("trainer", f"--gin_file={tmp_path}/config.gin")
     assert_identical(arrays_of(tmp_path, 15, ""), arrays_of(grown, 15, ""))
-    assert metrics_of(tmp_path, "eval") == metrics_of(grown, "eval")
+    assert metrics_of(tmp_path, "eval") == metrics_of(grown, "eval")[1:]
 
 
 def test_a_checkpoint_of_any_stage_opens_and_a_mean_keeps_to_one(cli, grown, tmp_path):
@@ -148,6 +154,7 @@ def test_a_dry_run_prints_the_stages(cli, flags, stages, lines):
         ("[{'steps': 5, 'hparams': 'num_heads=5'}]", "In stage 0: num_heads (5) must divide"),
         ("[{'steps': 5}, {'steps': 5, 'only_new': True}]", "it has no new weights"),
         ("[{'steps': 5}, {'copy': 'subset'}]", "Choose from: exact, matching, none, overlap"),
+        ("[{'steps': 5}, {'steps': 5, 'hparams': 'optimizer=adm'}]", "In stage 1: Unknown optim"),
         ("@LayerByLayer", "or @LayerByLayer()"),
     ],
 )
@@ -190,6 +197,12 @@ def test_an_overlap_is_copied_head_by_head(tmp_path):
     expected = before[path].reshape(24, 4, 6)
     expected[:8, :2, :4] = saved[path].reshape(8, 2, 4)
     np.testing.assert_array_equal(after[path], expected.reshape(24, 24))
+
+
+def test_a_ctc_label_becomes_the_first_state_of_its_hmm(tmp_path):
+    losses = (f"hidden_size=4,upsample_inputs=1,sequence_loss={x}" for x in ("ctc", "full_sum"))
+    saved, _, after = copied(tmp_path, "overlap", *losses, name="lstm_ctc", base="lstm_ctc_tiny")
+    np.testing.assert_array_equal(after["head/kernel"][:, ::3], saved["head/kernel"])
 
 
 def test_the_other_modes(tmp_path):
