@@ -59,7 +59,9 @@ def _count_frames(container: Any) -> int:
             start = min(start, time * packet.time_base)
             end = max(end, (time + (packet.duration or 0)) * packet.time_base)
     rate = float(stream.average_rate or 25)
-    declared = stream.frames / rate or (container.duration or 0) / 1e6
+    # FFmpeg shortens a cut AVI's duration to fit. An MP4's frames include trimmed ones.
+    is_avi = container.format.name == "avi"
+    declared = stream.frames / rate if is_avi else (container.duration or 0) / 1e6
     found = float(end - start)
     if not count or found < declared - _SLACK_FRAMES / rate:
         raise ValueError(f"it is cut short, at {found:.1f} of {declared:.1f} seconds")

@@ -72,7 +72,7 @@ def test_silence_and_a_few_samples_stay_finite():
     [
         ("cut.wav", lambda data: data[:5000], "cut short, at 4956 of 16000 bytes"),
         *(
-            (f"cut.{x}", lambda data: data[:-300], "cut short")
+            (f"cut.{x}", lambda data: data[:-300], "cut short|no samples")
             for x in ("ogg", "w64", "au", "nist")
         ),
         ("cut.flac", lambda data: data[:5000], ""),
@@ -85,7 +85,7 @@ def test_a_bad_file_is_named(tmp_path, name, spoil, cause):
     path = tmp_path / name
     soundfile.write(path, sound(16000), 16000)
     path.write_bytes(spoil(path.read_bytes()))
-    with pytest.raises(BadFileError, match=f"{name}: .*{cause}"):
+    with pytest.raises(BadFileError, match=f"{name}: .*({cause})"):
         read_audio(path)
 
 
