@@ -133,7 +133,7 @@ def tones(words, rate=8000, gap=0.1):
     return np.concatenate([silence, *sounds])
 
 
-def write_fsdd(tmp_dir, takes=(0, 5, 10, 11)):
+def write_fsdd(tmp_dir, takes=(0, 9, 10, 11)):
     folder = tmp_dir / "fsdd/recordings"
     folder.mkdir(parents=True)
     for speaker, digit, take in itertools.product("ab", range(3), takes):

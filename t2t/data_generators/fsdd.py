@@ -20,7 +20,8 @@ from t2t.features import ALIGNMENT, Feature, Features
 
 _WORDS = "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"
 _COMMIT = "26eb9aaf76e81b692f806f9140c2d2777410d7a1"
-_TAKES = {DatasetSplit.TEST: range(5), DatasetSplit.EVAL: range(5, 10)}
+# Neighbouring takes sound alike, so dev is spread over all of them and training misses no kind.
+_TAKES = {DatasetSplit.TEST: range(5), DatasetSplit.EVAL: range(9, 50, 9)}
 _MOST_DIGITS = 7
 _GAP_SECONDS = 0.05, 0.5
 
@@ -34,7 +35,7 @@ class _Recording(NamedTuple):
 
 @registry.register_problem
 class SpeechFsdd(SpeechRecognitionProblem):
-    """Single spoken digits. Takes 0 to 4 are the makers' test set, and takes 5 to 9 are dev."""
+    """Single spoken digits. Takes 0 to 4 are the makers' test set, and every ninth is dev."""
 
     is_generate_per_split = True
     dataset_splits = ONE_SHARD_EACH

@@ -43,7 +43,7 @@ def test_fsdd_is_checked_as_it_is_fetched_and_split_by_take(cli, server, tmp_pat
     parts = (path.name.encode() + path.read_bytes() for path in sorted(source.iterdir()))
     monkeypatch.setattr(fsdd.SpeechFsdd, "_sha256", hashlib.sha256(b"".join(parts)).hexdigest())
     generate(cli, tmp_path, "speech_fsdd", *bindings)
-    for split, takes in ("test", ["0"]), ("dev", ["5"]), ("train", ["10", "10", "11", "11"]):
+    for split, takes in ("test", ["0"]), ("dev", ["9"]), ("train", ["10", "10", "11", "11"]):
         assert [name[4:] for name in names_in(tmp_path, split)] == takes * 6
     records = read_records(tmp_path / "data", "train")
     # It has 1,300 samples, and twice as many at half the speed.
@@ -60,8 +60,8 @@ def test_connected_digits_come_from_their_own_split_and_know_their_frames(cli, t
         labels = np.array(record["alignment"])
         runs = [x for x in np.split(labels, np.flatnonzero(np.diff(labels)) + 1) if x[0]]
         assert [x[0] for x in runs] == record["targets"][:-1]
-        for run in runs:  # The length of a recording tells its digit and its take, which is 5.
-            assert abs(len(run) - (1250 + 100 * fsdd._WORDS.index(words[run[0] - 3])) / 80) < 1
+        for run in runs:  # The length of a recording tells its digit and its take, which is 9.
+            assert abs(len(run) - (1290 + 100 * fsdd._WORDS.index(words[run[0] - 3])) / 80) < 1
         loudness = np.reshape(record["inputs"], [-1, 40]).max(1)
         assert np.median(loudness[labels == 0]) + 1 < loudness[labels > 0].min()
 
