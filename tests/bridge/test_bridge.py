@@ -17,6 +17,7 @@ from t2t.layers.module import Context
 from tests import helpers
 from tests.bridge.stand_in import segment
 from tests.helpers import batch_of, make_model, read_records
+from tests.ops.references import levenshtein_row
 
 
 def program(*words):
@@ -92,7 +93,11 @@ def test_rasr_serves_a_trainer_and_an_evaluation(cli, rasr, tmp_path):
     saved.write_text(saved.read_text().replace('"served": "loss"', '"served": "automaton"'))
     run = f"--output_dir={saved.parent}", "--decode_hparams=beam_size=1"
     assert "Pass --server_command" in cli.fails("eval", *run)
+    np.save(tmp_path / "frames.npy", segment(1)[0])
+    [line] = cli("decoder", *run, stdin=str(tmp_path / "frames.npy").encode()).lines
     results = json.loads(cli("eval", *run, *serving).out)
+    reference = segment(1)[1].split()
+    assert results["wer"] == levenshtein_row(line.split(), reference)[-1] / len(reference)
     # The dev segment has 12 outputs and 5 tokens, and each edge costs a quarter.
     assert results["loss"] - results["log_perplexity"] == pytest.approx(12 * 0.25 / 5, abs=1e-4)
     wrong = f"--server_command={program('wrong')}"

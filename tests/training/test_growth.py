@@ -132,6 +132,14 @@ def test_other_stages_are_refused_in_mid_run(cli, flags, grown, tmp_path):
             ],
         ),
         (
+            "@LayerByLayer()\nLayerByLayer.only_new = True",
+            [
+                "0, from step 1 to 1000: num_hidden_layers=1",
+                "1, from step 1001 to 2000: 15 frozen; copy mode exact",
+                "2, from step 2001: the full model; copy mode exact",
+            ],
+        ),
+        (
             "@LayerByLayer()\nLayerByLayer.grow_at = 'input'",
             [
                 "0, from step 1 to 1000: num_hidden_layers=1",
