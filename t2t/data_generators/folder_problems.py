@@ -102,10 +102,8 @@ class _FolderProblem(Image2ClassProblem):
         ]
 
     def class_labels(self, data_dir: str | None = None) -> Sequence[str]:
-        splits = {DatasetSplit.TRAIN, DatasetSplit.EVAL} - (
-            set(self._places) - {DatasetSplit.TRAIN}
-        )
-        known = {label for split in splits for _, label in self._files[split]}
+        held_out = [] if DatasetSplit.EVAL in self._places else self._files[DatasetSplit.EVAL]
+        known = {label for _, label in self._files[DatasetSplit.TRAIN] + held_out}
         for split, place in self._places.items():
             for label in sorted({label for _, label in self._files[split]} - known):
                 raise unknown_name(f"class in {place}", label, known, "Training has none of it.")

@@ -1,10 +1,10 @@
 """Base classes for labelled images and video clips."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
-from t2t.data_generators.problem import Problem, Sample
-from t2t.data_generators.text_problems import label_feature
+from t2t.data_generators.labelled import LabelledProblem, label_feature
+from t2t.data_generators.problem import Sample
 from t2t.data_generators.vocabularies import ClassLabels
 from t2t.dims import Dim
 from t2t.errors import UserError
@@ -15,7 +15,7 @@ __all__ = ["Image2ClassProblem", "Video2ClassProblem"]
 _MOST_VALUES = 2**26
 
 
-class Image2ClassProblem(Problem):
+class Image2ClassProblem(LabelledProblem):
     """Samples are `{"inputs": a path or uint8 pixels, "label": an index or a name}`.
 
     An image of another size is scaled until it covers `height` by `width`, and its middle is
@@ -25,12 +25,7 @@ class Image2ClassProblem(Problem):
     height: int = 64
     width: int = 64
     channels: int = 3
-    num_classes: int = 0
     skip_bad_files: bool = False
-
-    def class_labels(self, data_dir: str | None = None) -> Sequence[str]:
-        """The name of each class, which is what the decoder prints."""
-        return [str(index) for index in range(self.num_classes)]
 
     def features(self, training_samples: Callable[[], Iterable[Sample]]) -> Features:
         sizes, labels = self._sizes(), ClassLabels(self.class_labels(None))
@@ -43,14 +38,8 @@ class Image2ClassProblem(Problem):
         dims = tuple(Dim(*each) for each in sizes.items())
         return {"inputs": Feature(dims, "uint8", role="input"), "targets": label_feature(labels)}
 
-    def eval_metrics(self) -> Sequence[str]:
-        return ("log_perplexity", "accuracy")
-
     def _sizes(self) -> dict[str, int]:
         return {"height": self.height, "width": self.width, "channels": self.channels}
-
-    def _prepared(self, sample: Sample) -> Sample:
-        return {"targets" if key == "label" else key: value for key, value in sample.items()}
 
 
 class Video2ClassProblem(Image2ClassProblem):

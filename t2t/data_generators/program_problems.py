@@ -59,7 +59,7 @@ class ProgramProblem(Problem):
         command = self._commands.get(dataset_split, self._commands[DatasetSplit.TRAIN])
         option = f"{type(self).__name__}.timeout_secs"
         with process.Child(command, self.timeout_secs, option) as child:
-            samples = (fields for _, fields in _until_the_end(child))
+            samples = _until_the_end(child)
             if dataset_split == DatasetSplit.TEST or DatasetSplit.EVAL in self._commands:
                 yield from samples
             else:
@@ -67,9 +67,9 @@ class ProgramProblem(Problem):
             child.finish()
 
 
-def _until_the_end(child: process.Child) -> Iterator[tuple[str, dict[str, Any]]]:
+def _until_the_end(child: process.Child) -> Iterator[Sample]:
     while (message := child.receive("sample", "end"))[0] == "sample":
-        yield message
+        yield message[1]
 
 
 @registry.register_problem

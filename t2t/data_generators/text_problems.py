@@ -7,6 +7,7 @@ from typing import Any
 
 from t2t import metrics
 from t2t.data_generators import packing, schema, text_files, vocabularies
+from t2t.data_generators.labelled import LabelledProblem, label_feature
 from t2t.data_generators.problem import Problem, Sample
 from t2t.data_generators.subwords import SubwordVocabulary
 from t2t.dims import Dim
@@ -128,17 +129,11 @@ class Text2SelfProblem(Text2TextProblem):
         return ("log_perplexity", "accuracy")
 
 
-class Text2ClassProblem(Text2TextProblem):
+class Text2ClassProblem(LabelledProblem, Text2TextProblem):
     """Samples are `{"inputs": text, "label": label}`, where a label is an index or a name.
 
     Set `num_classes`, or define `class_labels` to give the classes names.
     """
-
-    num_classes: int = 0
-
-    def class_labels(self, data_dir: str | None = None) -> Sequence[str]:
-        """The name of each class, which is what the decoder prints."""
-        return [str(index) for index in range(self.num_classes)]
 
     def features(self, training_samples: Samples) -> Features:
         inputs = self._inputs(training_samples)
@@ -155,16 +150,6 @@ class Text2ClassProblem(Text2TextProblem):
 
     def _labels(self, training_samples: Samples) -> Sequence[str]:
         return self.class_labels(None)
-
-    def eval_metrics(self) -> Sequence[str]:
-        return ("log_perplexity", "accuracy")
-
-    def _prepared(self, sample: Sample) -> Sample:
-        return {"targets" if key == "label" else key: value for key, value in sample.items()}
-
-
-def label_feature(labels: vocabularies.ClassLabels) -> Feature:
-    return Feature((Dim("label", 1),), vocabulary=labels, role="target")
 
 
 def text_feature(name: str, vocabulary: Vocabulary) -> Feature:

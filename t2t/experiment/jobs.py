@@ -103,8 +103,9 @@ def _size(model: Model) -> int:
 def train(config: Configuration, hparams_overrides: Sequence[str]) -> None:
     experiment, cluster = config.experiment, Cluster.from_environment()
     make_hparams = functools.partial(config.hparams, hparams_overrides)
+    # A mistyped name should not wait for the data.
     make_hparams()
-    registry.model(experiment.model)  # A mistyped name should not wait for the data.
+    registry.model(experiment.model)
     if not experiment.output_dir:
         raise UserError("Pass --output_dir, the directory for the run.")
     path = Path(experiment.output_dir)

@@ -25,8 +25,10 @@ class MediaFiles:
     def read(self, line: str, reader: Callable[[Path], np.ndarray]) -> np.ndarray | None:
         """None for a file that is skipped."""
         path, beside = media.typed_path(line), media.typed_path(line, self.folder)
+        if not os.path.exists(path) and os.path.exists(beside):
+            path = beside
         try:
-            return reader(Path(beside if os.path.exists(beside) > os.path.exists(path) else path))
+            return reader(Path(path))
         except BadFileError as error:
             if not self.skips_bad_files:
                 raise UserError(f"{error} t2t-decoder --skip_bad_files skips it.") from None

@@ -97,15 +97,11 @@ class SequenceLoss:
     def __call__(self, log_probs: Padded, scores: Padded, batch: Batch) -> Outputs:
         if self._kind == "framewise":
             return self._framewise(log_probs, batch)
-        # With no transcripts, the loss is a mean over frames.
-        targets = batch.get(
-            "targets", Padded(tf.zeros(tf.shape(scores.mask), tf.int64), scores.lengths)
-        )
-        labels = (
-            without_eos(targets)
-            if "targets" in batch
-            else targets._replace(lengths=0 * scores.lengths)
-        )
+        if "targets" in batch:
+            targets, labels = batch["targets"], without_eos(batch["targets"])
+        else:  # There are no labels, and the loss is a mean over frames.
+            targets = Padded(tf.zeros(tf.shape(scores.mask), tf.int64), scores.lengths)
+            labels = Padded(targets.values, 0 * scores.lengths)
         loss, skipped = transcript_loss(self._log_total(scores, labels, batch), targets)
         return Outputs({self._kind: loss}, skipped={"unalignable": skipped})
 

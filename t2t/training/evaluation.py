@@ -59,8 +59,9 @@ class Evaluator:
         if unknown := [name for name in wanted if name not in known]:
             raise unknown_name(f"metric in the eval_metrics of {corpus.problem}", unknown[0], known)
         self._reported = [n for n in given if n in wanted or n not in metrics.TEACHER_FORCED]
-        self._decodes = [name for name in metrics.DECODED if name in wanted]
-        self._decodes *= model.has_text_outputs
+        self._decodes = [
+            name for name in metrics.DECODED if name in wanted and model.has_text_outputs
+        ]
         if self._decodes and "inputs" not in model.features:
             raise UserError(f"{self._decodes[0]} needs inputs, and {corpus.problem} has none.")
         self.metric_names = ["loss", *self._reported, *self._decodes]

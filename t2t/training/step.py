@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -70,6 +70,7 @@ class TrainStep:
         self.traces = 0
         self._reasons: list[str] = []
         self._used: list[str] = []
+        self._lengths_seen: dict[Any, Any] = {}
 
         batch = batch_signature(model.features)
         if self.batches_per_step == 1:
@@ -91,6 +92,20 @@ class TrainStep:
         return StepResult(
             loss, norm, count, dict(zip(self._reasons, map(int, skipped), strict=True))
         )
+
+    def may_compile(self, batches: Sequence[Batch]) -> bool:
+        """Whether the step may have to be compiled for these. It remembers them.
+
+        DTensor takes a few lengths for a constant, and compiles again when they first change.
+        """
+        by_shape, before = self.placement.is_mesh or self.xla, dict(self._lengths_seen)
+        for batch in batches:
+            shapes = by_shape and tuple(tuple(x.values.shape) for x in batch.values())
+            for name, x in batch.items():
+                lengths = x.lengths.numpy().tolist() if self.placement.is_mesh else None
+                if self._lengths_seen.setdefault((shapes, name), lengths) != lengths:
+                    self._lengths_seen[shapes, name] = None
+        return self._lengths_seen != before
 
     def _whole_step(self, batch: Batch, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         found = self._pass(batch, step, step)

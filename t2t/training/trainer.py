@@ -7,7 +7,7 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,6 @@ from t2t.data_generators.problem import DatasetSplit
 from t2t.data_generators.streams import Position, TrainingStream
 from t2t.distribute.team import Team
 from t2t.errors import Interrupted, UserError, excerpt
-from t2t.features import Batch
 from t2t.models.model import Model, build_model
 from t2t.search.options import DecodeOptions
 from t2t.training import checkpoints, schedules, warm_start
@@ -113,7 +112,6 @@ class Trainer:
         source = warm_start.open_source(options.warm_start_from) if is_warm else None
         self._check_agreement(newest, source)
         xla, self._is_mesh = _uses_xla(model, options), model.inventory.placement.is_mesh
-        self._lengths_seen: dict[Any, Any] = {}
         # Searches have dynamic shapes, which a mesh cannot run. So evaluation has a whole copy.
         self._evaluated = model
         if self._is_mesh and options.local_eval_frequency:
@@ -279,7 +277,7 @@ class Trainer:
                 *itertools.islice(stream, self.update.batches_per_step), strict=True
             )
             self._watchdog.expect(
-                f"step {self._step + 1}", SLOW_WORK if self._is_new(batches) else 1
+                f"step {self._step + 1}", SLOW_WORK if self.update.may_compile(batches) else 1
             )
             result = self.update(batches, self._step + 1, rate)
             self._step, self._position = self._step + 1, positions[-1]
@@ -301,20 +299,6 @@ class Trainer:
             status = int(interrupt.code or 0)
         wishes = self._team.gather([status, self._save_is_due()])
         return max(each[0] for each in wishes), wishes[0][1]
-
-    def _is_new(self, batches: Sequence[Batch]) -> bool:
-        """Whether the step may have to be compiled for these.
-
-        DTensor takes a few lengths for a constant, and compiles again when they first change.
-        """
-        by_shape, before = self._is_mesh or self.update.xla, dict(self._lengths_seen)
-        for batch in batches:
-            shapes = by_shape and tuple(tuple(x.values.shape) for x in batch.values())
-            for name, x in batch.items():
-                lengths = x.lengths.numpy().tolist() if self._is_mesh else None
-                if self._lengths_seen.setdefault((shapes, name), lengths) != lengths:
-                    self._lengths_seen[shapes, name] = None
-        return self._lengths_seen != before
 
     def _rate(self, step: int) -> float:
         hparams, last = self._model.hparams, self._options.train_steps

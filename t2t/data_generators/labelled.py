@@ -1,0 +1,28 @@
+"""What the problems with a class label share, whatever their inputs are."""
+
+from collections.abc import Sequence
+
+from t2t.data_generators.problem import Problem, Sample
+from t2t.data_generators.vocabularies import ClassLabels
+from t2t.dims import Dim
+from t2t.features import Feature
+
+
+class LabelledProblem(Problem):
+    """A sample's "label", an index or a name, is its target."""
+
+    num_classes: int = 0
+
+    def class_labels(self, data_dir: str | None = None) -> Sequence[str]:
+        """The name of each class, which is what the decoder prints."""
+        return [str(index) for index in range(self.num_classes)]
+
+    def eval_metrics(self) -> Sequence[str]:
+        return ("log_perplexity", "accuracy")
+
+    def _prepared(self, sample: Sample) -> Sample:
+        return {"targets" if key == "label" else key: value for key, value in sample.items()}
+
+
+def label_feature(labels: ClassLabels) -> Feature:
+    return Feature((Dim("label", 1),), vocabulary=labels, role="target")
