@@ -17,16 +17,25 @@ __all__ = ["Slot", "State"]
 
 @dataclasses.dataclass(frozen=True)
 class Slot:
-    """One tensor of the state. It has the batch dim; any other dynamic dim starts empty."""
+    """One tensor of the state. Any dynamic dim but the batch starts empty.
+
+    Attributes:
+        dtype: By default, that of the activations.
+        is_shared: It has no batch dim, and is not reordered: other slots point into it.
+    """
 
     path: str
     dims: tuple[Dim, ...]
+    dtype: tf.DType | None = None
+    is_shared: bool = False
 
     def __post_init__(self) -> None:
-        axis_of(self.dims, BATCH)
+        if not self.is_shared:
+            axis_of(self.dims, BATCH)
 
     def zeros(self, rows: Any, dtype: tf.DType) -> tf.Tensor:
-        return tf.zeros([rows if dim == BATCH else dim.size or 0 for dim in self.dims], dtype)
+        shape = [rows if dim == BATCH else dim.size or 0 for dim in self.dims]
+        return tf.zeros(shape, self.dtype or dtype)
 
 
 class State(NamedTuple):
@@ -79,5 +88,6 @@ class StateLayout:
         values = {
             slot.path: tf.gather(state.values[slot.path], rows, axis=axis_of(slot.dims, BATCH))
             for slot in self.slots
+            if not slot.is_shared
         }
-        return State(state.position, values)
+        return State(state.position, state.values | values)

@@ -87,7 +87,7 @@ class Mesh(Placement):
         def run(*arguments: Any) -> np.ndarray:
             arguments = tf.nest.map_structure(self._argument, arguments, tuple(signature))
             try:
-                with dtensor.default_mesh(self._mesh):
+                with dtensor.default_mesh(self._mesh), self._running():
                     return self.whole(step(*arguments))
             except (tf.errors.UnknownError, tf.errors.UnimplementedError) as error:
                 cause = excerpt(error.message.partition("error: ")[2] or error.message, 300)

@@ -1,5 +1,6 @@
 """Where variables live and steps run. This base is one device; `replicas` and `mesh` are more."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from t2t.dims import Dim
+from t2t.ops import fused, libraries
 
 Value = Callable[[], np.ndarray]
 
@@ -61,8 +63,21 @@ class Placement:
     ) -> Callable[..., np.ndarray]:
         """Makes a step. Its arguments are scalars and global batches."""
         step = tf.function(function, signature, autograph=False, jit_compile=xla)
-        step.get_concrete_function()
-        return lambda *arguments: step(*arguments).numpy()
+        running = contextlib.nullcontext if xla else self._running
+        with running():
+            step.get_concrete_function()
+
+        def run(*arguments: Any) -> np.ndarray:
+            with running():
+                return step(*arguments).numpy()
+
+        return run
+
+    def _running(self) -> contextlib.AbstractContextManager[None]:
+        """What a step is traced and called within."""
+        if self.is_mesh:
+            return libraries.twins()
+        return fused.one_op_at_a_time() if self.replicas == 1 else contextlib.nullcontext()
 
     def replica(self) -> Any:
         """Within a step, the number of this replica."""

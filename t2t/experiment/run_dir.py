@@ -91,7 +91,7 @@ class RunDir:
         return WHEN_ABSENT | storage.read_json(self.path / _HPARAMS)
 
     def load_model(self, checkpoint_path: Any, t2t_usr_dir: Any) -> tuple[Model, Checkpoint]:
-        """Builds the model, with the weights of one checkpoint."""
+        """Builds the model, with the weights of one checkpoint, which must then not change."""
         checkpoint, name = self.checkpoints.find(checkpoint_path), self._run["model"]
         if t2t_usr_dir:
             usr_dir.import_usr_dir(t2t_usr_dir)
@@ -115,6 +115,7 @@ class RunDir:
                 f"{'; '.join(differences)}."
             )
         checkpoint.restore(model.parameters)
+        model.inventory.packed = {}
         _log.info("Using %s", checkpoint.path)
         return model, checkpoint
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 import numpy as np
-import tensorflow as tf
 
 from t2t.data_generators import media
 from t2t.errors import UserError, excerpt
@@ -15,7 +14,7 @@ from t2t.features import batch_signature
 from t2t.inference.text_model import TextModel
 from t2t.models import decoding
 from t2t.models.ctc import CtcModel
-from t2t.models.model import prediction_context
+from t2t.models.prediction import Prediction
 from t2t.search.options import DecodeOptions
 
 _log = logging.getLogger(__name__)
@@ -33,11 +32,8 @@ class Aligner:
         self._vocabulary = text_model.vocabulary("targets")
         frames = model.input_stride / model.hparams.upsample_inputs
         self._seconds = frames * inputs.audio.hop / inputs.audio.sample_rate
-        self._align = tf.function(
-            lambda batch: model.align(batch, prediction_context(model, options)),
-            [batch_signature({name: model.features[name] for name in ("inputs", "targets")})],
-            autograph=False,
-        )
+        signature = batch_signature({name: model.features[name] for name in ("inputs", "targets")})
+        self._align = Prediction(model, options, model.align, [signature])
         self._paths: dict[str, str] = {}
         self._failures = 0
 

@@ -1,5 +1,6 @@
 """An image autoencoder over lines of text: a path gives codes, and codes give a picture."""
 
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from t2t.errors import UserError
 from t2t.features import Padded
 from t2t.inference.media_files import MediaFiles
 from t2t.models.autoencoder import AutoencoderVq
-from t2t.models.model import prediction_context
+from t2t.models.prediction import predict
 from t2t.search.options import DecodeOptions
 
 _CODES = re.compile(r"[0-9]{1,9}(\s+[0-9]{1,9})*")
@@ -33,7 +34,7 @@ class ImageCoder:
         picture_dir: Path | None = None,
     ) -> list[str]:
         """Gives each line's codes. A picture is named by its line's number, from `start + 1`."""
-        context = prediction_context(self._model, options)
+        run = functools.partial(predict, self._model, options)
         rows = [index for index, line in enumerate(lines) if line.strip()]
         results = [""] * len(lines)
         for first in range(0, len(rows), options.batch_size):
@@ -45,12 +46,12 @@ class ImageCoder:
                 except UserError as error:
                     raise UserError(f"Line {start + row + 1}: {error}") from None
             if images := {row: each for row, each in given.items() if each.ndim > 1}:
-                found = self._model.codes(Padded.from_rows(images.values()), context)
+                found = run(self._model.codes, Padded.from_rows(images.values()))
                 given |= dict(zip(images, found.numpy(), strict=True))
             for row, codes in given.items():
                 results[row] = " ".join(map(str, codes))
             if picture_dir and given:
-                drawn = self._model.images(tf.constant(np.stack([*given.values()])), context)
+                drawn = run(self._model.images, tf.constant(np.stack([*given.values()])))
                 for row, pixels in zip(given, drawn.numpy(), strict=True):
                     image_files.write_png(picture_dir / f"{start + row + 1:06d}.png", pixels)
         return results

@@ -15,6 +15,7 @@ from t2t.features import EOS_ID, Feature, Padded
 from t2t.layers.module import Context
 from t2t.models.decoding import Example
 from t2t.models.model import Model
+from t2t.ops.libraries import twins
 
 _log = logging.getLogger(__name__)
 
@@ -44,7 +45,8 @@ class Painter:
             _log.warning("Line %d gets no pictures, having over %d positions.", number, LONGEST)
             return
         context = Context()
-        self._model.score({name: Padded.from_rows([x]) for name, x in example.items()}, context)
+        with twins():  # The kernel keeps no weights.
+            self._model.score({name: Padded.from_rows([x]) for name, x in example.items()}, context)
         if not context.notes.pictures:
             raise UserError(f"{type(self._model).__name__} has no attention or halting to draw.")
         layers = collections.defaultdict(list)

@@ -2,20 +2,21 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from t2t.dims import BATCH, Dim
-from t2t.layers.dense import Dense
-from t2t.layers.dropout import dropout
+from t2t.dims import Dim
+from t2t.layers.cache import Cache, KeysValues
+from t2t.layers.dense import Dense, together
+from t2t.layers.dropout import draw, dropout
 from t2t.layers.module import Context, Initializer, Module, Picture
 from t2t.layers.positions import AttentionPositions
+from t2t.ops import fused
 from t2t.state import State
 
 # Finite, so that a row with nothing to attend to gives no NaN.
 _HIDDEN = -1e9
-_CACHE_TIME = Dim("cache_time")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,30 +30,32 @@ class AttentionOptions:
     window: int = 0  # Of causal attention.
 
 
-class KeysValues(NamedTuple):
-    keys: tf.Tensor  # [batch, kv_heads, time, head]
-    values: tf.Tensor
+class Span(NamedTuple):
+    """Each query sees the keys from `first` up to `end`. Both broadcast to [batch, queries]."""
 
+    first: tf.Tensor
+    end: tf.Tensor
 
-def padding_bias(mask: tf.Tensor) -> tf.Tensor:
-    """Hides the keys where `mask` of [batch, keys] is false. Gives [batch, 1, 1, keys]."""
-    return tf.where(mask, 0.0, _HIDDEN)[:, None, None, :]
+    @classmethod
+    def up_to(cls, lengths: tf.Tensor) -> "Span":
+        return cls(tf.constant([[0]]), tf.expand_dims(lengths, 1))
 
+    @classmethod
+    def causal(
+        cls, start: Any, length: tf.Tensor, window: int, segment_starts: tf.Tensor | None
+    ) -> "Span":
+        """For `length` queries that follow `start` others.
 
-def causal_bias(
-    start: tf.Tensor, length: tf.Tensor, window: int, segment_starts: tf.Tensor | None
-) -> tf.Tensor:
-    """Hides later keys from `length` queries that follow `start` others. Gives [length, keys].
+        A query sees at most `window` keys, if that is above 0, and none from another packed text.
+        """
+        end = tf.expand_dims(start + 1 + tf.range(length), 0)
+        first = end - window if window else tf.constant([[0]])
+        return cls(first if segment_starts is None else tf.maximum(first, segment_starts), end)
 
-    A query sees at most `window` keys, if that is above 0, and none from another packed text.
-    """
-    keys, queries = tf.range(start + length), (start + tf.range(length))[:, None]
-    visible = keys <= queries
-    if window:
-        visible &= keys > queries - window
-    if segment_starts is not None:
-        visible &= keys >= segment_starts[:, None, :, None]  # [batch, 1, length, keys]
-    return tf.where(visible, 0.0, _HIDDEN)
+    def bias(self, keys: tf.Tensor) -> tf.Tensor:
+        """What hides the other keys from logits of [batch, heads, queries, keys]."""
+        first, end = (each[:, None, :, None] for each in self)
+        return tf.where((tf.range(keys) >= first) & (tf.range(keys) < end), 0.0, _HIDDEN)
 
 
 class Attention(Module):
@@ -73,33 +76,45 @@ class Attention(Module):
     def _make_positions(self) -> AttentionPositions:
         return AttentionPositions(self, "positions", self.options.head)
 
-    def keys_values(self, x: tf.Tensor) -> KeysValues:
-        """Projects [batch, time, hidden]."""
-        heads = self.options.kv_heads
-        return KeysValues(self._to_heads(self.key(x), heads), self._to_heads(self.value(x), heads))
-
-    def _queries(self, x: tf.Tensor) -> tf.Tensor:
-        queries = self._to_heads(self.query(x), self.options.heads)
-        return queries * queries.shape[-1] ** -0.5
-
-    def _to_heads(self, x: tf.Tensor, heads: Dim) -> tf.Tensor:
-        """[batch, time, heads * head] to [batch, heads, time, head]."""
-        batch, time, _ = tf.unstack(tf.shape(x))
-        x = tf.reshape(x, [batch, time, heads.size, self.options.head.size])
-        return tf.transpose(x, [0, 2, 1, 3])
+    def _kernels(self, dtype: tf.DType) -> Any:
+        return None if self.positions.needs_weights else fused.kernels(dtype)
 
     def _attend(
-        self, queries: tf.Tensor, memory: KeysValues, bias: tf.Tensor, context: Context
+        self, queries: tf.Tensor, memory: KeysValues, span: Span, is_step: bool, context: Context
     ) -> tf.Tensor:
-        logits = self._grouped_matmul(queries, memory.keys, transpose=True)
+        """The queries are [rows, time, heads * head]. Neighbouring rows may share a memory."""
+        library, head = self._kernels(queries.dtype), self.options.head.size
+        if not library:
+            return self.output(self._plain(queries, memory.gathered(), span, context))
+        if is_step and not context.training:
+            entries = [] if memory.entries is None else [memory.entries]
+            mixed = library.t2t_attention_step(queries, *memory[:2], *span, entries, head=head)
+        else:
+            drawn = draw(self.options.dropout, context)
+            mixed = library.t2t_attention(
+                queries, *memory.gathered()[:2], *span, head=head, **drawn
+            )
+        return self.output(mixed)
+
+    def _plain(self, x: tf.Tensor, memory: KeysValues, span: Span, context: Context) -> tf.Tensor:
+        keys, values = (self._to_heads(each) for each in memory[:2])
+        queries = self._to_heads(tf.reshape(x, [tf.shape(keys)[0], -1, x.shape[2]]))
+        queries *= queries.shape[-1] ** -0.5
+        logits = self._grouped_matmul(queries, keys, transpose=True)
         logits = self.positions.adjust_logits(logits, queries)  # [batch, heads, time, keys]
-        weights = tf.cast(tf.nn.softmax(tf.cast(logits, tf.float32) + bias), queries.dtype)
+        logits = tf.cast(logits, tf.float32) + span.bias(tf.shape(keys)[2])
+        weights = tf.cast(tf.nn.softmax(logits), queries.dtype)
         context.notes.pictures.append(Picture(self._picture, self.path, weights))
         weights = dropout(weights, self.options.dropout, context)
-        output = self.positions.adjust_output(self._grouped_matmul(weights, memory.values), weights)
-        batch, _, time, _ = tf.unstack(tf.shape(output))
-        output = tf.transpose(output, [0, 2, 1, 3])  # [batch, time, heads, head]
-        return self.output(tf.reshape(output, [batch, time, self.output.kernel.shape[0]]))
+        output = self.positions.adjust_output(self._grouped_matmul(weights, values), weights)
+        return tf.reshape(tf.transpose(output, [0, 2, 1, 3]), tf.shape(x))
+
+    def _to_heads(self, x: tf.Tensor) -> tf.Tensor:
+        """[batch, time, heads * head] to [batch, heads, time, head], unless it is that already."""
+        if x.shape.rank == 4:
+            return x
+        (batch, time, _), head = tf.unstack(tf.shape(x)), self.options.head.size
+        return tf.transpose(tf.reshape(x, [batch, time, x.shape[2] // head, head]), [0, 2, 1, 3])
 
     def _grouped_matmul(self, x: tf.Tensor, y: tf.Tensor, transpose: bool = False) -> tf.Tensor:
         """Multiplies [batch, heads, time, a] by [batch, kv_heads, a, b], with no copy of y."""
@@ -119,22 +134,20 @@ class SelfAttention(Attention):
         self, parent: Module, name: str, hidden: Dim, options: AttentionOptions, cached: bool
     ) -> None:
         super().__init__(parent, name, hidden, options)
-        cache_dims = [BATCH, options.kv_heads, _CACHE_TIME, options.head]
-        self.cache = [self.slot(part, cache_dims) for part in KeysValues._fields if cached]
+        self.cache = Cache(self, "cache", self.key.outputs) if cached else None
 
     def _make_positions(self) -> AttentionPositions:
         return self.options.positions(self, "positions", self.options.head)
 
     def __call__(
-        self, x: tf.Tensor, bias: tf.Tensor, state: State, context: Context
+        self, x: tf.Tensor, span: Span, state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
-        queries = self.positions.rotate(self._queries(x), state.position)
-        keys, values = self.keys_values(x)
-        keys = self.positions.rotate(keys, state.position)
+        queries, keys, values = together([self.query, self.key, self.value], x)
+        queries, keys = (self.positions.rotate(each, state.position) for each in (queries, keys))
+        memory = KeysValues(keys, values)
         if self.cache:
-            keys, state = state.append(self.cache[0], keys, _CACHE_TIME)
-            values, state = state.append(self.cache[1], values, _CACHE_TIME)
-        return self._attend(queries, KeysValues(keys, values), bias, context), state
+            memory, state = self.cache.append(memory, state)
+        return self._attend(queries, memory, span, memory.entries is not None, context), state
 
 
 class CrossAttention(Attention):
@@ -145,8 +158,13 @@ class CrossAttention(Attention):
 
     _picture = "cross_attention"
 
+    def keys_values(self, x: tf.Tensor) -> list[tf.Tensor]:
+        """Projects [batch, time, hidden]. For the twin it splits the heads too, once."""
+        both = together([self.key, self.value], x)
+        return both if self._kernels(x.dtype) else [self._to_heads(each) for each in both]
+
     def __call__(
-        self, x: tf.Tensor, memory: KeysValues, bias: tf.Tensor, context: Context
+        self, x: tf.Tensor, keys_values: list[tf.Tensor], span: Span, context: Context
     ) -> tf.Tensor:
-        folded = tf.reshape(x, [tf.shape(memory.keys)[0], -1, x.shape[-1]])
-        return tf.reshape(self._attend(self._queries(folded), memory, bias, context), tf.shape(x))
+        memory = KeysValues(keys_values[0], keys_values[1])
+        return self._attend(self.query(x), memory, span, context.is_step, context)

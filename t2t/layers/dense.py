@@ -1,9 +1,14 @@
 """The affine layer."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from t2t.dims import BATCH, Dim
-from t2t.layers.module import Initializer, Module, glorot, zeros
+from t2t.layers import products
+from t2t.layers.dropout import draw, dropout
+from t2t.layers.module import Context, Initializer, Module, glorot, zeros
+from t2t.ops import fused
 
 __all__ = ["Dense"]
 
@@ -27,10 +32,28 @@ class Dense(Module):
         self.bias = self.param("bias", [outputs], zeros) if bias else None
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        if x.shape.rank != 2:
-            # One large product, in both directions, where a batched one would be many small ones.
-            y = self(tf.reshape(x, [-1, self.kernel.shape[0]]))
-            return tf.reshape(y, [*tf.unstack(tf.shape(x))[:-1], self.kernel.shape[1]])
-        y = tf.matmul(x, tf.cast(self.kernel, x.dtype))
-        y = self.inventory.placement.place(y, [BATCH, self.outputs])
-        return y if self.bias is None else tf.nn.bias_add(y, tf.cast(self.bias, x.dtype))
+        return together([self], x)[0]
+
+
+def together(layers: Sequence[Dense], x: tf.Tensor, relu: bool = False) -> list[tf.Tensor]:
+    """Applies several layers to one x. All have a bias, or none has."""
+    placement = layers[0].inventory.placement
+    return products.multiply(
+        x,
+        [each.kernel for each in layers],
+        _biases(layers),
+        relu=relu,
+        place=lambda y, index: placement.place(y, [BATCH, layers[index].outputs]),
+    )
+
+
+def relu_dropout(layer: Dense, x: tf.Tensor, rate: float, context: Context) -> tf.Tensor:
+    """`dropout(relu(layer(x)))`, with nothing kept for the gradient but the result."""
+    if context.training and (library := fused.kernels(x.dtype)):
+        drawn = draw(rate, context)
+        return library.t2t_dense(x, [layer.kernel], _biases([layer]), relu=True, **drawn)[0]
+    return dropout(together([layer], x, relu=True)[0], rate, context)
+
+
+def _biases(layers: Sequence[Dense]) -> list[tf.Variable]:
+    return [each.bias for each in layers if each.bias is not None]

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from t2t.dims import BATCH, Dim
 from t2t.features import EOS_ID, Feature, Padded
+from t2t.layers import products
 from t2t.layers.module import Context, Module, normal
 
 __all__ = ["Embedding"]
@@ -36,11 +37,12 @@ class Embedding(Module):
             chosen = one_hot(tf.reshape(ids, [-1]), self.table.shape[0])
             chosen = self.inventory.placement.place(chosen, [BATCH, self.vocab])
             return tf.reshape(tf.matmul(chosen, self.table), [*ids.shape, self.hidden.size])
-        return tf.gather(self.table, ids)
+        # After a gather from the variable itself, TensorFlow would copy it at every read.
+        return tf.gather(tf.convert_to_tensor(self.table), ids)
 
     def logits(self, x: tf.Tensor) -> tf.Tensor:
         """[rows, hidden] to float32 [rows, vocab], with no bias and no scale."""
-        return self.masked(tf.matmul(x, tf.cast(self.table, x.dtype), transpose_b=True))
+        return self.masked(*products.multiply(x, [self.table], transposed=True, dtype=tf.float32))
 
     def masked(self, logits: tf.Tensor) -> tf.Tensor:
         """As float32, with no chance for the ids that a mesh adds to make the vocabulary divide."""

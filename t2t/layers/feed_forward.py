@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from t2t.dims import Dim
-from t2t.layers.dense import Dense
+from t2t.layers.dense import Dense, relu_dropout
 from t2t.layers.dropout import dropout
 from t2t.layers.module import Context, Initializer, Module
 from t2t.state import State
@@ -36,6 +36,8 @@ class FeedForward(Module):
         self.narrow = Dense(self, "narrow", inner, hidden, init=init)
 
     def __call__(self, x: tf.Tensor, context: Context) -> tf.Tensor:
+        if self.activation is tf.nn.relu and self.gate is None:
+            return self.narrow(relu_dropout(self.widen, x, self.dropout_rate, context))
         rows = tf.reshape(x, [-1, x.shape[-1]])
         inner = self.activation(self.widen(rows))
         if self.gate is not None:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from t2t.layers import products
 from t2t.layers.embedding import Embedding
+from t2t.ops import fused
 
 __all__ = ["Sum", "cross_entropy"]
 
@@ -33,23 +35,33 @@ def cross_entropy(
 
     The smoothed target gives `1 - smoothing` to the label and shares the rest among the other
     ids. Its own entropy is subtracted, so that the best loss is 0 (Szegedy et al., 2016).
-
-    All but the log-partition is linear in the logits, so it is computed from x and the table,
-    which are far smaller.
     """
-    table = tf.convert_to_tensor(head.table)
-    log_partition = _log_partition(x, tf.cast(table, x.dtype), head.masked)
-    x = tf.cast(x, tf.float32)
-    label_logit = tf.reduce_sum(x * head.rows(labels), 1)
+    log_partition, label_logit, logit_sum = _logit_sums(x, head, labels)
     exact = log_partition - label_logit
     if not smoothing or head.size == 1:
         return CrossEntropy(exact, exact)
     low = smoothing / (head.size - 1)
+    entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(low)
+    return CrossEntropy(exact, exact + (smoothing + low) * label_logit - low * logit_sum - entropy)
+
+
+def _logit_sums(x: tf.Tensor, head: Embedding, labels: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """For each row: the log-partition, the label's logit, and the sum of the logits."""
+    if library := fused.kernels(x.dtype):
+        [logits] = products.multiply(x, [head.table], transposed=True)
+        return library.t2t_logit_sums(logits, tf.cast(labels, tf.int64))
+    if products.is_int8():
+        logits = head.logits(x)
+        chosen = tf.gather(logits, labels, batch_dims=1)
+        return tf.reduce_logsumexp(logits, 1), chosen, tf.reduce_sum(logits, 1)
+    # The last two are linear in the logits, so they come from x and the table, which are smaller.
+    table = tf.convert_to_tensor(head.table)
+    log_partition = _log_partition(x, tf.cast(table, x.dtype), head.masked)
+    x = tf.cast(x, tf.float32)
     if table.shape[0] != head.size:  # The rows that a mesh adds must get no gradient.
         table *= (np.arange(table.shape[0]) < head.size).astype("f")[:, None]
     logit_sum = tf.linalg.matvec(x, tf.reduce_sum(table, 0))
-    entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(low)
-    return CrossEntropy(exact, exact + (smoothing + low) * label_logit - low * logit_sum - entropy)
+    return log_partition, tf.reduce_sum(x * head.rows(labels), 1), logit_sum
 
 
 def _log_partition(

@@ -70,6 +70,8 @@ class Inventory:
     slots: dict[str, Slot] = dataclasses.field(default_factory=dict)
     placement: Placement = dataclasses.field(default_factory=_PLACEMENT.get)
     is_closed: bool = False
+    # Once the weights will change no more, their packed forms are kept here.
+    packed: dict[Any, Any] | None = None
 
 
 class Module(tf.Module):
@@ -111,9 +113,11 @@ class Module(tf.Module):
 
     def slot(self, name: str, dims: Sequence[Dim]) -> Slot:
         """Declares a tensor of decoding state. `dims` includes `BATCH`."""
-        path = self._claim(name)
-        self.inventory.slots[path] = Slot(path, tuple(dims))
-        return self.inventory.slots[path]
+        return self._declare(Slot(self._claim(name), tuple(dims)))
+
+    def _declare(self, slot: Slot) -> Slot:
+        self.inventory.slots[slot.path] = slot
+        return slot
 
     def _path_of(self, name: str) -> str:
         if not name.isidentifier():
@@ -162,6 +166,7 @@ class Context:
         mask: [batch, time], false in the padding of the sequence at hand. None if it has none.
         segment_starts: In packed rows, [batch, time]: where each position's own text starts.
         crops: Outside training, how many crops of an image are averaged.
+        is_step: Set where a search adds one position.
     """
 
     training: bool = False
@@ -174,6 +179,7 @@ class Context:
     mask: tf.Tensor | None = None
     segment_starts: tf.Tensor | None = None
     crops: int = 1
+    is_step: bool = False
     notes: Notes = dataclasses.field(default_factory=Notes, repr=False)
     draws: list[None] = dataclasses.field(default_factory=list, repr=False)  # One a seed so far.
 

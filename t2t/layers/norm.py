@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from t2t.dims import Dim
 from t2t.layers.module import Context, Module, ones, zeros
+from t2t.ops import fused
 
 __all__ = ["BatchNorm", "LayerNorm", "RMSNorm"]
 
@@ -17,8 +18,12 @@ class RMSNorm(Module):
         super().__init__(parent, name)
         self.epsilon = epsilon
         self.scale = self.param("scale", [dim], ones)
+        self.bias: tf.Variable | None = None
 
     def __call__(self, x: tf.Tensor, context: Context | None = None) -> tf.Tensor:
+        if library := fused.kernels(x.dtype):
+            bias = [] if self.bias is None else [self.bias]
+            return library.t2t_norm(x, self.scale, bias, self.epsilon)
         rows = tf.cast(tf.reshape(x, [-1, self.scale.shape[0]]), tf.float32)
         return tf.reshape(tf.cast(self._normalize(rows), x.dtype), tf.shape(x))
 

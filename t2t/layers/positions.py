@@ -42,12 +42,14 @@ def add_position_signal(x: tf.Tensor, start: Any, context: Context, max_offset: 
 class AttentionPositions(Module):
     """The places where position can enter self-attention. This base class uses none of them."""
 
+    needs_weights = False  # Whether it adjusts logits or outputs, which the kernel cannot do.
+
     def __init__(self, parent: Module, name: str, head: Dim) -> None:
         super().__init__(parent, name)
         self.head = head
 
     def rotate(self, x: tf.Tensor, start: Any) -> tf.Tensor:
-        """Changes queries or keys of [batch, heads, time, head]."""
+        """Changes queries or keys of [batch, time, heads * head]."""
         return x
 
     def adjust_logits(self, logits: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
@@ -63,16 +65,19 @@ class RotaryPositions(AttentionPositions):
     """Turns channels i and i + head / 2 by an angle that grows with position (Su et al., 2021)."""
 
     def rotate(self, x: tf.Tensor, start: Any) -> tf.Tensor:
-        half = x.shape[-1] // 2
-        angles = _angles(start, tf.shape(x)[2], 10000.0 ** -(np.arange(half) / half))
+        (batch, time, _), half = tf.unstack(tf.shape(x)), (self.head.size or 0) // 2
+        angles = _angles(start, time, 10000.0 ** -(np.arange(half) / half))[:, None, :]
         cos, sin = tf.cast(tf.cos(angles), x.dtype), tf.cast(tf.sin(angles), x.dtype)
-        first, second = tf.split(x, 2, -1)
-        return tf.concat([first * cos - second * sin, second * cos + first * sin], -1)
+        heads = tf.reshape(x, [batch, time, x.shape[2] // (2 * half), 2 * half])
+        first, second = tf.split(heads, 2, -1)
+        turned = tf.concat([first * cos - second * sin, second * cos + first * sin], -1)
+        return tf.reshape(turned, [batch, time, x.shape[2]])
 
 
 class RelativePositions(AttentionPositions):
     """Adds a learned vector for each clipped distance to keys and values (Shaw et al., 2018)."""
 
+    needs_weights = True
     _QUERY, _KEY = Dim("query_time"), Dim("key_time")
     _OUTER = (dims.BATCH, Dim("heads"), _QUERY)
 

@@ -10,7 +10,7 @@ from t2t.dims import Dim
 from t2t.layers import positions
 from t2t.layers.dense import Dense
 from t2t.layers.module import Context, Module, Picture, normal
-from t2t.state import Slot, State
+from t2t.state import State
 
 Blocks = Callable[[tf.Tensor, State], tuple[tf.Tensor, State]]
 StepSignal = Callable[[tf.Tensor, int], tf.Tensor]
@@ -67,8 +67,8 @@ class Recurrence(Module):
         slots = self.inventory.slots
         self._shared = tuple(path for path in slots if path.startswith(f"{parent.path}/"))
         for path in self._shared:
-            dims = slots.pop(path).dims
-            slots |= {_at(path, i): Slot(_at(path, i), dims) for i in range(options.steps)}
+            slot, copies = slots.pop(path), (_at(path, i) for i in range(options.steps))
+            slots |= {each: dataclasses.replace(slot, path=each) for each in copies}
 
     def __call__(
         self, blocks: Blocks, x: tf.Tensor, state: State, context: Context

@@ -9,7 +9,8 @@ import tensorflow as tf
 from t2t.dims import Dim
 from t2t.features import Padded
 from t2t.layers import attention
-from t2t.layers.dropout import dropout
+from t2t.layers.attention import Span
+from t2t.layers.dropout import add_dropped, fork
 from t2t.layers.module import Context, Module
 from t2t.layers.recomputation import recomputed
 from t2t.layers.recurrence import Recurrence, RecurrenceOptions
@@ -43,23 +44,24 @@ class BlockOptions:
 class Memory(NamedTuple):
     """An encoder's output, as each block of a decoder needs it."""
 
-    keys_values: list[attention.KeysValues]
-    bias: tf.Tensor
+    keys_values: list[list[tf.Tensor]]
+    lengths: tf.Tensor
 
 
 class Residual(Module):
-    """What surrounds a sublayer f: `leave(x, f(enter(x)))`."""
+    """What surrounds a sublayer f: `x, y = enter(x)`, then `leave(x, f(y))`."""
 
     def __init__(self, parent: Module, name: str, options: BlockOptions) -> None:
         super().__init__(parent, name)
         self.options = options
         self.norm = options.norm(parent, f"{name}_norm")
 
-    def enter(self, x: tf.Tensor, context: Context) -> tf.Tensor:
-        return self.norm(x, context) if self.options.pre_norm else x
+    def enter(self, x: tf.Tensor, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        x, y = fork(x, context)
+        return x, self.norm(y, context) if self.options.pre_norm else y
 
     def leave(self, x: tf.Tensor, y: tf.Tensor, context: Context) -> tf.Tensor:
-        x += dropout(y, self.options.dropout, context)
+        x = add_dropped(x, y, self.options.dropout, context)
         return x if self.options.pre_norm else self.norm(x, context)
 
 
@@ -82,33 +84,33 @@ class Block(Module):
     def __call__(
         self,
         x: tf.Tensor,
-        bias: tf.Tensor,
-        memory: tuple[attention.KeysValues, tf.Tensor] | None,
+        span: Span,
+        memory: tuple[list[tf.Tensor], Span] | None,
         state: State,
         context: Context,
     ) -> tuple[tf.Tensor, State]:
-        y, state = self.self_attention(self.around_self.enter(x, context), bias, state, context)
+        x, y = self.around_self.enter(x, context)
+        y, state = self.self_attention(y, span, state, context)
         x = self.around_self.leave(x, y, context)
         if memory is not None:
-            y = self.cross_attention(self.around_cross.enter(x, context), *memory, context)
-            x = self.around_cross.leave(x, y, context)
-        y, state = self.feed_forward.step(
-            self.around_feed_forward.enter(x, context), state, context
-        )
+            x, y = self.around_cross.enter(x, context)
+            x = self.around_cross.leave(x, self.cross_attention(y, *memory, context), context)
+        x, y = self.around_feed_forward.enter(x, context)
+        y, state = self.feed_forward.step(y, state, context)
         return self.around_feed_forward.leave(x, y, context), state
 
     def recomputed(
         self,
         x: tf.Tensor,
-        bias: tf.Tensor,
-        memory: tuple[attention.KeysValues, tf.Tensor] | None,
+        span: Span,
+        memory: tuple[list[tf.Tensor], Span] | None,
         context: Context,
     ) -> tf.Tensor:
         """The same for a whole sequence, keeping only its inputs for the backward pass."""
 
         def run(inputs: list[tf.Tensor], context: Context) -> tf.Tensor:
-            own = memory and (attention.KeysValues(*inputs[1:]), memory[1])
-            return self(inputs[0], bias, own, State.start(), context)[0]
+            own = memory and (inputs[1:], memory[1])
+            return self(inputs[0], span, own, State.start(), context)[0]
 
         return recomputed(run, [x, *(memory[0] if memory else ())], context)
 
@@ -131,18 +133,20 @@ class _Stack(Module):
 
     def remember(self, encoded: Padded) -> Memory:
         keys_values = [block.cross_attention.keys_values(encoded.values) for block in self.blocks]
-        return Memory(keys_values, attention.padding_bias(encoded.mask))
+        return Memory(keys_values, encoded.lengths)
 
     def _run(
-        self, x: tf.Tensor, bias: tf.Tensor, memory: Memory | None, state: State, context: Context
+        self, x: tf.Tensor, span: Span, memory: Memory | None, state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
+        of_memory = memory and Span.up_to(memory.lengths)
+
         def once(x: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
             for index, block in enumerate(self.blocks):
-                own = None if memory is None else (memory.keys_values[index], memory.bias)
+                own = (memory.keys_values[index], of_memory) if memory and of_memory else None
                 if self.options.recomputes and context.training:
-                    x = block.recomputed(x, bias, own, context)
+                    x = block.recomputed(x, span, own, context)
                 else:
-                    x, state = block(x, bias, own, state, context)
+                    x, state = block(x, span, own, state, context)
             return x, state
 
         x, state = self.recurrence(once, x, state, context) if self.recurrence else once(x, state)
@@ -153,8 +157,8 @@ class Encoder(_Stack):
     """Every position sees every other that is not padding."""
 
     def __call__(self, x: Padded, context: Context, memory: Memory | None = None) -> Padded:
-        bias = attention.padding_bias(x.mask)
-        values, _ = self._run(x.values, bias, memory, State.start(), context.over(x.mask))
+        span = Span.up_to(x.lengths)
+        values, _ = self._run(x.values, span, memory, State.start(), context.over(x.mask))
         return Padded(values, x.lengths)
 
 
@@ -166,7 +170,7 @@ class Decoder(_Stack):
     def __call__(
         self, x: tf.Tensor, memory: Memory | None, state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
-        bias = attention.causal_bias(
+        span = Span.causal(
             state.position, tf.shape(x)[1], self.options.attention.window, context.segment_starts
         )
-        return self._run(x, bias, memory, state, context)
+        return self._run(x, span, memory, state, context)

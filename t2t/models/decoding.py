@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from t2t.errors import UserError
 from t2t.features import Padded, batch_signature
-from t2t.models.model import Model, prediction_context
+from t2t.models.model import Model
+from t2t.models.prediction import Prediction
 from t2t.search.options import DecodeOptions
 from t2t.search.task import Request
 
@@ -138,24 +139,22 @@ class Decoding:
     def _search(self, options: DecodeOptions) -> Callable:
         if options not in self._searches:
             each = tf.TensorSpec([None], tf.int32)
-            request = Request(Padded(tf.TensorSpec([None, None], tf.int64), each), each, each)
-            self._searches[options] = tf.function(
-                lambda batch, request: self._model.decode(
-                    batch, request, options, prediction_context(self._model, options)
+            prompts = tf.TensorSpec([None, 0 if self._inputs else None], tf.int64)
+            self._searches[options] = Prediction(
+                self._model,
+                options,
+                lambda batch, request, context: self._model.decode(
+                    batch, request, options, context
                 ),
-                input_signature=[batch_signature(self._inputs), request],
-                autograph=False,
+                [batch_signature(self._inputs), Request(Padded(prompts, each), each, each)],
             )
         return self._searches[options]
 
     def _scorer(self, options: DecodeOptions) -> Callable:
         if (key := (options.precision, options.crops)) not in self._scorers:
             features = {**self._inputs, "targets": self._model.features["targets"]}
-            self._scorers[key] = tf.function(
-                lambda batch: self._model.score(batch, prediction_context(self._model, options)),
-                input_signature=[batch_signature(features)],
-                autograph=False,
-            )
+            signature = [batch_signature(features)]
+            self._scorers[key] = Prediction(self._model, options, self._model.score, signature)
         return self._scorers[key]
 
 

@@ -84,8 +84,8 @@ class LSTMSeq2seq(T2TModel):
 
 class _AttentionMemory(NamedTuple):
     finals: list[LstmState]
-    keys_values: attention.KeysValues
-    bias: tf.Tensor
+    keys_values: list[tf.Tensor]
+    lengths: tf.Tensor
 
 
 @registry.register_model
@@ -102,13 +102,14 @@ class LSTMSeq2seqAttention(LSTMSeq2seq):
     def encode(self, inputs: Padded, context: Context) -> _AttentionMemory:
         encoded, finals = self.encoder(inputs, context)
         keys_values = self.attention.keys_values(encoded.values)
-        return _AttentionMemory(finals, keys_values, attention.padding_bias(encoded.mask))
+        return _AttentionMemory(finals, keys_values, encoded.lengths)
 
     def body(
         self, targets: tf.Tensor, memory: _AttentionMemory, state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
         x, state = super().body(targets, memory.finals, state, context)
-        attended = self.attention(x, memory.keys_values, memory.bias, context)
+        span = attention.Span.up_to(memory.lengths)
+        attended = self.attention(x, memory.keys_values, span, context)
         return tf.tanh(self.combine(tf.concat([x, attended], 2))), state
 
 

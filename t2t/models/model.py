@@ -89,12 +89,6 @@ class Model(Module):
         raise UserError(f"{type(self).__name__} cannot decode. Define its `decode`.")
 
 
-def prediction_context(model: Model, options: DecodeOptions) -> Context:
-    if options.crops > 1 and not model.takes_crops:
-        raise UserError(f"The decode hparam crops is for resnet, and not {type(model).__name__}.")
-    return Context(dtype=tf.as_dtype(options.precision), crops=options.crops)
-
-
 def build_model(
     name: str,
     hparams: HParams,

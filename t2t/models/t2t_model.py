@@ -1,5 +1,6 @@
 """The base of models that predict their targets one token at a time."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -129,16 +130,17 @@ class T2TModel(Model):
     def decode(
         self, batch: Batch, request: Request, options: DecodeOptions, context: Context
     ) -> Hypotheses:
-        memory = self._memory(batch, context)
-        if memory is not None and not self.incremental:
-            memory = tf.nest.map_structure(lambda x: tf.repeat(x, options.beam_size, 0), memory)
+        stepping = dataclasses.replace(context, is_step=True)
 
-        def step(previous: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        def step(previous: tf.Tensor, memory: Any, state: State) -> tuple[tf.Tensor, State]:
             x = self.target_embedding(previous[:, None], context.dtype)
             x *= tf.cast(state.position > 0, x.dtype)
             if self.incremental:
-                x, state = self.body(x, memory, state, context)
+                x, state = self.body(x, memory, state, stepping)
             else:
+                if memory is not None:
+                    beam = options.beam_size
+                    memory = tf.nest.map_structure(lambda x: tf.repeat(x, beam, 0), memory)
                 x, state = state.append(self._prefix, x, _TIME)
                 x, _ = self.body(x, memory, State.start(), context)
             return self.head.logits(x[:, -1]), state._replace(position=state.position + 1)
@@ -146,9 +148,8 @@ class T2TModel(Model):
         vocabulary = self.features["targets"].vocabulary
         assert vocabulary is not None
         layout = StateLayout(list(self.inventory.slots.values()), context.dtype)
-        return search(
-            Task(step, layout, request, options, vocabulary.vocab_size, vocabulary.eos_id)
-        )
+        memory, size = self._memory(batch, context), vocabulary.vocab_size
+        return search(Task(step, memory, layout, request, options, size, vocabulary.eos_id))
 
     def _sample(self, batch: Batch, context: Context) -> Padded:
         """An output for each example, drawn without dropout, and little longer than its target."""

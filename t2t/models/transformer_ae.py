@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -78,15 +78,16 @@ class _Prior(Module):
     def propose(
         self, encoded: Padded, request: Request, options: DecodeOptions, context: Context
     ) -> Hypotheses:
-        memory = self.decoder.remember(encoded)
+        context = dataclasses.replace(context, is_step=True)
 
-        def step(previous: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        def step(previous: tf.Tensor, memory: Any, state: State) -> tuple[tf.Tensor, State]:
             x = self.embedding(previous[:, None], context.dtype)
             x, state = self._run(x * tf.cast(state.position > 0, x.dtype), memory, state, context)
             return self.embedding.logits(x[:, 0]), state._replace(position=state.position + 1)
 
         layout = StateLayout(list(self.inventory.slots.values()), context.dtype)
-        return search(Task(step, layout, request, options, self.size, EOS_ID))
+        memory = self.decoder.remember(encoded)
+        return search(Task(step, memory, layout, request, options, self.size, EOS_ID))
 
     def _run(
         self, x: tf.Tensor, memory: stacks.Memory, state: State, context: Context

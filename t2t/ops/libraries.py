@@ -1,6 +1,7 @@
 """Our own op libraries, and the one place that chooses between a kernel and its plain twin."""
 
 import contextlib
+import contextvars
 import functools
 import logging
 import os
@@ -21,6 +22,9 @@ BUILT_IN = {
     )
     for name in ("automata", "ctc", "edit_distance", "lstm")
 }
+BUILT_IN["layers"] = loader.Library("layers", (toolchain.KERNELS / "layers_op.cc",))
+
+_TWINS = contextvars.ContextVar("twins", default=False)
 
 
 def _under_xla() -> bool:
@@ -39,9 +43,19 @@ def kernels(name: str) -> Any:
     return _module(name)
 
 
+@contextlib.contextmanager
+def twins() -> Iterator[None]:
+    """What is run or traced inside uses plain TensorFlow wherever a kernel has a twin."""
+    token = _TWINS.set(True)
+    try:
+        yield
+    finally:
+        _TWINS.reset(token)
+
+
 def kernels_unless_twin(name: str) -> Any:
-    """None where the twin serves: under XLA, with no compiler, or with `T2T_OPS_TWINS=1`."""
-    if _under_xla() or os.environ.get("T2T_OPS_TWINS") == "1":
+    """None within `twins`, under XLA, with no compiler, or with `T2T_OPS_TWINS=1`."""
+    if _TWINS.get() or _under_xla() or os.environ.get("T2T_OPS_TWINS") == "1":
         return None
     return _module_if_it_builds(name)
 

@@ -6,10 +6,10 @@ its hypotheses stay as they are, so the result does not depend on the rest of th
 """
 
 import math
-from typing import Any
 
 import tensorflow as tf
 
+from t2t.search import loop
 from t2t.search.task import Hypotheses, Task, take
 from t2t.state import State
 
@@ -22,19 +22,17 @@ def length_penalty(length: tf.Tensor, alpha: float) -> tf.Tensor:
 def beam_search(task: Task) -> Hypotheses:
     """Returns hypotheses that ended, then, if those are too few, ones that met the limit."""
     beam, alpha = task.options.beam_size, task.options.alpha
-    limits = task.request.limits[:, None]
-    batch = tf.shape(limits)[0]
     last_wanted = beam - 1 if task.options.return_beams else 0
 
     # While a hypothesis is alive, its score is its log-probability.
-    def step(
-        previous: tf.Tensor, alive: Hypotheses, ended: Hypotheses, running: tf.Tensor, state: State
-    ) -> tuple[Any, ...]:
-        generated = task.generated(state.position) + 1
-        log_probs, state = task.log_probs(previous, state)
-        totals = tf.reshape(alive.scores[..., None] + log_probs, [batch, beam * task.vocab_size])
-        totals, flat = tf.math.top_k(totals, beam * min(2, task.vocab_size))
-        parents, ids = flat // task.vocab_size, flat % task.vocab_size
+    def step(task: Task, progress: loop.Progress, state: State) -> tuple[loop.Progress, State]:
+        previous, running, (alive, ended) = progress
+        limits, generated = task.request.limits[:, None], task.generated(state.position) + 1
+        log_probs, ids, state = task.candidates(previous, state, 2 * beam)
+        each = log_probs.shape[2]
+        totals = tf.reshape(alive.scores[..., None] + log_probs, [-1, beam * each])
+        totals, flat = tf.math.top_k(totals, beam * min(2, each))
+        parents, ids = flat // each, take(tf.reshape(ids, [-1, beam * each]), flat)
         grown = Hypotheses(
             tf.concat([take(alive.ids, parents), ids[..., None]], 2),
             tf.fill(tf.shape(ids), state.position),
@@ -52,27 +50,20 @@ def beam_search(task: Task) -> Hypotheses:
             tf.where(running, state.position, stopped.lengths),
             tf.where(running, totals, stopped.scores),
         )
-        rows = take(parents, kept) + beam * tf.range(batch)[:, None]
+        rows = take(parents, kept) + beam * tf.range(tf.shape(limits)[0])[:, None]
         state = task.layout.take_rows(state, tf.reshape(rows, [-1]))
 
         best_possible = alive.scores[:, :1] / length_penalty(limits, alpha)
         running &= (generated < limits) & (best_possible > ended.scores[:, last_wanted, None])
-        return take(ids, kept), alive, ended, running, state
+        return loop.Progress(take(ids, kept), running, (alive, ended)), state
 
-    zeros = tf.zeros([batch, beam], tf.int32)
-    none = Hypotheses(
-        tf.zeros([batch, beam, 0], tf.int32), zeros, tf.fill([batch, beam], -math.inf)
-    )
+    none = Hypotheses.none(tf.shape(task.request.limits)[0], beam)
     start = none._replace(scores=tf.where(tf.range(beam) == 0, 0.0, none.scores))
-    each = tf.TensorShape([None, beam])
-    shapes = Hypotheses(each.concatenate([None]), each, each)
-    _, alive, ended, _, _ = tf.while_loop(
-        lambda previous, alive, ended, running, state: tf.reduce_any(running),
-        step,
-        (zeros, start, none, tf.ones([batch, 1], tf.bool), task.layout.zeros(batch * beam)),
-        (each, shapes, shapes, tf.TensorShape([None, 1]), task.layout.shapes()),
-    )
+    return loop.run(task, none.lengths[:, :1] == 0, (start, none), step, _result)
 
+
+def _result(task: Task, own: tuple[Hypotheses, Hypotheses]) -> Hypotheses:
+    (alive, ended), beam, alpha = own, task.options.beam_size, task.options.alpha
     generated = alive.lengths - task.request.prompts.lengths[:, None]
     both = _joined(ended, alive._replace(scores=alive.scores / length_penalty(generated, alpha)))
     return both.best(beam, by=tf.where(both.scores > -math.inf, -tf.range(2.0 * beam), -math.inf))

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from t2t.search import loop
 from t2t.search.options import DecodeOptions
 from t2t.search.task import Hypotheses, Task, take
 from t2t.state import State
@@ -12,7 +13,7 @@ from t2t.state import State
 
 def greedy_search(task: Task) -> Hypotheses:
     """Takes the likeliest token at each step. The score is the log-probability."""
-    return _extend(task, lambda log_probs, _: tf.argmax(log_probs, -1, tf.int32))
+    return _extend(task, 1, (), lambda log_probs, *_: tf.argmax(log_probs, -1, tf.int32))
 
 
 def sample(task: Task) -> Hypotheses:
@@ -28,15 +29,15 @@ def sample(task: Task) -> Hypotheses:
         fn_output_signature=tf.float32,
     )
 
-    def choose(log_probs: tf.Tensor, generated: tf.Tensor) -> tf.Tensor:
+    def choose(log_probs: tf.Tensor, generated: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         uniform = take(draws, tf.clip_by_value(generated[:, 0], 0, shape[0] - 1))
         return draw(log_probs, uniform, options)
 
-    return _extend(task, choose).best(options.beam_size)
+    return _extend(task, options.top_k or task.vocab_size, draws, choose).best(options.beam_size)
 
 
 def draw(log_probs: tf.Tensor, uniform: tf.Tensor, options: DecodeOptions) -> tf.Tensor:
-    """Turns numbers in [0, 1), of [batch, beam], into ids, by the inverse distribution function.
+    """Turns numbers in [0, 1), of [batch, beam], into indices, by the inverse distribution function.
 
     The temperature applies first, then `top_k`, then `top_p` (Holtzman et al., 2020).
     """
@@ -53,30 +54,22 @@ def draw(log_probs: tf.Tensor, uniform: tf.Tensor, options: DecodeOptions) -> tf
     return index if ids is None else tf.gather(ids, index, batch_dims=2)
 
 
-def _extend(task: Task, choose: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]) -> Hypotheses:
-    limits = task.request.limits[:, None]
-    shape = [tf.shape(limits)[0], task.options.beam_size]
+def _extend(task: Task, count: int, given: Any, choose: Callable[..., tf.Tensor]) -> Hypotheses:
+    """`choose` picks among the `count` likeliest. It gets the rows of `given` that are running."""
 
-    def step(
-        previous: tf.Tensor, found: Hypotheses, running: tf.Tensor, state: State
-    ) -> tuple[Any, ...]:
+    def step(task: Task, progress: loop.Progress, state: State) -> tuple[loop.Progress, State]:
+        previous, running, (found, given) = progress
         generated = task.generated(state.position)
-        log_probs, state = task.log_probs(previous, state)
-        ids = choose(log_probs, generated)
+        log_probs, ids, state = task.candidates(previous, state, count)
+        chosen = choose(log_probs, generated, given)
+        log_probs, ids = (tf.gather(each, chosen, batch_dims=2) for each in (log_probs, ids))
         found = Hypotheses(
             tf.concat([found.ids, tf.where(running, ids, 0)[..., None]], 2),
             found.lengths + tf.cast(running, tf.int32),
-            found.scores + tf.where(running, tf.gather(log_probs, ids, batch_dims=2), 0.0),
+            found.scores + tf.where(running, log_probs, 0.0),
         )
-        running &= ~task.is_eos(ids) & (generated + 1 < limits)
-        return ids, found, running, state
+        running &= ~task.is_eos(ids) & (generated + 1 < task.request.limits[:, None])
+        return loop.Progress(ids, running, (found, given)), state
 
-    zeros, each = tf.zeros(shape, tf.int32), tf.TensorShape([None, shape[1]])
-    empty = Hypotheses(tf.zeros([*shape, 0], tf.int32), zeros, tf.zeros(shape))
-    _, found, _, _ = tf.while_loop(
-        lambda previous, found, running, state: tf.reduce_any(running),
-        step,
-        (zeros, empty, tf.ones(shape, tf.bool), task.layout.zeros(shape[0] * shape[1])),
-        (each, Hypotheses(each.concatenate([None]), each, each), each, task.layout.shapes()),
-    )
-    return found
+    empty = Hypotheses.none(tf.shape(task.request.limits)[0], task.options.beam_size, 0.0)
+    return loop.run(task, empty.lengths == 0, (empty, given), step, lambda task, own: own[0])

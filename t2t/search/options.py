@@ -8,7 +8,7 @@ from typing import Any
 from t2t.errors import UserError, unknown_name
 from t2t.hparams import HParams
 
-_PRECISIONS = ("float32", "bfloat16")
+_PRECISIONS = ("float32", "bfloat16", "int8")
 _DEFAULT_EXTRA_LENGTH = 100
 # The most tokens in one output. A cache that long takes gigabytes at base size.
 _LENGTH_LIMIT = 2**16

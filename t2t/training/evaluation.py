@@ -18,8 +18,10 @@ from t2t.data_generators.corpus import Corpus
 from t2t.distribute.team import Team
 from t2t.errors import UserError, unknown_name
 from t2t.features import Batch, batch_signature
+from t2t.layers.module import Context
 from t2t.models.decoding import Decoding
-from t2t.models.model import Model, checked_outputs, prediction_context
+from t2t.models.model import Model, checked_outputs
+from t2t.models.prediction import Prediction
 from t2t.ops.libraries import named_failures
 from t2t.search.options import DecodeOptions
 
@@ -50,10 +52,10 @@ class Evaluator:
         longest = max(batching.max_length, _LONGEST_EXAMPLE)
         self._batching = dataclasses.replace(batching, min_length=0, max_length=longest)
         self._decoding = Decoding(model)
-        self._sums = tf.function(self._traced, [batch_signature(model.features)], autograph=False)
+        self._sums = Prediction(model, options, self._traced, [batch_signature(model.features)])
         self.images: dict[str, tf.Tensor] = {}
 
-        _, given, _, codes, _ = self._sums.get_concrete_function().structured_outputs
+        _, given, _, codes, _ = self._sums.outputs
         wanted = corpus.manifest["metrics"]
         known = [*metrics.TEACHER_FORCED, *metrics.DECODED, *given]
         if unknown := [name for name in wanted if name not in known]:
@@ -78,8 +80,7 @@ class Evaluator:
             )
             _log.warning(message, census["cut"])
 
-    def _traced(self, batch: Batch) -> tuple[dict[str, Any], ...]:
-        context = prediction_context(self._model, self._options)
+    def _traced(self, batch: Batch, context: Context) -> tuple[dict[str, Any], ...]:
         outputs = checked_outputs(self._model, batch, context)
         codes: dict[str, tf.Tensor] = {}
         for path, counts in context.notes.code_counts:

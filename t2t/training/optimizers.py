@@ -11,6 +11,7 @@ from t2t.dims import Dim
 from t2t.distribute.placement import ONE_DEVICE, Parameter, Placement
 from t2t.errors import choose
 from t2t.hparams import HParams
+from t2t.ops import fused
 
 
 class Optimizer(abc.ABC):
@@ -31,11 +32,14 @@ class Optimizer(abc.ABC):
             for name, dims in self._slot_dims(path, parameter.dims).items():
                 self.slots[f"{path}/{name}"] = placement.zeros(f"{path}/{name}", dims)
 
-    def apply(self, gradients: Mapping[str, tf.Tensor], rate: tf.Tensor, step: tf.Tensor) -> None:
-        """Makes update number `step`, counting from 1, from dense gradients."""
+    def apply(
+        self, gradients: Mapping[str, tf.Tensor], rate: Any, step: Any, scale: Any = None
+    ) -> None:
+        """Makes update number `step`, counting from 1, from dense gradients times any `scale`."""
         count = tf.cast(step, tf.float32)
         for path, gradient in gradients.items():
             variable = self.parameters[path].variable
+            gradient = gradient if scale is None else gradient * scale
             if self.hparams.weight_decay and variable.shape.rank > 1:
                 gradient = self._decay(variable, gradient, rate)
             self._update(path, variable, gradient, rate, count)
@@ -66,6 +70,30 @@ class Adam(Optimizer):
 
     def _slot_dims(self, path: str, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
         return {"adam_m": dims, "adam_v": dims}
+
+    def apply(
+        self, gradients: Mapping[str, tf.Tensor], rate: Any, step: Any, scale: Any = None
+    ) -> None:
+        """One kernel updates all the variables that have both moments whole."""
+        library, hparams = fused.kernels(), self.hparams
+        whole = {k: x for k, x in gradients.items() if library and f"{k}/adam_v" in self.slots}
+        super().apply({k: x for k, x in gradients.items() if k not in whole}, rate, step, scale)
+        if not whole:
+            return
+        beta1, beta2 = hparams.optimizer_adam_beta1, hparams.optimizer_adam_beta2
+        t, decay = tf.cast(step, tf.float32), hparams.weight_decay
+        settings = [
+            1.0 if scale is None else scale,
+            *((0.0, rate * decay) if isinstance(self, AdamW) else (decay, 0.0)),
+            rate * tf.sqrt(1 - beta2**t) / (1 - beta1**t),
+            *(beta1, beta2, hparams.optimizer_adam_epsilon),
+        ]
+        library.t2t_adam(
+            list(whole.values()),
+            [self.parameters[path].variable.handle for path in whole],
+            *([self._slot(path, name).handle for path in whole] for name in ("adam_m", "adam_v")),
+            tf.stack(settings),
+        )
 
     def _update(
         self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor

@@ -13,6 +13,7 @@ from t2t.features import Batch, batch_signature
 from t2t.hparams import HParams
 from t2t.layers.module import Context
 from t2t.models.model import Model, checked_outputs, refuse_foreign_variables
+from t2t.ops import fused
 from t2t.ops.libraries import named_failures
 from t2t.training.optimizers import make_optimizer
 
@@ -190,12 +191,14 @@ class TrainStep:
     def _apply(
         self, gradients: Mapping[str, tf.Tensor], step: tf.Tensor, rate: tf.Tensor
     ) -> tf.Tensor:
-        # Two gradients can be equal, and DTensor's compiler crashes on an add_n with a term twice.
-        norm = tf.sqrt(2 * tf.reduce_sum([tf.nn.l2_loss(each) for each in gradients.values()]))
-        if limit := self.model.hparams.clip_grad_norm:
-            scale = limit / tf.maximum(norm, limit)
-            gradients = {path: gradient * scale for path, gradient in gradients.items()}
-        self.optimizer.apply(gradients, rate, step - self._start)
+        if library := fused.kernels():
+            norm = library.t2t_global_norm(list(gradients.values()))
+        else:
+            # Two gradients can be equal, and DTensor crashes on an add_n with a term twice.
+            norm = tf.sqrt(2 * tf.reduce_sum([tf.nn.l2_loss(each) for each in gradients.values()]))
+        limit = self.model.hparams.clip_grad_norm
+        scale = limit / tf.maximum(norm, limit) if limit else None
+        self.optimizer.apply(gradients, rate, step - self._start, scale)
         return norm
 
 

@@ -31,16 +31,16 @@ def log_probs(example, prefix):
 
 def run(search, examples, limits, prompts=None, **values):
     options = DecodeOptions.create(values=values)
-    offsets = tf.repeat(tf.constant(examples), options.beam_size) + 1
 
-    def step(previous, state):
+    def step(previous, memory, state):
+        offsets = tf.repeat(memory, options.beam_size) + 1
         rows = (tf.cast(state.values["hash"][0], tf.int32) * 7 + previous + offsets) % ROWS
         state = State(state.position + 1, {"hash": tf.cast(rows, tf.float32)[None]})
         return tf.gather(TABLE.astype("f"), rows), state
 
     prompts = Padded.from_rows(prompts or [[]] * len(examples))
     request = Request(prompts, tf.constant(limits), tf.constant(examples))
-    task = Task(step, StateLayout([SLOT], tf.float32), request, options, VOCAB, EOS)
+    task = Task(step, request.keys, StateLayout([SLOT], tf.float32), request, options, VOCAB, EOS)
     found = (x.numpy() for x in tf.function(lambda: search(task), autograph=False)())
     return [
         [(ids[:n].tolist(), score) for ids, n, score in zip(*row, strict=True) if score > -np.inf]

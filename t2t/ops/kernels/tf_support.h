@@ -20,6 +20,10 @@ namespace t2t {
 
 namespace tf = tensorflow;
 
+inline void Check(const absl::Status& status) {
+  if (!status.ok()) throw status;
+}
+
 // A shape function from letters, as in Shapes({"BTC", "B"}, {"BT"}). It refuses nothing: kernels
 // do that, so that a mistake gets the same message whether or not shapes were known in advance.
 inline auto Shapes(std::vector<std::string> inputs, std::vector<std::string> outputs) {
@@ -161,17 +165,14 @@ class Call {
   }
 
  private:
-  static void Check(const absl::Status& status) {
-    if (!status.ok()) throw status;
-  }
-
   tf::OpKernelContext* context_;
   std::map<char, std::pair<int, std::string>> sizes_;
   std::vector<tf::Tensor> scratch_;
 };
 
 // Turns what kernels throw into TensorFlow's errors.
-class Kernel : public tf::OpKernel {
+template <typename Call>
+class KernelOf : public tf::OpKernel {
  public:
   using tf::OpKernel::OpKernel;
 
@@ -200,6 +201,8 @@ class Kernel : public tf::OpKernel {
     return value;
   }
 };
+
+using Kernel = KernelOf<Call>;
 
 }  // namespace t2t
 

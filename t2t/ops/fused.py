@@ -1,0 +1,93 @@
+"""The kernels behind the layers: when they serve, their gradients, and how their graphs are run.
+
+Each has a twin of plain ops beside the layer that calls it. They have no second derivatives.
+"""
+
+import contextlib
+from typing import Any
+
+import tensorflow as tf
+
+from t2t import runtime
+from t2t.ops import libraries
+
+
+def kernels(dtype: tf.DType = tf.float32) -> Any:
+    """None where the twins serve. They always do on a GPU, where XLA fuses them."""
+    if dtype not in (tf.float32, tf.bfloat16) or runtime.has_gpu():
+        return None
+    return libraries.kernels_unless_twin("layers")
+
+
+def one_op_at_a_time() -> contextlib.AbstractContextManager[None]:
+    """For tracing and calling a graph on one CPU device.
+
+    Each kernel uses every core, so nothing is gained by running two at once, and TensorFlow's usual
+    executor takes longer to hand an op to another thread than many of them take to run.
+    """
+    if kernels() is None:
+        return contextlib.nullcontext()
+    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+
+
+def _library() -> Any:
+    return libraries.kernels("layers")
+
+
+def _attributes(op: tf.Operation, *names: str) -> dict[str, Any]:
+    return {name: op.get_attr(name) for name in names}
+
+
+def _dense(op: tf.Operation, upstream: Any) -> list[tf.Tensor]:
+    return [
+        tf.zeros_like(output) if each is None else tf.convert_to_tensor(each)
+        for output, each in zip(op.outputs, upstream, strict=True)
+    ]
+
+
+@tf.RegisterGradient("T2tDense")
+def _dense_gradient(op: tf.Operation, *upstream: Any) -> list[Any]:
+    x, *weights, _ = op.inputs
+    count, given = op.get_attr("N"), _attributes(op, "relu", "transposed", "dropped")
+    # Any other output would only be kept alive for nothing.
+    outputs = op.outputs if given["relu"] else [x] * count
+    dx, d_kernels, d_biases = _library().t2t_dense_grad(
+        x, weights[:count], weights[count:], outputs, _dense(op, upstream), **given
+    )
+    return [dx, *d_kernels, *d_biases, None]
+
+
+@tf.RegisterGradient("T2tNorm")
+def _norm_gradient(op: tf.Operation, upstream: Any) -> list[Any]:
+    x, scale, *bias = op.inputs
+    dx, d_scale, d_bias = _library().t2t_norm_grad(x, scale, bias, upstream, op.get_attr("epsilon"))
+    return [dx, d_scale, *d_bias]
+
+
+@tf.RegisterGradient("T2tDropout")
+def _dropout_gradient(op: tf.Operation, upstream: Any) -> list[Any]:
+    dropped = op.get_attr("dropped")
+    dx = _library().t2t_dropout(upstream, op.inputs[1], [], dropped) if dropped else upstream
+    return [dx, None, *[upstream] * op.get_attr("M")]
+
+
+@tf.RegisterGradient("T2tFork")
+def _fork_gradient(op: tf.Operation, *upstream: Any) -> tf.Tensor:
+    first, second = _dense(op, upstream)
+    return _library().t2t_dropout(first, no_seed(), [second], 0)
+
+
+@tf.RegisterGradient("T2tAttention")
+def _attention_gradient(op: tf.Operation, upstream: Any) -> list[Any]:
+    given = _attributes(op, "head", "dropped")
+    return [*_library().t2t_attention_grad(*op.inputs, upstream, **given), None, None, None]
+
+
+@tf.RegisterGradient("T2tLogitSums")
+def _logit_sums_gradient(op: tf.Operation, *upstream: Any) -> list[Any]:
+    return [_library().t2t_logit_sums_grad(*op.inputs, op.outputs[0], *_dense(op, upstream)), None]
+
+
+def no_seed() -> tf.Tensor:
+    """For a kernel that drops nothing."""
+    return tf.constant([], tf.int32)
