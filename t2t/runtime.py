@@ -1,7 +1,9 @@
 """Starting TensorFlow quietly, and what the machine can do. Importing this starts nothing."""
 
+import atexit
 import contextlib
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -20,11 +22,30 @@ def import_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if cpu_has_bfloat16():
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    with _captured_stderr():
+    with _captured_stderr(), _without_collection():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
     tf.get_logger().setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Searching for garbage among objects that will live on takes a third of an import's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def tune_for_command() -> None:
+    """Changes the whole process, so commands call it and the library does not."""
+    keep_freed_memory()
+    gc.set_threshold(100_000)  # Tracing makes objects by the million, and frees few.
+    atexit.register(gc.freeze)  # Otherwise Python searches all of them, again and again, to exit.
 
 
 @contextlib.contextmanager
@@ -51,7 +72,6 @@ def keep_freed_memory() -> None:
     """Stops glibc from handing large freed blocks back to the kernel.
 
     Each step frees and allocates the same tensors, and would fault all their pages in again.
-    This changes the whole process, so commands call it and the library does not.
     """
     if platform.libc_ver()[0] != "glibc":
         return

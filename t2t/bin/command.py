@@ -85,7 +85,7 @@ class Command:
                 print(f"t2t {__version__}")
             else:
                 self._parse(arguments)
-                runtime.keep_freed_memory()
+                runtime.tune_for_command()
                 with logs.to_console(
                     choose("verbosity", self.flags.verbosity.lower(), logs.LEVELS)
                 ):

@@ -1,4 +1,4 @@
-"""Products of activations and weight matrices: in training, and with weights packed for decoding."""
+"""Products of activations and weight matrices: in training, and packed for decoding."""
 
 import contextlib
 import contextvars

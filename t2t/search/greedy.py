@@ -37,7 +37,7 @@ def sample(task: Task) -> Hypotheses:
 
 
 def draw(log_probs: tf.Tensor, uniform: tf.Tensor, options: DecodeOptions) -> tf.Tensor:
-    """Turns numbers in [0, 1), of [batch, beam], into indices, by the inverse distribution function.
+    """Turns numbers in [0, 1), of [batch, beam], into indices, by the inverse distribution.
 
     The temperature applies first, then `top_k`, then `top_p` (Holtzman et al., 2020).
     """

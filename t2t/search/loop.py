@@ -19,7 +19,7 @@ class Progress(NamedTuple):
     previous: tf.Tensor  # [batch, beam], the last ids.
     running: (
         tf.Tensor
-    )  # [batch, beam], or [batch, 1] where the hypotheses of an example stop together.
+    )  # [batch, beam], or [batch, 1] where an example's all stop at once.
     own: Any  # Whatever else the search keeps.
 
 

@@ -12,8 +12,8 @@ from t2t.ops import fused
 from t2t.search.options import DecodeOptions
 from t2t.state import State, StateLayout
 
-# Maps the previous ids, of [rows], the memory and the state to float32 logits, of [rows, vocab], and
-# the next state. The rows are the hypotheses of the first example, then of the second, and so on.
+# Maps the previous ids, of [rows], the memory and the state to float32 logits, of [rows, vocab],
+# and the next state. The rows are the first example's hypotheses, then the second's, and so on.
 StepFunction = Callable[[tf.Tensor, Any, State], tuple[tf.Tensor, State]]
 
 

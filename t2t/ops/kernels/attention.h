@@ -101,45 +101,12 @@ struct Attention {
   // For a decoding step, where packing the keys would cost more than using them. With `entries`,
   // of [batch, keys], those say which rows of k and v each row of the batch has.
   void Step(const int32_t* entries, const Matrix& out, const Crew& crew) const {
-    const int64_t shares = batch < 8 ? heads() : 1;
-    crew.ForEach(batch * shares, 0.5 * q.rows * q.columns * keys, [&, *this](int64_t task) {
-      thread_local Workspace query_room, weight_room;
-      const int64_t b = task / shares, count = heads() / shares, first = task % shares * count;
-      const int64_t group = heads() / kv_heads();
-      const Matrix own = query_room.Take(count, head), weights = weight_room.Take(count, keys);
-      const auto part = [&](const Matrix& x, int64_t key, int64_t offset) {
-        return x.Columns(offset, head)[entries ? entries[b * keys + key] : b * keys + key];
-      };
+    const int64_t shares = batch < 8 ? heads() : 1, count = heads() / shares;
+    const auto step = q.is_half ? StepFor<true>() : StepFor<false>();
+    crew.ForEach(batch * shares, 0.5 * q.rows * q.columns * keys, [&](int64_t task) {
+      const int64_t b = task / shares;
       for (int64_t r = b * queries; r < (b + 1) * queries; ++r) {
-        const Span span = spans[r];
-        for (int64_t h = 0; h < count; ++h) {
-          const Row query = q.Columns((first + h) * head, head)[r];
-          float *const wide = own.floats(h), *const row = weights.floats(h);
-          for (int64_t c = 0; c < head; c += kLanes) Write(wide + c, query.Load(c));
-          const int64_t offset = (first + h) / group * head;
-          for (int64_t key = span.first; key < span.end; ++key) {
-            const Row x = part(k, key, offset);
-            Floats sum{};
-            for (int64_t c = 0; c < head; c += kLanes) sum += Read<Floats>(wide + c) * x.Load(c);
-            row[key] = SumOf(sum);
-          }
-        }
-        for (int64_t h = 0; h < count; ++h) Softmax(weights.floats(h), span.end, span, scale());
-        for (int64_t h = 0; h < count; ++h) {
-          const Row to = out.Columns((first + h) * head, head)[r];
-          const float* const row = weights.floats(h);
-          const int64_t offset = (first + h) / group * head;
-          for (int64_t c = 0; c < head; c += 2 * kLanes) {
-            Floats low{}, high{};
-            for (int64_t key = span.first; key < span.end; ++key) {
-              const Row x = part(v, key, offset);
-              low += row[key] * x.Load(c);
-              high += row[key] * x.Load(c + kLanes);
-            }
-            to.Store(c, low);
-            to.Store(c + kLanes, high);
-          }
-        }
+        step(*this, entries, b, r, task % shares * count, count, out);
       }
     });
   }
@@ -148,6 +115,59 @@ struct Attention {
   struct Block {
     int64_t row, count, head;  // `row` counts through the whole batch.
   };
+
+  // With the size of a head known, its loops unroll and need no care for a last, partial vector.
+  template <bool kHalf, int kHead>
+  static void StepOfRow(const Attention a, const int32_t* entries, int64_t b, int64_t r,
+                        int64_t first, int64_t count, const Matrix out) {
+    thread_local Workspace weight_room, sum_room;
+    const int64_t head = kHead ? kHead : a.head, group = a.heads() / a.kv_heads();
+    const Matrix weights = weight_room.Take(count, a.keys), sums = sum_room.Zeros(count, head);
+    const Span span = a.spans[r];
+    const auto part = [&](char* row, int64_t h) {
+      return Row{row + h * head * (kHalf ? 2 : 4), head, kHalf};
+    };
+    // Calls work(key, query head, its part of the key's row), and fetches the row after next.
+    const auto for_each = [&](const Matrix x, auto work) {
+      const auto row = [&](int64_t key) {
+        return x[entries ? entries[b * a.keys + key] : b * a.keys + key].data;
+      };
+      for (int64_t key = span.first; key < span.end; ++key) {
+        char *const now = row(key), *const soon = row(std::min<int64_t>(key + 2, span.end - 1));
+        for (int64_t h = 0, kv_head = first / group, turn = first % group; h < count; ++h) {
+          for (int64_t i = 0; i < head * (kHalf ? 2 : 4); i += 64) {
+            __builtin_prefetch(part(soon, kv_head).data + i);
+          }
+          work(key, h, part(now, kv_head));
+          if (++turn == group) turn = 0, ++kv_head;
+        }
+      }
+    };
+    for_each(a.k, [&](int64_t key, int64_t h, const Row x) {
+      const Row query = part(a.q[r].data, first + h);
+      Floats sum{};
+      for (int64_t c = 0; c < head; c += kLanes) sum += query.Load(c) * x.Load(c);
+      weights.floats(h)[key] = SumOf(sum);
+    });
+    for (int64_t h = 0; h < count; ++h) Softmax(weights.floats(h), span.end, span, a.scale());
+    for_each(a.v, [&](int64_t key, int64_t h, const Row x) {
+      float* const sum = sums.floats(h);
+      const float weight = weights.floats(h)[key];
+      for (int64_t c = 0; c < head; c += kLanes) {
+        Write(sum + c, Read<Floats>(sum + c) + weight * x.Load(c));
+      }
+    });
+    for (int64_t h = 0; h < count; ++h) {
+      const Row to = part(out[r].data, first + h);
+      for (int64_t c = 0; c < head; c += kLanes) to.Store(c, Read<Floats>(sums.floats(h) + c));
+    }
+  }
+
+  template <bool kHalf>
+  decltype(&StepOfRow<false, 0>) StepFor() const {
+    if (head == 64) return StepOfRow<kHalf, 64>;
+    return head == 32 ? StepOfRow<kHalf, 32> : StepOfRow<kHalf, 0>;
+  }
 
   Precision precision() const { return PrecisionOf(q); }
   Dropout::OfRow Mask(const Block& b, int64_t r) const {

@@ -15,8 +15,7 @@ struct DenseFinish {
 // Writes y. `row_scales` is for int8, where x holds words.
 inline void Dense(const Matrix& x, const float* row_scales, const Weights& weights,
                   const DenseFinish& finish, const Matrix& y, const Crew& crew) {
-  Multiply(RowsOf(x), weights, crew, [&](const Matrix sums, int64_t top, int64_t side) {
-    const Matrix block = y.Rows(top, sums.rows).Columns(side, sums.columns);
+  Multiply(RowsOf(x), weights, y, crew, [&](Matrix sums, Matrix block, int64_t top, int64_t side) {
     const Weights own = weights;
     const auto [biases, relu, dropout] = finish;
     const bool has_bias = biases.rows;
@@ -68,10 +67,8 @@ inline void DenseFinishGradient(const Matrix& y, const Matrix& upstream, const D
 // out = left * right, or out += that, in the given precision.
 inline void Product(const Factor& left, const Factor& right, Precision precision, const Matrix& out,
                     bool adds, const Crew& crew, Workspace& room) {
-  Multiply(left, Pack(right, precision, room, crew), crew,
-           [&](const Matrix& sums, int64_t top, int64_t side) {
-             Copy(sums, out.Rows(top, sums.rows).Columns(side, sums.columns), adds);
-           });
+  Multiply(left, Pack(right, precision, room, crew), out, crew,
+           [&](Matrix sums, Matrix block, int64_t, int64_t) { Copy(sums, block, adds); });
 }
 
 }  // namespace t2t

@@ -47,16 +47,20 @@ T2T_SHARED Words WordsAt(const Matrix m, int64_t line, int64_t first) {
 }
 
 // Writes a matrix as words, a line for each of its rows (or pairs of rows), or the transpose.
+// Without the transpose, each panel of a line starts `panel_stride` after the one before.
 template <bool kPairs, bool kByColumns>
-void CopyWords(const Matrix m, bool transposes, uint32_t* out, int64_t stride) {
+void CopyWords(const Matrix m, bool transposes, uint32_t* out, int64_t stride,
+               int64_t panel_stride = kPanel) {
   const int64_t lines = kPairs && kByColumns ? CeilDiv(m.rows, 2) : m.rows;
   const int64_t width = kPairs && !kByColumns ? CeilDiv(m.columns, 2) : m.columns;
-  for (int64_t line = 0; line < lines; line += transposes ? kLanes : 1) {
+  for (int64_t line = 0; !transposes && line < lines; ++line) {
+    for (uint64_t first = 0; first < width; first += kLanes) {
+      Write(out + first / kPanel * panel_stride + line * stride + first % kPanel,
+            WordsAt<kPairs, kByColumns>(m, line, first));
+    }
+  }
+  for (int64_t line = 0; transposes && line < lines; line += kLanes) {
     for (int64_t first = 0; first < width; first += kLanes) {
-      if (!transposes) {
-        Write(out + line * stride + first, WordsAt<kPairs, kByColumns>(m, line, first));
-        continue;
-      }
       Words square[kLanes];
 #pragma GCC unroll 16
       for (int i = 0; i < kLanes; ++i) {
@@ -75,16 +79,38 @@ inline int64_t WordsIn(int64_t depth, Precision precision) {
   return precision == Precision::kBfloat16 ? CeilDiv(depth, 2) : depth;
 }
 
-// Writes a chunk of a factor's depth: as [count, kLeftStride], or as [words, kPanel].
-inline void CopyChunk(Factor x, Precision precision, int64_t word, bool is_left, uint32_t* out) {
+// The part of a factor that makes `count` words of depth, from `first` on.
+inline Factor Deep(const Factor& x, Precision precision, int64_t first, int64_t count = kChunk) {
   const int each = precision == Precision::kBfloat16 ? 2 : 1;
-  const int64_t depth = std::min<int64_t>(kChunk * each, x.depth() - word * each);
-  const Matrix m = Factor{x.matrix, !x.by_columns}.Part(word * each, depth).matrix;
-  const auto copy = each == 1      ? CopyWords<false, false>
-                    : x.by_columns ? CopyWords<true, true>
-                                   : CopyWords<true, false>;
-  copy(m, is_left == x.by_columns, out, is_left ? kLeftStride : kPanel);
+  const int64_t depth = std::clamp<int64_t>(x.depth() - first * each, 0, count * each);
+  return {Factor{x.matrix, !x.by_columns}.Part(first * each, depth).matrix, x.by_columns};
 }
+
+inline auto WordCopier(const Factor& x, Precision precision) {
+  if (precision != Precision::kBfloat16) return CopyWords<false, false>;
+  return x.by_columns ? CopyWords<true, true> : CopyWords<true, false>;
+}
+
+// Brings a block into the cache a little at a time. The processor cannot foresee its short rows.
+class Fetcher {
+ public:
+  Fetcher(const Matrix& block, int64_t turns)
+      : block_(block),
+        bytes_(block.columns * (block.is_half ? 2 : 4)),
+        each_(std::min<int64_t>(CeilDiv(block.rows * CeilDiv(bytes_, 64), turns), 32)) {}
+
+  T2T_SHARED void Turn() {
+    for (int i = 0; i < each_ && row_ < block_.rows; ++i) {
+      __builtin_prefetch(block_[row_].data + byte_, 0, 2);
+      if ((byte_ += 64) >= bytes_) byte_ = 0, ++row_;
+    }
+  }
+
+ private:
+  const Matrix block_;
+  const int64_t bytes_, each_;
+  int64_t row_ = 0, byte_ = 0;
+};
 
 // The right side of a product, as the tiles read it: [panels, words, kPanel].
 struct Packed {
@@ -101,13 +127,17 @@ struct Packed {
   uint32_t* at(int64_t column, int64_t word) const { return data + column * words + word * kPanel; }
 
   void Fill(const Factor& x, const Crew& crew) const {
-    const int64_t chunks = CeilDiv(words, kChunk);
-    crew.ForEach(panels() * chunks, 0.5 * size(), [&](int64_t task) {
-      // Neighbouring tasks read neighbouring memory.
-      const int64_t column = (x.by_columns ? task % panels() : task / chunks) * kPanel;
-      const int64_t word = (x.by_columns ? task / panels() : task % chunks) * kChunk;
-      const Factor part = x.Part(column, std::min<int64_t>(kPanel, count - column));
-      CopyChunk(part, precision, word, false, at(column, word));
+    // A task takes whole rows of the matrix, which are neighbours in memory.
+    constexpr int kLines = 32;
+    const auto copy = WordCopier(x, precision);
+    crew.ForEach(x.by_columns ? CeilDiv(words, kLines) : panels(), 0.5 * size(), [&](int64_t task) {
+      if (x.by_columns) {
+        const Matrix part = Deep(x, precision, task * kLines, kLines).matrix;
+        copy(part, false, at(0, task * kLines), kPanel, words * kPanel);
+      } else {
+        const Factor part = x.Part(task * kPanel, std::min<int64_t>(kPanel, count - task * kPanel));
+        copy(part.matrix, true, at(task * kPanel, 0), kPanel, 0);
+      }
     });
   }
 };
@@ -120,20 +150,26 @@ inline Packed Pack(const Factor& x, Precision precision, Workspace& room, Crew c
 }
 
 // On this thread: sums = left * the columns of right from `first` on, which starts a panel. The
-// left side may be the shallower. `sums` comes from a Workspace.
+// left side may be the shallower. `sums` comes from a Workspace. `soon` is two blocks that the
+// caller will need next.
 inline void Multiply(const Factor& left, const Packed& right, int64_t first, const Matrix& sums,
-                     bool continues = false) {
+                     bool continues = false, std::array<Matrix, 2> soon = {}) {
   thread_local Workspace room;
   const int64_t rows = left.count(), words = WordsIn(left.depth(), right.precision);
   uint32_t* const chunk = (uint32_t*)room.Take(rows, kLeftStride).data;
   const int64_t tiles = CeilDiv(rows, kTileRows);
   for (int64_t word = 0; word < std::max<int64_t>(words, 1); word += kChunk) {
-    CopyChunk(left, right.precision, word, true, chunk);
+    const Matrix part = Deep(left, right.precision, word).matrix;
+    WordCopier(left, right.precision)(part, left.by_columns, chunk, kLeftStride, kPanel);
+    const bool is_last = word + kChunk >= words;
+    const int64_t turns = std::max<int64_t>(tiles * CeilDiv(sums.columns, kPanel), 1);
+    Fetcher one(is_last ? soon[0] : Deep(left, right.precision, word + kChunk).matrix, turns);
+    Fetcher other(is_last ? soon[1] : Matrix{}, turns);
     const int depth = std::min<int64_t>(kChunk, words - word);
     for (int64_t column = 0; column < sums.columns; column += kPanel) {
       const int vectors = std::min<int64_t>(kTileVectors, CeilDiv(sums.columns - column, kLanes));
       const uint32_t* const panel = right.at(first + column, word);
-      const bool wraps = column + kPanel >= sums.columns && word + kChunk < words;
+      const bool wraps = column + kPanel >= sums.columns && !is_last;
       const uint32_t* const next =
           wraps ? right.at(first, word + kChunk) : right.at(first + column + kPanel, word);
       for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
@@ -144,14 +180,17 @@ inline void Multiply(const Factor& left, const Packed& right, int64_t first, con
                 {chunk + row * kLeftStride, panel, fetches ? next + tile * depth * kLanes : panel,
                  depth, (char*)(sums.floats(row) + column), sums.stride, continues || word > 0});
         row += height;
+        one.Turn();
+        other.Turn();
       }
     }
   }
 }
 
-// Calls finish(sums, first row, first column) for blocks that together make left * right.
+// Calls finish(sums, block of out, its first row, its first column) for each block of left * right.
 template <typename Finish>
-void Multiply(const Factor& left, const Packed& right, const Crew& crew, const Finish& finish) {
+void Multiply(const Factor& left, const Packed& right, const Matrix& out, const Crew& crew,
+              const Finish& finish) {
   constexpr int kMostRows = 24 * kTileRows, kMostColumns = 256;
   const int64_t rows = left.count(), tiles = CeilDiv(rows, kTileRows), panels = right.panels();
   if (!rows || !panels) return;
@@ -172,15 +211,26 @@ void Multiply(const Factor& left, const Packed& right, const Crew& crew, const F
   }
   // The larger side is read once, and the smaller again and again.
   const bool by_rows = rows >= right.count;
+  const auto top = [&](int64_t task, int later) {
+    const int64_t i = (by_rows ? task / across : task % down) + later;
+    return std::min(rows, tiles * i / down * kTileRows);
+  };
+  const auto side = [&](int64_t task, int later) {
+    const int64_t j = (by_rows ? task % across : task / down) + later;
+    return std::min(right.count, panels * j / across * kPanel);
+  };
+  const auto left_of = [&](int64_t task) {
+    return left.Part(top(task, 0), top(task, 1) - top(task, 0));
+  };
   crew.ForEach(down * across, cycles, [&](int64_t task) {
-    const int64_t i = by_rows ? task / across : task % down;
-    const int64_t j = by_rows ? task % across : task / down;
-    const auto top = [&](int64_t i) { return std::min(rows, tiles * i / down * kTileRows); };
-    const auto side = [&](int64_t j) { return std::min(right.count, panels * j / across * kPanel); };
     thread_local Workspace room;
-    const Matrix sums = room.Take(top(i + 1) - top(i), side(j + 1) - side(j));
-    Multiply(left.Part(top(i), sums.rows), right, side(j), sums);
-    finish(sums, top(i), side(j));
+    const int64_t row = top(task, 0), column = side(task, 0);
+    const Matrix block = out.Rows(row, top(task, 1) - row).Columns(column, side(task, 1) - column);
+    const Matrix sums = room.Take(block.rows, block.columns);
+    const bool moves_on = top(task + 1, 0) != row;
+    const Matrix next = moves_on ? Deep(left_of(task + 1), right.precision, 0).matrix : Matrix{};
+    Multiply(left_of(task), right, column, sums, false, {next, block});
+    finish(sums, block, row, column);
   });
 }
 
