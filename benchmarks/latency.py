@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("--reference", required=True)
     parser.add_argument("--timed", type=int, default=200, help="How many lines are timed.")
     flags = parser.parse_args()
-    runtime.keep_freed_memory()
+    runtime.tune_for_command()
     runtime.import_tensorflow()
     from t2t.data_generators.text_files import read_parallel
 

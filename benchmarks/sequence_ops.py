@@ -21,7 +21,7 @@ from rapidfuzz.distance import Levenshtein
 
 from t2t import runtime
 
-runtime.keep_freed_memory()
+runtime.tune_for_command()
 runtime.import_tensorflow()
 
 import keras  # noqa: E402

@@ -43,7 +43,7 @@ def _without_collection() -> Iterator[None]:
 
 def tune_for_command() -> None:
     """Changes the whole process, so commands call it and the library does not."""
-    keep_freed_memory()
+    _keep_freed_memory()
     gc.set_threshold(100_000)  # Tracing makes objects by the million, and frees few.
     atexit.register(gc.freeze)  # Otherwise Python searches all of them, again and again, to exit.
 
@@ -68,7 +68,7 @@ def _captured_stderr() -> Iterator[None]:
                 _log.log(level, "TensorFlow wrote:\n%s", text)
 
 
-def keep_freed_memory() -> None:
+def _keep_freed_memory() -> None:
     """Stops glibc from handing large freed blocks back to the kernel.
 
     Each step frees and allocates the same tensors, and would fault all their pages in again.

@@ -15,6 +15,7 @@ import pytest
 from t2t import runtime
 
 os.environ["NO_GCE_CHECK"] = "true"  # Keeps tensorflow-datasets off the network.
+runtime.tune_for_command()
 runtime.import_tensorflow()
 # Devices are fixed once TensorFlow has run an op, and some tests need several.
 _config = importlib.import_module("tensorflow").config

@@ -1,6 +1,7 @@
 """The shape of the project: import order, light imports, and the installed wheel."""
 
 import ast
+import os
 import shutil
 import subprocess
 import sys
@@ -87,6 +88,7 @@ def test_the_wheel_runs_the_demo_recipe_outside_the_checkout(wheel, tmp_path):
     def run(script, *flags, **options):
         # Without `site`, an editable install of the checkout cannot be found.
         environment = {"PYTHONPATH": f"{target}:{sysconfig.get_path('purelib')}"}
+        environment = os.environ | environment
         arguments = [sys.executable, "-S", target / "bin" / script, "--output_dir=run", *flags]
         done = subprocess.run(
             arguments, cwd=tmp_path, env=environment, capture_output=True, text=True, **options

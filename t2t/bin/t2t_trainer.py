@@ -1,5 +1,6 @@
 """Trains a model on a problem, and evaluates it as it goes. The same command resumes a run."""
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -12,9 +13,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add_settings()
     command.add("hparams", [], "Such as batch_size=1024,num_heads=4. Repeats.")
     command.add("dry_run", False, "Check everything, and print the settings and the variables.")
+    command.add("profile", False, "Trace twenty steps, and print the costliest ops.")
     flags = command.flags
 
     def action() -> None:
+        if flags.profile:  # Ops that ran side by side would each be charged for the other.
+            os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
         runtime.import_tensorflow()
         from t2t.experiment import jobs
         from t2t.experiment.configuration import Configuration
@@ -25,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif flags.dry_run:
             print("\n".join(jobs.dry_run(config, flags.hparams)))
         else:
-            jobs.train(config, flags.hparams)
+            jobs.train(config, flags.hparams, flags.profile)
 
     return command.run(action, argv)
 

@@ -25,6 +25,7 @@ from t2t.hparams import HParams
 from t2t.models.basic_hparams import check_family
 from t2t.models.model import Model, build_model
 from t2t.training.checkpoints import Checkpoints
+from t2t.training.profiling import Profiler
 from t2t.training.stage import Stage
 from t2t.training.step import TrainStep
 from t2t.training.trainer import Trainer
@@ -100,7 +101,7 @@ def _size(model: Model) -> int:
     return sum(math.prod(each.shape) for each in model.parameters.values())
 
 
-def train(config: Configuration, hparams_overrides: Sequence[str]) -> None:
+def train(config: Configuration, hparams_overrides: Sequence[str], profiles: bool = False) -> None:
     experiment, cluster = config.experiment, Cluster.from_environment()
     make_hparams = functools.partial(config.hparams, hparams_overrides)
     # A mistyped name should not wait for the data.
@@ -120,8 +121,9 @@ def train(config: Configuration, hparams_overrides: Sequence[str]) -> None:
                 Team(cluster, experiment.worker_timeout_secs) as team,
                 Watchdog(experiment.watchdog_secs) as watchdog,
                 _server(config) as served_by,
+                Profiler(path) if profiles and team.is_chief else contextlib.nullcontext() as hook,
             ):
-                _train(config, make_hparams, team, watchdog, served_by)
+                _train(config, make_hparams, team, watchdog, served_by, hook)
         except Exception as error:
             _log.error("%s", error, extra={"file_only": True})
             raise
@@ -133,6 +135,7 @@ def _train(
     team: Team,
     watchdog: Watchdog,
     served_by: server.Server | None,
+    profiler: Profiler | None,
 ) -> None:
     experiment, layout = config.experiment, _layout(make_hparams())
     path = Path(experiment.output_dir)
@@ -170,7 +173,7 @@ def _train(
             f"{'' if placement is ONE_DEVICE else f', on {placement}'}"
             f"{f', in {stage}' if stages[1:] else ''}."
         )
-        trainer.train()
+        trainer.train([profiler] if profiler else [])
 
     left = [x for x in stages if x.start < last and (x.end is None or x.end >= done)]
     for stage in left:

@@ -4,12 +4,16 @@ Each has a twin of plain ops beside the layer that calls it. They have no second
 """
 
 import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
 from t2t import runtime
 from t2t.ops import libraries
+
+_TRACEABLE = contextvars.ContextVar("traceable", default=False)
 
 
 def kernels(dtype: tf.DType = tf.float32) -> Any:
@@ -25,9 +29,19 @@ def one_op_at_a_time() -> contextlib.AbstractContextManager[None]:
     Each kernel uses every core, so nothing is gained by running two at once, and TensorFlow's usual
     executor takes longer to hand an op to another thread than many of them take to run.
     """
-    if kernels() is None:
+    if _TRACEABLE.get() or kernels() is None:
         return contextlib.nullcontext()
     return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+
+
+@contextlib.contextmanager
+def traceable() -> Iterator[None]:
+    """Keeps to the usual executor, since only that tells the profiler of each op."""
+    token = _TRACEABLE.set(True)
+    try:
+        yield
+    finally:
+        _TRACEABLE.reset(token)
 
 
 def _library() -> Any:

@@ -17,9 +17,7 @@ class Progress(NamedTuple):
     """All of it has the batch first. A step changes nothing of an example that has finished."""
 
     previous: tf.Tensor  # [batch, beam], the last ids.
-    running: (
-        tf.Tensor
-    )  # [batch, beam], or [batch, 1] where an example's all stop at once.
+    running: tf.Tensor  # [batch, beam], or [batch, 1] where an example's all stop at once.
     own: Any  # Whatever else the search keeps.
 
 

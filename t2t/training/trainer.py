@@ -7,7 +7,7 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -223,7 +223,7 @@ class Trainer:
         if changes:
             _log.warning("Changed since that checkpoint: %s.", "; ".join(changes))
 
-    def train(self) -> None:
+    def train(self, more_hooks: Sequence[Hook] = ()) -> None:
         """Trains its stage. On SIGTERM or Ctrl-C it saves, then raises Interrupted."""
         options = self._options
         with (
@@ -237,7 +237,7 @@ class Trainer:
             ) as reporter,
         ):
             try:
-                self._loop(reporter, check_interrupt)
+                self._loop(reporter, check_interrupt, [*more_hooks, *options.hooks])
                 # The next stage would not know of a signal that came as this one ended.
                 has_next = self._last_step < options.train_steps
                 if has_next and (status := self._agreed(check_interrupt)[0]):
@@ -252,8 +252,9 @@ class Trainer:
         best = f" The best is at step {self._best_step}." if self._best_step is not None else ""
         _log.info("Done. The newest checkpoint is %s.%s", self._checkpoints.path(self._step), best)
 
-    def _loop(self, reporter: Reporter, check_interrupt: Callable[[], None]) -> None:
-        options = self._options
+    def _loop(
+        self, reporter: Reporter, check_interrupt: Callable[[], None], hooks: Sequence[Hook]
+    ) -> None:
         stream = self._stream.batches(self._position)
         while True:
             is_last = self._step >= self._last_step
@@ -287,7 +288,7 @@ class Trainer:
                 self._prune()
             seconds = time.monotonic() - started
             reporter.step(self._step, result, rate, seconds, self._step == self._last_step)
-            for hook in options.hooks:
+            for hook in hooks:
                 hook.after_step(self._step, self._model)
 
     def _agreed(self, check_interrupt: Callable[[], None]) -> tuple[int, bool]:

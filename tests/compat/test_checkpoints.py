@@ -15,6 +15,12 @@ from t2t.search.options import DecodeOptions
 from tests.helpers import batch_of, make_model, text_features
 
 
+@pytest.fixture(params=["kernels", "twins"])
+def shared(shared, request, monkeypatch):
+    monkeypatch.setenv("T2T_OPS_TWINS", str(int(request.param == "twins")))
+    return shared
+
+
 def load(folder):
     name = folder.name.partition("transformer")[0] + "transformer"
     hparams = registry.hparams(f"{name}_base")

@@ -32,6 +32,7 @@ SMALL_RUNS = {
         ],
         {"accuracy"},
     ),
+    "multi30k_tiny": (["--hparams=num_hidden_layers=1"], {"bleu"}),
     "multi30k_latent": (
         ["--hparams=num_encoder_layers=1,num_decoder_layers=1,num_prior_layers=1"],
         {"bleu", "code_use", "prior_accuracy"},

@@ -136,3 +136,15 @@ def test_interactive_answers_each_line_from_the_checkpoint_it_started_with(run_c
 def test_misuse(model, call, message):
     with pytest.raises(UserError, match=message):
         call(model)
+
+
+@pytest.mark.parametrize("twins", ["0", "1"], ids=["kernels", "twins"])
+def test_int8_is_close_to_float32_and_is_not_float32(trained, twins, monkeypatch):
+    monkeypatch.setenv("T2T_OPS_TWINS", twins)
+    model, (inputs, targets) = t2t.load(trained), zip(*toy_pairs(20, "int8"), strict=True)
+    exact, rough = (model.score(inputs, targets, precision=x) for x in ("float32", "int8"))
+    assert rough == pytest.approx(exact, abs=0.3) and rough != pytest.approx(exact, abs=1e-4)
+    found = model.n_best(inputs, precision="int8", beam_size=1)
+    assert sum(each.text == target for [each], target in zip(found, targets, strict=True)) > 12
+    rescored = model.score(inputs, [each.text for [each] in found], precision="int8")
+    assert [each.score for [each] in found] == pytest.approx(rescored, abs=0.02)

@@ -15,9 +15,11 @@ from t2t.models.classifier import TransformerEncoder
 from t2t.models.ctc import CtcModel
 from t2t.models.decoding import Decoding
 from t2t.models.model import checked_outputs
+from t2t.models.prediction import predict
 from t2t.models.resnet import Resnet
 from t2t.models.transformer_ae import TransformerAE
 from t2t.search.options import DecodeOptions
+from t2t.search.task import Request
 from t2t.training import checkpoints
 from t2t.training.step import TrainStep
 from tests import helpers
@@ -278,6 +280,27 @@ def test_every_trainable_variable_gets_a_finite_gradient(model, dtype):
     variables = {k: x.variable for k, x in model.parameters.items() if x.variable.trainable}
     for path, gradient in tape.gradient(loss, variables).items():
         assert 0 < tf.norm(tf.convert_to_tensor(gradient)) < np.inf, path
+
+
+def test_the_kernels_match_their_twins(model, monkeypatch):
+    def results():
+        batch = batch_of(model, INPUTS, TARGETS)
+        with tf.GradientTape() as tape:
+            losses = checked_outputs(model, batch, Context()).losses
+            loss = sum(total / count for total, count in losses.values())
+        gradients = tape.gradient(loss, model.trainable_variables, unconnected_gradients="zero")
+        found = [loss, *map(tf.convert_to_tensor, gradients)]
+        if isinstance(model, AutoencoderVq):
+            return found
+        each, options = tf.constant([4, 2, 3, 4]), DecodeOptions.create("beam_size=2")
+        request = Request(Padded.from_rows([[]] * 4), each, each)
+        return [*found, *predict(model, options, model.decode, batch, request, options)]
+
+    monkeypatch.setenv("T2T_OPS_TWINS", "1")
+    expected = results()
+    monkeypatch.delenv("T2T_OPS_TWINS")
+    for x, y in zip(results(), expected, strict=True):
+        np.testing.assert_allclose(x, y, 1e-4, 1e-4)
 
 
 def test_a_tiny_task_is_learned(build):

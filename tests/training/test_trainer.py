@@ -257,3 +257,16 @@ def test_a_checkpoint_is_pruned_only_once_a_later_one_has_proved_good(cli, usr, 
     message = cli.fails("trainer", *flags, *spoil(usr, 3, 3e38), *options)
     assert "at step 4" in message and "model.ckpt-2.npz" in message
     assert saved_steps(tmp_path) == [2, 3]
+
+
+def test_profile_writes_a_trace_and_changes_no_weight(cli, toy, tmp_path):
+    flags = *toy.flags, "--train_steps=5", "--local_eval_frequency=0"
+    header, *rows = cli("trainer", *flags, f"--output_dir={tmp_path / 'a'}", "--profile").lines
+    times = [float(row.split()[1]) for row in rows]
+    assert "ms/step" in header and times == sorted(times, reverse=True) and times[0] > 0
+    assert any(row.startswith(("T2tDense", "MatMul", "_Mkl")) for row in rows)
+    assert len(list(tmp_path.glob("a/plugins/profile/*/*.xplane.pb"))) == 1
+    # The thread count is fixed at the start of a process.
+    other = helpers.command("trainer", *flags, f"--output_dir={tmp_path / 'b'}")
+    subprocess.run(other, check=True, env=os.environ | {"TF_NUM_INTRAOP_THREADS": "3"})
+    helpers.assert_identical(*(helpers.arrays_of(tmp_path / name) for name in "ab"))

@@ -1,0 +1,72 @@
+"""Writes one of our Transformers as a CTranslate2 model."""
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks.speed.sizes import BASE
+from benchmarks.speed.training import random_model
+from t2t import runtime
+
+_POSITIONS = 512
+
+
+def convert(run: str, folder: str) -> None:
+    """With no run, it is the random model at base size."""
+    runtime.import_tensorflow()
+    import tensorflow as tf
+    from ctranslate2.specs import TransformerSpec
+
+    from t2t.experiment.run_dir import RunDir
+    from t2t.layers.positions import add_timing_signal
+
+    model: Any = RunDir(run).load_model(None, None)[0] if run else random_model(BASE)
+    hparams, table = model.hparams, model.target_embedding.table.numpy()
+    depths = len(model.encoder.blocks), len(model.decoder.blocks)
+    pre_norm = model.encoder.options.pre_norm
+    spec = TransformerSpec.from_config(depths, hparams.num_heads, pre_norm=pre_norm)
+    signal = add_timing_signal(tf.zeros([1, _POSITIONS, hparams.hidden_size]))[0].numpy()
+    input_bias = 0 if model.input_bias is None else model.input_bias.numpy()
+    spec.encoder.position_encodings.encodings = signal + input_bias
+    spec.decoder.position_encodings.encodings = signal
+    spec.encoder.embeddings[0].weight = model.input_embedding.table.numpy()
+    spec.decoder.embeddings.weight = table
+    spec.decoder.projection.weight = model.head.table.numpy()
+    spec.decoder.start_from_zero_embedding = True
+    for theirs, stack in (spec.encoder, model.encoder), (spec.decoder, model.decoder):
+        if pre_norm:
+            _norm(theirs.layer_norm, stack.norm)
+        for layer, block in zip(theirs.layer, stack.blocks, strict=True):
+            _block(layer, block)
+    spec.config.layer_norm_epsilon = hparams.norm_epsilon
+    # Padding passes for the unknown token, which a search can be told to avoid.
+    spec.config.unk_token, spec.config.eos_token = "0", "1"
+    spec.config.bos_token = spec.config.decoder_start_token = "0"
+    for register in spec.register_source_vocabulary, spec.register_target_vocabulary:
+        register([str(i) for i in range(len(table))])
+    spec.validate()
+    spec.optimize()
+    spec.save(folder)
+
+
+def _block(layer: Any, block: Any) -> None:
+    own = block.self_attention
+    _linear(layer.self_attention.linear, [own.query, own.key, own.value], [own.output])
+    _norm(layer.self_attention.layer_norm, block.around_self.norm)
+    if cross := getattr(block, "cross_attention", None):
+        _linear(layer.attention.linear, [cross.query], [cross.key, cross.value], [cross.output])
+        _norm(layer.attention.layer_norm, block.around_cross.norm)
+    linear = layer.ffn.linear_0, layer.ffn.linear_1
+    _linear(linear, [block.feed_forward.widen], [block.feed_forward.narrow])
+    _norm(layer.ffn.layer_norm, block.around_feed_forward.norm)
+
+
+def _linear(specs: Any, *groups: list[Any]) -> None:
+    for spec, layers in zip(specs, groups, strict=True):
+        spec.weight = np.ascontiguousarray(np.hstack([each.kernel.numpy() for each in layers]).T)
+        if layers[0].bias is not None:
+            spec.bias = layers[0].bias.numpy()
+
+
+def _norm(spec: Any, norm: Any) -> None:
+    spec.gamma, spec.beta = norm.scale.numpy(), norm.bias.numpy()

@@ -1,0 +1,315 @@
+"""The kernels behind the layers: against their twins, against NumPy, and on malformed input."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from t2t.dims import Dim
+from t2t.layers import attention, dense, products
+from t2t.layers.attention import Span
+from t2t.layers.cache import Cache, KeysValues
+from t2t.layers.dropout import add_dropped, dropout, fork
+from t2t.layers.embedding import Embedding
+from t2t.layers.losses import cross_entropy
+from t2t.layers.module import Context, Module
+from t2t.layers.norm import LayerNorm, RMSNorm
+from t2t.ops import fused, libraries
+from t2t.search.task import likeliest
+from t2t.state import State
+from tests.helpers import ROOT, log_softmax
+
+DTYPES = pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16], ids=["float32", "bfloat16"])
+# Rows, inputs and outputs: below a vector, past a tile, a panel, a chunk and a block, and empty.
+SHAPES = [(1, 1, 1), (5, 3, 17), (13, 67, 130), (151, 263, 7), (270, 33, 321), (0, 5, 3)]
+
+
+@pytest.fixture(autouse=True)
+def library(monkeypatch):
+    monkeypatch.delenv("T2T_OPS_TWINS", raising=False)
+    return libraries.kernels("layers")
+
+
+def noise(*shape, seed=0):
+    """Values that bfloat16 holds exactly."""
+    values = np.random.default_rng([seed, *shape]).normal(size=shape)
+    return tf.cast(tf.constant(values, tf.bfloat16), tf.float32)
+
+
+def shaken(root):
+    for seed, each in enumerate(root.inventory.parameters.values()):
+        shape = each.shape
+        each.variable.assign(noise(*shape, seed=seed + 9) / 2 ** round(np.log2(shape[0]) / 2))
+    return [each.variable for each in root.inventory.parameters.values()]
+
+
+def with_gradients(function, inputs, variables, dtype):
+    inputs = [tf.cast(each, dtype) for each in inputs]
+    with tf.GradientTape() as tape:
+        tape.watch(inputs)
+        outputs = [tf.cast(each, tf.float32) for each in tf.nest.flatten(function(*inputs))]
+        total = sum(tf.reduce_sum(x * noise(*x.shape, seed=i + 5)) for i, x in enumerate(outputs))
+    gradients = tape.gradient(total, [*inputs, *variables])
+    return outputs + [tf.cast(tf.convert_to_tensor(each), tf.float32) for each in gradients]
+
+
+def assert_like_twin(function, inputs, variables, dtype, twin=None):
+    """The twin runs in float32. A difference counts against the largest value of its tensor."""
+    found = with_gradients(function, inputs, variables, dtype)
+    with libraries.twins():
+        expected = with_gradients(twin or function, inputs, variables, tf.float32)
+    for index, (x, y) in enumerate(zip(found, expected, strict=True)):
+        tolerance = (2e-5 if dtype == tf.float32 else 3e-2) * max(np.abs(y).max(initial=0), 0.1)
+        np.testing.assert_allclose(x, y, 0, tolerance, err_msg=f"result {index}")
+
+
+def factors(shape, rate):
+    """What the kernel multiplies by, at a call's first draw."""
+    return dropout(tf.ones(shape), rate, Context(training=True))
+
+
+@DTYPES
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), SHAPES)
+def test_dense(rows, inputs, outputs, dtype):
+    root, x = Module(), noise(rows, 1, inputs)
+    layers = [
+        dense.Dense(root, f"d{i}", Dim("in", inputs), Dim("out", outputs + i)) for i in (0, 1)
+    ]
+    variables = shaken(root)
+    assert_like_twin(lambda x: dense.together(layers, x), [x], variables, dtype)
+    mask = factors([rows, 1, outputs], 0.3)
+    assert_like_twin(
+        lambda x: dense.relu_dropout(layers[0], x, 0.3, Context(training=True)),
+        [x],
+        variables[:2],
+        dtype,
+        lambda x: tf.nn.relu(layers[0](x)) * mask,
+    )
+
+
+@DTYPES
+@pytest.mark.parametrize("kind", [LayerNorm, RMSNorm])
+@pytest.mark.parametrize("shape", [(3, 5), (2, 7, 33), (700, 130), (0, 4)])
+def test_norm(kind, shape, dtype):
+    root = Module()
+    norm = kind(root, "norm", Dim("hidden", shape[-1]))
+    assert_like_twin(norm, [2 * noise(*shape)], shaken(root), dtype)
+
+
+@DTYPES
+@pytest.mark.parametrize("shape", [(1,), (3, 2, 19), (600, 70)])
+def test_dropout_and_the_residual(shape, dtype):
+    def both(x, y):
+        context = Context(training=True)
+        x, again = fork(x, context)
+        return add_dropped(x, y * again, 0.4, context)
+
+    mask, inputs = factors(shape, 0.4), [noise(*shape), noise(*shape, seed=1)]
+    assert_like_twin(both, inputs, [], dtype, lambda x, y: x + y * x * mask)
+
+
+def test_the_generator_is_uniform_and_independent(library):
+    def kept(seed, rate):
+        return library.t2t_dropout(tf.ones([1024, 1024]), seed, [], int(rate * 65536)).numpy() > 0
+
+    for rate in 1 / 64, 0.25, 0.875:
+        draws, spread = kept([7, 1], rate), (rate * (1 - rate)) ** 0.5
+        assert abs(draws.mean() - (1 - rate)) < 4 * spread / 1024
+        for axis in 0, 1:  # The means of rows, and of columns, vary as much as chance has them.
+            assert draws.mean(axis).std() == pytest.approx(spread / 32, rel=0.1)
+    signs = kept([7, 1], 0.5) * 2.0 - 1
+    others = [kept(seed, 0.5) * 2.0 - 1 for seed in ([7, 2], [8, 1], [1, 7])]
+    shifts = [(0, 1), (0, 2), (0, 16), (0, 512), (1, 0), (2, 0), (1, 1), (1, -1), (256, 0)]
+    for other in others + [np.roll(signs, each, (0, 1)) for each in shifts]:
+        assert abs((signs * other).mean()) < 4 / 1024
+    counts = np.bincount(np.packbits(signs > 0), minlength=256)
+    assert 180 < ((counts - 512) ** 2 / 512).sum() < 340  # Chi-squared, with 255 degrees.
+
+
+@DTYPES
+@pytest.mark.parametrize(("rows", "hidden", "vocab"), SHAPES)
+def test_loss(rows, hidden, vocab, dtype):
+    root = Module()
+    head = Embedding(root, "head", Dim("vocab", vocab), Dim("hidden", hidden))
+    labels, x = tf.constant(np.arange(rows) * 7 % vocab), noise(rows, hidden) / 4
+    assert_like_twin(lambda x: cross_entropy(x, head, labels, 0.1), [x], shaken(root), dtype)
+
+
+def self_attention(heads, kv_heads, head, rate=0.0):
+    root, dims = Module(), (Dim("heads", heads), Dim("heads", kv_heads), Dim("head", head))
+    options = attention.AttentionOptions(*dims, rate)
+    return attention.SelfAttention(root, "own", Dim("hidden", 9), options, True), shaken(root)
+
+
+@DTYPES
+@pytest.mark.parametrize(
+    ("time", "heads", "kv_heads", "head", "window"),
+    [(1, 1, 1, 1, 0), (7, 6, 2, 5, 3), (19, 2, 2, 32, 0), (101, 2, 1, 64, 0), (270, 1, 1, 67, 99)],
+)
+def test_attention(time, heads, kv_heads, head, window, dtype):
+    layer, variables = self_attention(heads, kv_heads, head)
+    starts = tf.constant([[0] * time, [t // 4 * 4 for t in range(time)]])
+    for span in Span.up_to([time, -(-time // 2)]), Span.causal(0, time, window, starts):
+        assert_like_twin(
+            lambda x, span=span: layer(x, span, State.start(), Context())[0],
+            [noise(2, time, 9)],
+            variables,
+            dtype,
+        )
+
+
+@DTYPES
+def test_attention_with_dropout(dtype, monkeypatch):
+    (layer, variables), span = self_attention(4, 2, 5, 0.3), Span.up_to([21, 8, 1])
+    mask = tf.transpose(factors([3, 21, 4, 21], 0.3), [0, 2, 1, 3])
+    monkeypatch.setattr(attention, "dropout", lambda weights, *_: weights * mask)  # The twin's.
+
+    def attend(x):
+        return layer(x, span, State.start(), Context(training=True))[0]
+
+    assert_like_twin(attend, [noise(3, 21, 9)], variables, dtype)
+
+
+@DTYPES
+@pytest.mark.parametrize(("rows", "kv_heads", "head"), [(1, 4, 5), (9, 2, 32), (3, 1, 64)])
+def test_steps_equal_the_whole_sequence(rows, kv_heads, head, dtype):
+    (layer, _), x = self_attention(4, kv_heads, head), noise(rows, 20, 9)
+    with libraries.twins():
+        whole, _ = layer(x, Span.causal(0, 20, 6, None), State.start(), Context())
+    state, parts = State.start(), []
+    for part in tf.split(tf.cast(x, dtype), [2, 1, 3, *[1] * 14], 1):
+        y, state = layer(
+            part, Span.causal(state.position, part.shape[1], 6, None), state, Context()
+        )
+        state = state._replace(position=state.position + part.shape[1])
+        parts.append(tf.cast(y, tf.float32))
+    np.testing.assert_allclose(tf.concat(parts, 1), whole, 0, 1e-5 if dtype == tf.float32 else 0.1)
+
+
+def test_a_cache_that_is_still_held_is_not_overwritten():
+    cache, state = Cache(Module(), "cache", Dim("width", 1)), State.start()
+
+    def append(value, state):
+        return cache.append(KeysValues(*[tf.fill([1, 1, 1], value)] * 2), state)
+
+    for value in 1.0, 2.0:
+        _, state = append(value, state)
+    branches = [append(value, state)[0] for value in (3.0, 4.0)]
+    assert [x.gathered().keys.numpy().ravel().tolist() for x in branches] == [[1, 2, 3], [1, 2, 4]]
+
+
+def as_int8(x, axis):
+    scale = np.abs(x).max(axis, keepdims=True, initial=1e-30).astype("f")
+    return np.round(x * (np.float32(127) / scale)).astype(float) * scale / 127
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [*SHAPES, (4, 1030, 65)])
+def test_packed_products(rows, inputs, outputs, transposed):
+    generator = np.random.default_rng(0)
+    x, matrix = (generator.normal(size=n).astype("f") for n in ([rows, inputs], [inputs, outputs]))
+    x[1:2], matrix[:, 1:2] = 0, 0
+    x[2:3], matrix[:, 2:3] = -1, 1  # Every product is the largest.
+    variable, bias = tf.Variable(matrix.T if transposed else matrix), tf.Variable(noise(outputs))
+
+    def product(is_int8, dtype=tf.float32, x=x):
+        with products.packed(products.Packing(is_int8, tf.init_scope, {})):
+            given = {"transposed": transposed, "relu": True, "dtype": tf.float32}
+            return products.multiply(tf.cast(x, dtype), [variable], [bias], **given)[0].numpy()
+
+    def halved(x):
+        return tf.cast(x, tf.bfloat16).numpy().astype(float)
+
+    def check(found, left, right):
+        np.testing.assert_allclose(found, np.maximum(left @ right + bias.numpy(), 0), 1e-5, 2e-4)
+
+    check(product(False), x, matrix.astype(float))
+    check(product(False, tf.bfloat16), halved(x), halved(matrix))
+    check(product(True), as_int8(x, 1), as_int8(matrix, 0))
+    with libraries.twins():
+        check(product(True), as_int8(x, 1), as_int8(matrix, 0))
+    for is_int8 in False, True:  # The other rows do not change one bit.
+        np.testing.assert_array_equal(product(is_int8, x=x[-1:]), product(is_int8)[-1:])
+
+
+@pytest.mark.parametrize(("vocab", "count"), [(2, 1), (19, 18), (1001, 10)])
+def test_likeliest(vocab, count):
+    logits = np.round(4 * noise(37, vocab).numpy())  # With many ties.
+    logits[:, 0] = -np.inf
+    order = np.argsort(-logits, 1, "stable")[:, :count]
+    log_probs, ids = likeliest(tf.constant(logits), count)
+    np.testing.assert_array_equal(ids, order)
+    np.testing.assert_allclose(
+        log_probs, np.take_along_axis(log_softmax(logits), order, 1), 0, 1e-5
+    )
+
+
+def test_nan_is_never_hidden(library):
+    x = tf.tensor_scatter_nd_update(noise(2, 1, 20), [[0, 0, 18]], [np.nan])
+    matrix, none, flat = noise(20, 20), fused.no_seed(), x[:, 0]
+    given = {"precision": "int8", "depth": 20, "widths": [20], "dtype": tf.float32, "relu": True}
+    for result in (
+        library.t2t_dense(tf.cast(x, tf.bfloat16), [matrix], [], none, relu=True)[0],
+        library.t2t_packed_dense(x, [library.t2t_pack(matrix, "int8", False)], [], **given)[0],
+        library.t2t_norm(x, matrix[0], [], 1e-6),
+        library.t2t_attention(x, x, x, [[0]], [[1]], none, head=20),
+        library.t2t_attention_step(x, x, x, [[0]], [[1]], [], head=20),
+        library.t2t_logit_sums(flat, [0, 0]).log_partition,
+        library.t2t_likeliest(flat, 3).log_probs,
+    ):
+        first, second = tf.cast(result, tf.float32).numpy()
+        assert np.isnan(first).all() and np.isfinite(second).all()
+
+
+X, W, V = tf.ones([2, 3, 4]), tf.ones([4, 4]), tf.ones([4])
+SPAN, SEED = ([[0]], [[3]]), [1, 2]
+MISTAKES = {
+    r"kernel must have shape \[4,\?\]": lambda k: k.t2t_dense(X, [W[:3]], [], SEED),
+    r"bias must have shape \[4\]": lambda k: k.t2t_dense(X, [W], [V[:3]], SEED),
+    "a bias for every matrix": lambda k: k.t2t_dense(X, [W, W], [V], SEED),
+    "Dropout needs relu": lambda k: k.t2t_dense(X, [W], [], SEED, dropped=5),
+    "dy must have shape": lambda k: k.t2t_dense_grad(X, [W], [], [X], [X[:1]], False, 0),
+    "packed must have shape": lambda k: k.t2t_packed_dense(
+        X, [[1]], [], "int8", 4, [4], tf.float32
+    ),
+    "no scalar": lambda k: k.t2t_norm(1.0, V, [], 1e-6),
+    "scale must have shape": lambda k: k.t2t_norm(X, V[:3], [], 1e-6),
+    "seed must have shape": lambda k: k.t2t_dropout(X, [1], [], 5),
+    "out of range": lambda k: k.t2t_dropout(X, SEED, [], 65536),
+    "residual must have shape": lambda k: k.t2t_dropout(X, SEED, [X[:1]], 5),
+    "Heads of 3 do not fit": lambda k: k.t2t_attention(X, X, X, *SPAN, SEED, head=3),
+    "v must have shape": lambda k: k.t2t_attention(X, X, X[:1], *SPAN, SEED, head=2),
+    "q has 1 rows": lambda k: k.t2t_attention(X[:1], X, X, *SPAN, SEED, head=2),
+    "Spans of shape": lambda k: k.t2t_attention(X, X, X, [[0, 0]], [[3]], SEED, head=2),
+    "no entry 4": lambda k: k.t2t_attention_step(X, W, W, *SPAN, [[[0], [4]]], head=2),
+    "no entry -1": lambda k: k.t2t_cache_append(W, W, [[0], [-1]], X, X),
+    "The label 4 is not in": lambda k: k.t2t_logit_sums(W, [0, 1, 4, 2]),
+    "fewer than 5": lambda k: k.t2t_likeliest(W, 5),
+    "does not fit its variable": lambda k: k.t2t_adam([V], *[[VARIABLE.handle]] * 3, [0.0] * 7),
+}
+VARIABLE = tf.Variable(W)
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_malformed_input_is_refused(library, message):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        MISTAKES[message](library)
+
+
+def test_adam_leaves_a_value_that_was_read_before(library):
+    variables = [tf.Variable(tf.ones([3])) for _ in range(3)]
+    before = variables[0].read_value()
+    library.t2t_adam([V[:3]], *([each.handle] for each in variables), [1, 0, 0, 0.5, 0, 0, 0])
+    assert (before.numpy().tolist(), variables[0].numpy().tolist()) == ([1] * 3, [0.5] * 3)
+
+
+@pytest.mark.skipif("T2T_OPS_PORTABLE" in os.environ, reason="this is that run")
+def test_all_of_this_without_vector_extensions_and_on_five_threads():
+    """A process can hold only one build of an op."""
+    variables = {**os.environ, "T2T_OPS_PORTABLE": "1", "TF_NUM_INTRAOP_THREADS": "5"}
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:]
