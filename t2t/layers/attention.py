@@ -38,7 +38,7 @@ class Span(NamedTuple):
 
     @classmethod
     def up_to(cls, lengths: tf.Tensor) -> "Span":
-        return cls(tf.constant([[0]]), tf.expand_dims(lengths, 1))
+        return cls(tf.constant([[0]]), tf.expand_dims(tf.cast(lengths, tf.int32), 1))
 
     @classmethod
     def causal(

@@ -47,7 +47,7 @@ def test_logits_and_ponder_time_match_numpy(overrides):
 def test_steps_share_their_weights_and_not_their_caches():
     few, many = (build(f"num_rec_steps={n},add_step_timing_signal=false") for n in (1, 3))
     assert few.parameters.keys() == many.parameters.keys()
-    assert len(many.inventory.slots) == 3 * len(few.inventory.slots) == 6
+    assert len(many.inventory.slots) == 3 * len(few.inventory.slots) == 9
 
 
 def test_a_language_model_with_halting_decodes_from_its_caches():

@@ -34,10 +34,10 @@ inline float SumOfSquares(const float* values, int64_t count) {
 }
 
 struct Adam {
-  float scale;         // Of the gradient, from clipping.
-  float penalty;       // Times the weight, it is added to the gradient.
-  float shrinking;     // The share of the weight that is taken off first.
-  float step_size;     // The rate, with the correction of both moments' bias.
+  float scale;      // Of the gradient, from clipping.
+  float penalty;    // Times the weight, it is added to the gradient.
+  float shrinking;  // The share of the weight that is taken off first.
+  float step_size;  // The rate, with the correction of both moments' bias.
   float beta1, beta2, epsilon;
 
   void Update(const float* gradient, float* weight, float* m, float* v, int64_t count) const {

@@ -7,14 +7,14 @@
 namespace t2t {
 
 // q is [batch, queries, heads * head]. `first` and `end` broadcast to [batch, queries].
-#define T2T_ATTENTION_INPUTS      \
-  Attr("T: {float, bfloat16}")    \
-      .Attr("head: int >= 1")     \
-      .Attr("dropped: int = 0")   \
-      .Input("q: T")              \
-      .Input("k: T")              \
-      .Input("v: T")              \
-      .Input("first: int32")      \
+#define T2T_ATTENTION_INPUTS    \
+  Attr("T: {float, bfloat16}")  \
+      .Attr("head: int >= 1")   \
+      .Attr("dropped: int = 0") \
+      .Input("q: T")            \
+      .Input("k: T")            \
+      .Input("v: T")            \
+      .Input("first: int32")    \
       .Input("end: int32")
 
 class AttentionOp : public LayerKernel {
@@ -164,7 +164,8 @@ class CacheAppendOp : public LayerKernel {
     const Matrix stores[] = {before, call.InputLike(1, "values", 0)};
     const int64_t used = EntriesInUse(call[2], before.rows), needed = used + added[0].rows;
     if (needed > kMostCells) Refuse("A cache holds at most ", kMostCells, " entries.");
-    const int64_t size = needed <= before.rows ? before.rows : std::max(2 * needed, 8 * added[0].rows);
+    const int64_t size =
+        needed <= before.rows ? before.rows : std::max(2 * needed, 8 * added[0].rows);
     const Matrix outs[] = {call.View(call.Allocate(0, {size, before.columns}, {0})),
                            call.View(call.Allocate(1, {size, before.columns}, {1}))};
     const bool moves = outs[0].data != stores[0].data || outs[1].data != stores[1].data;

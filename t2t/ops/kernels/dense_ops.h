@@ -131,8 +131,8 @@ class DenseGradOp : public DenseOp {
       if (relu_ || biases_) {
         const Matrix y = relu_ ? call.InputLike(y_index, "y", dy_index) : dy;
         if (relu_) {
-          Check(call.context()->forward_input_or_allocate_temp(
-              {dy_index}, call[dy_index].dtype(), call[dy_index].shape(), &inner));
+          Check(call.context()->forward_input_or_allocate_temp({dy_index}, call[dy_index].dtype(),
+                                                               call[dy_index].shape(), &inner));
         }
         const bool has_bias = Bias(call, i, kernel.count()).rows;
         const Matrix d_bias = has_bias ? call.OutputLike(1 + count_ + i, 1 + count_ + i) : Matrix{};

@@ -9,7 +9,8 @@ class PackedMatrix {
  public:
   // Packs a row-major [rows, columns] matrix, or its transpose.
   PackedMatrix(const float* matrix, int64_t rows, int64_t columns, bool transpose)
-      : packed_(Pack({Matrix::Of(matrix, rows, columns), !transpose}, Precision::kFloat32, room_)) {}
+      : packed_(Pack({Matrix::Of(matrix, rows, columns), !transpose}, Precision::kFloat32, room_)) {
+  }
 
   // The floats in a row of a product: the matrix's width, rounded up.
   int64_t stride() const { return RoundUp(packed_.count, kLanes); }

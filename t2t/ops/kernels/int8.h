@@ -80,7 +80,8 @@ struct Weights : Packed {
 
   // Turns a vector of the sums of a row into floats.
   T2T_SHARED Floats Scaled(Floats sums, float row_scale, int64_t column) const {
-    const Floats whole = __builtin_convertvector(Ints(sums) - Read<Ints>(excess() + column), Floats);
+    const Floats whole =
+        __builtin_convertvector(Ints(sums) - Read<Ints>(excess() + column), Floats);
     return whole * (Read<Floats>(scales() + column) * row_scale);
   }
 };

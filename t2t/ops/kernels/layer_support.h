@@ -24,7 +24,9 @@ class LayerCall {
 
   tf::OpKernelContext* context() const { return context_; }
   const tf::Tensor& operator[](int input) const { return context_->input(input); }
-  Crew crew() const { return Crew(context_->device()->tensorflow_cpu_worker_threads()->num_threads); }
+  Crew crew() const {
+    return Crew(context_->device()->tensorflow_cpu_worker_threads()->num_threads);
+  }
 
   // All axes but the last are its rows.
   static Matrix View(const tf::Tensor& tensor) {
