@@ -73,13 +73,17 @@ def training(name: str, size: Size, ceiling: dict[str, float], rounds: int) -> N
 
 
 def translators(folder: Path, work: Any, precision: str, batch: int) -> list[Contender]:
-    settings = {"tuned malloc": (1, TUNED_MALLOC), "packed MKL": (1, TUNED_MALLOC | PACKED_MKL)}
-    if batch > 1:
-        settings["a worker a core"] = len(os.sched_getaffinity(0)), TUNED_MALLOC
+    cores = len(os.sched_getaffinity(0))
+    settings = {
+        "tuned malloc": ([1, cores], TUNED_MALLOC),
+        "pinned threads": ([1, cores], TUNED_MALLOC | {"OMP_PROC_BIND": "true"}),
+        "packed MKL": ([1, cores], TUNED_MALLOC | PACKED_MKL),
+        "a worker a core" if batch > 1 else "one thread": ([min(cores, batch), 1], TUNED_MALLOC),
+    }
     given = [work, precision, batch]
     return [Contender("t2t", "decoding:ours", given)] + [
-        Contender(f"CTranslate2, {name}", "decoding:ct2", [*given, str(folder), workers], variables)
-        for name, (workers, variables) in settings.items()
+        Contender(f"CTranslate2, {name}", "decoding:ct2", [*given, str(folder), *sizes], variables)
+        for name, (sizes, variables) in settings.items()
     ]
 
 

@@ -3,7 +3,6 @@
 Neither has a length penalty, since theirs have different formulas.
 """
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -56,11 +55,12 @@ def ours(work: list[str] | None, precision: str, batch: int) -> Entry:
     return decode, lambda: {"score": decode(), "note": f"mean score {decode():.3f}"}
 
 
-def ct2(work: list[str] | None, precision: str, batch: int, folder: str, workers: int) -> Entry:
-    """Workers share the cores and the batch. A token's name is its id."""
+def ct2(
+    work: list[str] | None, precision: str, batch: int, folder: str, workers: int, threads: int
+) -> Entry:
+    """Workers share the batch, and each has these threads. A token's name is its id."""
     import ctranslate2
 
-    threads = len(os.sched_getaffinity(0)) // workers
     translator = ctranslate2.Translator(
         folder, compute_type=precision, inter_threads=workers, intra_threads=threads
     )

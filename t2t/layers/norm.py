@@ -5,6 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from t2t.dims import Dim
+from t2t.layers import products
 from t2t.layers.module import Context, Module, ones, zeros
 from t2t.ops import fused
 
@@ -22,8 +23,8 @@ class RMSNorm(Module):
 
     def __call__(self, x: tf.Tensor, context: Context | None = None) -> tf.Tensor:
         if library := fused.kernels(x.dtype):
-            bias = [] if self.bias is None else [self.bias]
-            return library.t2t_norm(x, self.scale, bias, self.epsilon)
+            scale, *bias = products.read([x for x in (self.scale, self.bias) if x is not None])
+            return library.t2t_norm(x, scale, bias, self.epsilon)
         rows = tf.cast(tf.reshape(x, [-1, self.scale.shape[0]]), tf.float32)
         return tf.reshape(tf.cast(self._normalize(rows), x.dtype), tf.shape(x))
 

@@ -47,6 +47,12 @@ def packed(packing: Packing) -> Iterator[None]:
         _PACKING.reset(token)
 
 
+def read(variables: Sequence[tf.Variable]) -> list[Any]:
+    """For a kernel. In a search they are read once, and not at every step."""
+    packing = _PACKING.get()
+    return [packing.once(tf.identity, each) if packing else each for each in variables]
+
+
 def is_int8() -> bool:
     packing = _PACKING.get()
     return packing is not None and packing.is_int8
@@ -75,7 +81,7 @@ def multiply(
         return library.t2t_packed_dense(
             x,
             [packing.once(library.t2t_pack, each, precision, transposed) for each in matrices],
-            list(biases),
+            read(biases),
             precision=precision,
             depth=matrices[0].shape[transposed],
             widths=[each.shape[not transposed] for each in matrices],

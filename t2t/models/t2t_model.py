@@ -139,8 +139,10 @@ class T2TModel(Model):
                 x, state = self.body(x, memory, state, stepping)
             else:
                 if memory is not None:
-                    beam = options.beam_size
-                    memory = tf.nest.map_structure(lambda x: tf.repeat(x, beam, 0), memory)
+                    rows = tf.size(previous)
+                    memory = tf.nest.map_structure(
+                        lambda x: tf.repeat(x, rows // tf.shape(x)[0], 0), memory
+                    )
                 x, state = state.append(self._prefix, x, _TIME)
                 x, _ = self.body(x, memory, State.start(), context)
             return self.head.logits(x[:, -1]), state._replace(position=state.position + 1)

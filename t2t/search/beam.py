@@ -32,7 +32,9 @@ def beam_search(task: Task) -> Hypotheses:
         each = log_probs.shape[2]
         totals = tf.reshape(alive.scores[..., None] + log_probs, [-1, beam * each])
         totals, flat = tf.math.top_k(totals, beam * min(2, each))
-        parents, ids = flat // each, take(tf.reshape(ids, [-1, beam * each]), flat)
+        width = tf.shape(previous)[1]  # At the first step it is 1, since the beams are all alike.
+        flat %= width * each
+        parents, ids = flat // each, take(tf.reshape(ids, [-1, width * each]), flat)
         grown = Hypotheses(
             tf.concat([take(alive.ids, parents), ids[..., None]], 2),
             tf.fill(tf.shape(ids), state.position),
@@ -50,7 +52,7 @@ def beam_search(task: Task) -> Hypotheses:
             tf.where(running, state.position, stopped.lengths),
             tf.where(running, totals, stopped.scores),
         )
-        rows = take(parents, kept) + beam * tf.range(tf.shape(limits)[0])[:, None]
+        rows = take(parents, kept) + width * tf.range(tf.shape(limits)[0])[:, None]
         state = task.layout.take_rows(state, tf.reshape(rows, [-1]))
 
         best_possible = alive.scores[:, :1] / length_penalty(limits, alpha)
@@ -59,7 +61,7 @@ def beam_search(task: Task) -> Hypotheses:
 
     none = Hypotheses.none(tf.shape(task.request.limits)[0], beam)
     start = none._replace(scores=tf.where(tf.range(beam) == 0, 0.0, none.scores))
-    return loop.run(task, none.lengths[:, :1] == 0, (start, none), step, _result)
+    return loop.run(task, none.lengths[:, :1] == 0, (start, none), step, _result, first_rows=1)
 
 
 def _result(task: Task, own: tuple[Hypotheses, Hypotheses]) -> Hypotheses:

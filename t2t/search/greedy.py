@@ -22,12 +22,12 @@ def sample(task: Task) -> Hypotheses:
     An example's draws depend on the seed and its own key, and not on the rest of the batch.
     """
     options, request = task.options, task.request
-    shape = [tf.reduce_max(request.limits), options.beam_size]
+    shape = [tf.maximum(tf.reduce_max(request.limits), 1), options.beam_size]
     draws = tf.map_fn(
         lambda key: tf.random.stateless_uniform(shape, [options.seed, key], alg="philox"),
-        request.keys,
+        tf.pad(request.keys, [[0, 1]]),  # It cannot map over an empty batch.
         fn_output_signature=tf.float32,
-    )
+    )[:-1]
 
     def choose(log_probs: tf.Tensor, generated: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         uniform = take(draws, tf.clip_by_value(generated[:, 0], 0, shape[0] - 1))
@@ -71,5 +71,6 @@ def _extend(task: Task, count: int, given: Any, choose: Callable[..., tf.Tensor]
         running &= ~task.is_eos(ids) & (generated + 1 < task.request.limits[:, None])
         return loop.Progress(ids, running, (found, given)), state
 
-    empty = Hypotheses.none(tf.shape(task.request.limits)[0], task.options.beam_size, 0.0)
-    return loop.run(task, empty.lengths == 0, (empty, given), step, lambda task, own: own[0])
+    beam = task.options.beam_size
+    empty = Hypotheses.none(tf.shape(task.request.limits)[0], beam, 0.0)
+    return loop.run(task, empty.lengths == 0, (empty, given), step, lambda task, own: own[0], beam)

@@ -27,11 +27,16 @@ def run(
     start: Any,
     step: Callable[[Task, Progress, State], tuple[Progress, State]],
     result: Callable[[Task, Any], Hypotheses],
+    first_rows: int,
 ) -> Hypotheses:
-    """Steps until no example is running. `start` is the first `own`; `result` reads the last."""
+    """Steps until no example is running. `start` is the first `own`; `result` reads the last.
+
+    The first step has `first_rows` for each example, and every later one has the beam.
+    """
     batch, beam = tf.shape(task.request.limits)[0], task.options.beam_size
-    first = Progress(tf.zeros([batch, beam], tf.int32), running, start)
-    shapes = _shapes(first), task.layout.shapes()
+    first = Progress(tf.zeros([batch, first_rows], tf.int32), running, start)
+    previous = tf.TensorShape([None, beam if first_rows == beam else None])
+    shapes = _shapes(first)._replace(previous=previous), task.layout.shapes()
 
     def until_some_leave(
         found: Hypotheses, places: tf.Tensor, given: Any, progress: Progress, state: State
@@ -61,7 +66,7 @@ def run(
     return tf.while_loop(
         lambda found, places, *rest: tf.size(places) > 0,
         until_some_leave,
-        (*outer, first, task.layout.zeros(batch * beam)),
+        (*outer, first, task.layout.zeros(batch * first_rows)),
         (*_shapes(outer), *shapes),
     )[0]
 

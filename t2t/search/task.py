@@ -65,14 +65,15 @@ class Task:
     ) -> tuple[tf.Tensor, tf.Tensor, State]:
         """Steps from ids of [batch, beam]. Returns log-probabilities, their ids, and the state.
 
-        Both are [batch, beam, n], and hold the `count` likeliest ids that are allowed. The others
+        While an example's hypotheses are all alike, one id and one row of the state may stand for
+        them. The results are [batch, 1, n] then. Otherwise both are [batch, beam, n], and hold the `count` likeliest ids that are allowed. The others
         have -inf. What is left is not normalised again, so a hypothesis keeps the model's own
         probability.
         """
         position, prompts = state.position, self.request.prompts
         logits, state = self.step(tf.reshape(previous, [-1]), self.memory, state)
         count = min(count + 2, self.vocab_size)  # Padding and the end may be forbidden.
-        shape = [-1, self.options.beam_size, count]
+        shape = [-1, previous.shape[1] or tf.shape(previous)[1], count]
         log_probs, ids = (tf.reshape(each, shape) for each in likeliest(logits, count))
         if self.eos_id is None:
             return log_probs, ids, state

@@ -33,7 +33,7 @@ def run(search, examples, limits, prompts=None, **values):
     options = DecodeOptions.create(values=values)
 
     def step(previous, memory, state):
-        offsets = tf.repeat(memory, options.beam_size) + 1
+        offsets = tf.repeat(memory, tf.size(previous) // tf.size(memory)) + 1
         rows = (tf.cast(state.values["hash"][0], tf.int32) * 7 + previous + offsets) % ROWS
         state = State(state.position + 1, {"hash": tf.cast(rows, tf.float32)[None]})
         return tf.gather(TABLE.astype("f"), rows), state

@@ -50,6 +50,11 @@ class Crew {
     });
   }
 
+  // Until the next job, helpers fetch this memory into the cache. It need not be valid.
+  static void FetchMeanwhile(const void* start, int64_t bytes) {
+    Helpers::Get().Hint(start, bytes);
+  }
+
  private:
   // Each thread starts on a share of its own, so the next kernel finds those rows in its cache.
   // Then it takes what is left of the others', so nobody waits for a thread that came late.
@@ -111,6 +116,11 @@ class Crew {
       return true;
     }
 
+    void Hint(const void* start, int64_t bytes) {
+      hinted_bytes_.store(bytes, std::memory_order_relaxed);
+      hinted_.store((const char*)start, std::memory_order_release);
+    }
+
    private:
     static constexpr std::chrono::microseconds kAwake{300};
 
@@ -123,9 +133,20 @@ class Crew {
     }
 
     void Serve(int thread) {
+      const char* fetching = nullptr;
+      int64_t bytes = 0, fetched = 0;
       for (uint64_t seen = 0;;) {
         const auto bedtime = std::chrono::steady_clock::now() + kAwake;
         for (int turns = 1; posted_ == seen; ++turns) {
+          if (const char* const hinted = hinted_; hinted != fetching) {
+            fetching = hinted, bytes = hinted_bytes_, fetched = 0;
+          }
+          if (fetched < bytes) {  // It starts where its own share will.
+            const int64_t first = (bytes * thread / (started_ + 1) + fetched) % bytes;
+            for (int i = 0; i < 512; i += 64) __builtin_prefetch(fetching + first + i, 0, 2);
+            fetched += 512;
+            continue;
+          }
           Pause(turns);
           if (turns % 64 || std::chrono::steady_clock::now() < bedtime) continue;
           std::unique_lock<std::mutex> lock(sleep_);
@@ -145,7 +166,9 @@ class Crew {
 
     std::mutex turn_, sleep_;
     std::condition_variable wake_;
-    int started_ = 0;
+    std::atomic<int> started_{0};
+    std::atomic<const char*> hinted_{nullptr};
+    std::atomic<int64_t> hinted_bytes_{0};
     std::atomic<Job*> job_{nullptr};
     std::atomic<uint64_t> posted_{0};
     std::atomic<int> working_{0}, asleep_{0};

@@ -15,24 +15,27 @@ struct DenseFinish {
 // Writes y. `row_scales` is for int8, where x holds words.
 inline void Dense(const Matrix& x, const float* row_scales, const Weights& weights,
                   const DenseFinish& finish, const Matrix& y, const Crew& crew) {
-  Multiply(RowsOf(x), weights, y, crew, [&](Matrix sums, Matrix block, int64_t top, int64_t side) {
-    const Weights own = weights;
-    const auto [biases, relu, dropout] = finish;
-    const bool has_bias = biases.rows;
-    const Row bias = biases[0];
-    for (int64_t r = 0; r < sums.rows; ++r) {
-      const Row out = block[r];
-      const auto mask = dropout.dropped ? dropout[top + r] : Dropout::OfRow{};
-      for (int64_t c = 0; c < out.size; c += kLanes) {
-        Floats value = Read<Floats>(sums.floats(r) + c);
-        if (own.is_int8()) value = own.Scaled(value, row_scales[top + r], side + c);
-        if (has_bias) value += bias.Load(side + c);
-        if (relu) value = value < 0 ? Floats{} : value;
-        if (mask.threshold) value *= mask.Factors(side + c);
-        out.Store(c, value);
-      }
-    }
-  });
+  Multiply(RowsOf(x), weights, y, crew,
+           [&](Matrix sums, Matrix block, int64_t top, int64_t side) {
+             const Weights own = weights;
+             const auto [biases, relu, dropout] = finish;
+             const bool has_bias = biases.rows;
+             const Row bias = biases[0];
+             for (int64_t r = 0; r < sums.rows; ++r) {
+               const Row out = block[r];
+               const auto mask = dropout.dropped ? dropout[top + r] : Dropout::OfRow{};
+               for (int64_t c = 0; c < out.size; c += kLanes) {
+                 Floats value = Read<Floats>(sums.floats(r) + c);
+                 if (own.is_int8()) value = own.Scaled(value, row_scales[top + r], side + c);
+                 if (has_bias) value += bias.Load(side + c);
+                 if (relu) value = value < 0 ? Floats{} : value;
+                 if (mask.threshold) value *= mask.Factors(side + c);
+                 out.Store(c, value);
+               }
+             }
+           },
+           {finish.bias,
+            Matrix::Of(weights.scales(), 2 * weights.is_int8(), weights.panels() * kPanel, false)});
 }
 
 // out = the sum of the rows, in order.

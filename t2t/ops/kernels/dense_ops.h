@@ -1,6 +1,8 @@
 // The wrappers of dense.h. An op takes several matrices, to apply them to one x.
 #pragma once
 
+#include <unordered_map>
+
 #include "dense.h"
 #include "layer_support.h"
 
@@ -198,6 +200,22 @@ REGISTER_OP("T2tPackedDense")
                                                  : context->UnknownDim();
     }));
 
+// A search meets its matrices in the same order at every step, and for a few rows it does little
+// but wait for them. So while this thread runs other ops, the helpers fetch the matrix that came
+// after this one last time.
+inline void FetchSuccessor(const Weights& weights) {
+  struct Memory {
+    const void* start;
+    int64_t bytes;
+  };
+  thread_local std::unordered_map<const void*, Memory> successors;
+  thread_local const void* last = nullptr;
+  if (successors.size() > 4096) successors.clear();
+  successors[std::exchange(last, weights.data)] = {weights.data, 4 * weights.whole_size()};
+  const Memory next = successors[last];
+  Crew::FetchMeanwhile(next.start, next.bytes);
+}
+
 class PackedDenseOp : public DenseKernel {
  public:
   explicit PackedDenseOp(tf::OpKernelConstruction* context)
@@ -218,6 +236,7 @@ class PackedDenseOp : public DenseKernel {
       Weights weights(precision_, y.columns, depth_);
       weights.data = (uint32_t*)call.Shaped(1 + i, "packed", {weights.whole_size()}).data();
       Dense(x.words, x.scales, weights, {Bias(call, i, y.columns), relu_, {}}, y, call.crew());
+      if (y.rows <= 4 * kTileRows) FetchSuccessor(weights);
     }
   }
 

@@ -175,10 +175,11 @@ inline void Multiply(const Factor& left, const Packed& right, int64_t first, con
       for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
         // The last two share their rows, since a tile of one or two cannot fill the pipeline.
         const int height = tile + 2 < tiles ? kTileRows : (rows - row) / (tiles - tile);
-        const bool fetches = tile < kTileVectors && tiles > 1;
+        const uint32_t* ahead = tile < kTileVectors ? next + tile * depth * kLanes : panel;
+        if (rows < kTileRows) ahead = nullptr;
         RunTile(right.precision, height, vectors,
-                {chunk + row * kLeftStride, panel, fetches ? next + tile * depth * kLanes : panel,
-                 depth, (char*)(sums.floats(row) + column), sums.stride, continues || word > 0});
+                {chunk + row * kLeftStride, panel, ahead, depth, (char*)(sums.floats(row) + column),
+                 sums.stride, continues || word > 0});
         row += height;
         one.Turn();
         other.Turn();
@@ -188,9 +189,10 @@ inline void Multiply(const Factor& left, const Packed& right, int64_t first, con
 }
 
 // Calls finish(sums, block of out, its first row, its first column) for each block of left * right.
+// `by_column` is what the finish will read.
 template <typename Finish>
 void Multiply(const Factor& left, const Packed& right, const Matrix& out, const Crew& crew,
-              const Finish& finish) {
+              const Finish& finish, std::array<Matrix, 2> by_column = {}) {
   constexpr int kMostRows = 24 * kTileRows, kMostColumns = 256;
   const int64_t rows = left.count(), tiles = CeilDiv(rows, kTileRows), panels = right.panels();
   if (!rows || !panels) return;
@@ -198,7 +200,7 @@ void Multiply(const Factor& left, const Packed& right, const Matrix& out, const 
   const double cycles = double(std::max<int64_t>(rows, 12)) * right.size() / (2 * kLanes);
   const int threads = crew.Size(cycles);
   int64_t down = CeilDiv(rows, kMostRows);
-  int64_t across = tiles == 1 ? panels : CeilDiv(right.count, kMostColumns);
+  int64_t across = tiles == 1 ? panels : CeilDiv(right.count, kMostColumns << (panels > 64));
   while (down * across < 8 * threads && (down * across) % threads) {
     const bool is_wide = right.count * down > rows * across || down == tiles;
     if (is_wide && across < panels) {
@@ -229,6 +231,7 @@ void Multiply(const Factor& left, const Packed& right, const Matrix& out, const 
     const Matrix sums = room.Take(block.rows, block.columns);
     const bool moves_on = top(task + 1, 0) != row;
     const Matrix next = moves_on ? Deep(left_of(task + 1), right.precision, 0).matrix : Matrix{};
+    for (const Matrix& x : by_column) Fetcher(x.Columns(column, block.columns), 1).Turn();
     Multiply(left_of(task), right, column, sums, false, {next, block});
     finish(sums, block, row, column);
   });

@@ -73,10 +73,14 @@ struct Int8Words {
 #endif
 };
 
+// A tile that is the only one of its product does little but read the right side, once. With no
+// `ahead`, it fetches all of that, this many words early.
+constexpr int kStreamAhead = 2048;
+
 struct TileWork {
   const uint32_t* left;   // [rows, kLeftStride]
   const uint32_t* right;  // [words, kPanel]
-  const uint32_t* ahead;  // What to fetch meanwhile, a vector for each word.
+  const uint32_t* ahead;  // What to fetch meanwhile, a vector for each word. See kStreamAhead.
   int words;
   char* sums;
   int64_t stride;  // Between rows of the sums, in bytes.
@@ -94,7 +98,13 @@ void Tile(const TileWork& work) {
     sums[r][v] = continues ? Read<Sums>(out + r * stride + v * sizeof(Sums)) : Sums{};
   }
   for (int64_t k = 0; k < words; ++k) {
-    __builtin_prefetch(ahead + k * kLanes, 0, 2);
+    if (kRows == kTileRows || ahead) {
+      __builtin_prefetch(ahead + k * kLanes, 0, 2);
+    } else {
+#pragma GCC unroll 4
+      for (int v = 0; v < kPanel; v += 16)
+        __builtin_prefetch(right + kStreamAhead + k * kPanel + v, 0, 2);
+    }
     Words b[kVectors];
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) b[v] = Read<Words>(right + k * kPanel + v * kLanes);
