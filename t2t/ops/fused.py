@@ -5,10 +5,12 @@ Each has a twin of plain ops beside the layer that calls it. They have no second
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context as eager
 
 from t2t import runtime
 from t2t.ops import libraries
@@ -23,15 +25,33 @@ def kernels(dtype: tf.DType = tf.float32) -> Any:
     return libraries.kernels_unless_twin("layers")
 
 
-def one_op_at_a_time() -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def one_op_at_a_time() -> Iterator[None]:
     """For tracing and calling a graph on one CPU device.
 
     Each kernel uses every core, so nothing is gained by running two at once, and TensorFlow's usual
     executor takes longer to hand an op to another thread than many of them take to run.
     """
-    if _TRACEABLE.get() or kernels() is None:
-        return contextlib.nullcontext()
-    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+    context = eager.context()
+    usual = context.function_call_options
+    if not _TRACEABLE.get() and kernels() is not None:
+        context.function_call_options = _single_threaded(usual.config_proto_serialized)
+    try:
+        yield
+    finally:
+        context.function_call_options = usual
+
+
+@functools.cache
+def _single_threaded(usual_config: bytes) -> Any:
+    """In a large graph, Grappler would save memory with ops that this executor cannot run.
+
+    No public function of TensorFlow turns that pass off.
+    """
+    config = tf.compat.v1.ConfigProto.FromString(usual_config)
+    rewriting = config.graph_options.rewrite_options
+    rewriting.memory_optimization = rewriting.NO_MEM_OPT
+    return eager.FunctionCallOptions("SINGLE_THREADED_EXECUTOR", config)
 
 
 @contextlib.contextmanager

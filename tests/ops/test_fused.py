@@ -313,3 +313,15 @@ def test_all_of_this_without_vector_extensions_and_on_five_threads():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
     done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]
+
+
+def test_a_graph_that_grappler_finds_large_runs_one_op_at_a_time():
+    """The parts are too large to fold, and only their sum's corner is kept."""
+
+    @tf.function(autograph=False)
+    def corner(x):
+        parts = [tf.fill([2**24], x + each) for each in range(5)]
+        return tf.add_n([tf.sqrt(each) for each in parts])[0]
+
+    with fused.one_op_at_a_time():
+        assert corner(tf.constant(1.0)) == pytest.approx(np.sqrt([1, 2, 3, 4, 5]).sum())
