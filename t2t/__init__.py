@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import importlib
 import os
+import types
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from t2t import registry, runtime
 from t2t.errors import UserError
+from t2t.experiment import pinned, usr_dir
 
 if TYPE_CHECKING:
     from t2t.inference.predictor import Predictor
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "load", "registry"]
+__all__ = ["UserError", "import_", "load", "registry"]
 
 registry.PROBLEMS.built_ins = "t2t.data_generators.all_problems"
 registry.MODELS.built_ins = registry.HPARAMS.built_ins = "t2t.models.all_models"
 registry.BOTTLENECKS.built_ins = registry.MODELS.built_ins
+usr_dir.stand_ins["tensor2tensor"] = "t2t.compat.aliases"
 
 
 def __getattr__(name: str) -> Any:
@@ -28,8 +32,22 @@ def __getattr__(name: str) -> Any:
     return importlib.import_module("t2t.ops")
 
 
+def import_(
+    repo: str | os.PathLike[str], path: str, version: str | None = None
+) -> types.ModuleType:
+    """Imports a module from a git repository, at one commit.
+
+    Args:
+        repo: `host/owner/name`, a git URL, or a local repository.
+        path: A Python file or a package within it, such as "layers/gate.py".
+        version: `<date>-<commit>`, such as "20240131-1a2b3c4". Without it the live work tree is
+            used, and a warning gives the version to pin.
+    """
+    return pinned.import_module(os.fspath(repo), path, version or "")
+
+
 def load(
-    output_dir: str | os.PathLike[str],
+    output_dir: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
     checkpoint_path: str | os.PathLike[str] | None = None,
     t2t_usr_dir: str | os.PathLike[str] | None = None,
@@ -38,7 +56,7 @@ def load(
     """Opens a trained run for `decode` and `score`.
 
     Args:
-        output_dir: The run directory.
+        output_dir: The run directory. Several, which share their vocabularies, are an ensemble.
         checkpoint_path: A checkpoint file, a step number or "best". The default is the newest.
         t2t_usr_dir: The user directory that registers the run's model, if it is not built in.
         rescore_with: Another run, whose scores choose among the `beam_size` candidates.

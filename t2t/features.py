@@ -36,7 +36,7 @@ class Vocabulary(abc.ABC):
     kind: ClassVar[str]
     # Class labels have neither an end of sentence nor a padding id.
     eos_id: ClassVar[int | None] = EOS_ID
-    unknown_id: ClassVar[int | None] = None
+    unknown_id: int | None = None
 
     @property
     @abc.abstractmethod

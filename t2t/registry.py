@@ -67,6 +67,11 @@ class Registry:
             )
         return entry
 
+    def drop_built_in(self, name: str) -> bool:
+        """Frees a name, if what has it ships with t2t."""
+        entry = self.entries().get(name)
+        return bool(entry and is_built_in(entry) and self._entries.pop(name))
+
     def entries(self) -> dict[str, Any]:
         if self.built_ins:
             runtime.import_tensorflow()

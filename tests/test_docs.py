@@ -10,13 +10,14 @@ from PIL import Image
 from t2t import registry
 from t2t.search.options import DecodeOptions
 from tests import helpers
+from tests.compat import old_files
 from tests.helpers import ROOT
 
 # Later pages use the runs that these two make.
 FIRST = [ROOT / "README.md", ROOT / "docs/training.md"]
 PAGES = [*FIRST, *sorted(set(ROOT.glob("docs/*.md")) - set(FIRST))]
 SHORTER = {"trainer": ["--train_steps=2", "--local_eval_frequency=0"]}
-SHORTER |= {name: ["--decode_hparams=max_length=3"] for name in ("eval", "decoder")}
+SHORTER |= {name: ["--decode_hparams=max_length=3"] for name in ("eval", "decoder", "exporter")}
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +36,10 @@ def folder(tmp_path_factory):
         Image.new("RGB", (9, 9)).save(folder / "photos" / label / "1.png")
     for name, lines in (files | {"new.txt": sides[0][:2], "reference.txt": sides[1][:2]}).items():
         (folder / name).write_text("\n".join(lines), "utf-8")
+    old_files.write_model(folder / "old/model", old_files.old_weights([("shared", len(old_files.SUBTOKENS))]))
+    old_files.write_subwords(folder / "old/data/vocab.colours.64.subwords")
+    examples = [{"inputs": old_files.ids_of(a), "targets": old_files.ids_of(b)} for a, b in pairs]
+    old_files.write_shard(folder / "old/data/colours-train-00000-of-00001", examples)
     (folder / "examples").symlink_to(ROOT / "examples")
     return folder
 

@@ -22,7 +22,8 @@ FLOORS = [
     {"inference", "compat"},
     {"bin", "__init__"},
 ]
-COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "launch", "ops", "trainer"]
+COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "exporter", "import", "launch", "ops"]
+COMMANDS += ["server", "trainer"]
 
 
 def imported_parts(path):
@@ -77,9 +78,11 @@ def wheel(tmp_path):
 
 def test_the_wheel_runs_the_demo_recipe_outside_the_checkout(wheel, tmp_path):
     kernels = {str(path.relative_to(ROOT)) for path in ROOT.glob("t2t/ops/kernels/*")}
-    assert {*kernels, "t2t/data_generators/cmudict/NOTICE"} <= set(
-        zipfile.ZipFile(wheel).namelist()
-    )
+    assert {
+        *kernels,
+        "t2t/data_generators/cmudict/NOTICE",
+        "t2t/inference/serving/page.html",
+    } <= set(zipfile.ZipFile(wheel).namelist())
     target = tmp_path / "site"
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", target]
     subprocess.run([*pip, wheel], check=True, capture_output=True)

@@ -13,6 +13,7 @@ from typing import Any
 from absl import flags
 
 from t2t import __version__, logs, runtime
+from t2t.compat import flags as old_flags
 from t2t.errors import UserError, choose, unknown_name
 from t2t.experiment import usr_dir
 from t2t.experiment.settings import Experiment
@@ -36,6 +37,7 @@ class Command:
         self.flags = flags.FlagValues()
         self._required: list[str] = []
         self._settings: list[str] = []
+        self._old = old_flags.BY_COMMAND.get(name, {})
 
     def add(self, name: str, default: Any, help: str, required: bool = False) -> None:
         """The type of the default is the flag's. A list makes a flag that can repeat."""
@@ -57,9 +59,10 @@ class Command:
         self.add("gin_param", [], "A gin binding, such as \"Name.option = 'value'\". Repeats.")
         self.add("registry_help", False, "List the problems, models and hparam sets.")
 
-    def add_run_flags(self) -> None:
+    def add_run_flags(self, takes_several: bool = False) -> None:
         """Adds the flags that open a trained run."""
-        self.add("output_dir", "", "The run directory.", required=True)
+        several = " Repeat it, or use commas, for an ensemble." * takes_several
+        self.add("output_dir", [] if takes_several else "", f"The run directory.{several}", True)
         self.add("checkpoint_path", "", "A checkpoint file, a step, or best. Default: the newest.")
         self.add("t2t_usr_dir", "", "The directory that registers the run's model, if any.")
         self.add("decode_hparams", [], "Such as beam_size=4,alpha=0.6. Repeats.")
@@ -89,6 +92,7 @@ class Command:
                 with logs.to_console(
                     choose("verbosity", self.flags.verbosity.lower(), logs.LEVELS)
                 ):
+                    self._check_old_flags()
                     action()
             sys.stdout.flush()
         except BrokenPipeError:
@@ -108,11 +112,21 @@ class Command:
             return 1
         return 0
 
+    def _check_old_flags(self) -> None:
+        for name, setting in self._old.items():
+            if self.flags[name].present:
+                setting.check(f"The flag --{name}", self.flags[name].value)
+        if self._old and "decode_hparams" in self.flags:
+            given = self.flags["decode_hparams"]
+            given.value = [old_flags.without_old_decode_hparams(text) for text in given.value]
+
     def _parse(self, arguments: list[str]) -> None:
+        known = [f"--{name}" for name in self.flags]
+        for name in self._old:
+            self.add(name, False if name in old_flags.SWITCHES else "", "Of Tensor2Tensor.")
         try:
             _, *stray = self.flags([self._name, *arguments])
         except flags.UnrecognizedFlagError as error:
-            known = [f"--{name}" for name in self.flags]
             raise unknown_name("flag", f"--{error.flagname}", known, "See --help.") from None
         except flags.Error as error:
             raise UserError(str(error)) from None

@@ -20,16 +20,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add("task_id", 0, "Do this one task, from 0. The last to end writes the shards.")
     command.add("beam", False, "Run the tasks on Apache Beam.")
     command.add("beam_options", "", "Its pipeline options, such as '--direct_num_workers=4'.")
+    command.add("adopt", False, "Check shards that Tensor2Tensor wrote, so that they can be used.")
+    command.add("vocab_file", "", "Their vocabulary. Default: the problem's, or the only one.")
+    command.add("target_vocab_file", "", "That of their targets, where those have their own.")
     flags = command.flags
 
     def action() -> None:
         is_one_task, uses_beam = flags["task_id"].present, flags.beam or bool(flags.beam_options)
-        if (
-            sum(map(bool, [is_one_task, uses_beam, flags.num_concurrent_processes, flags.describe]))
-            > 1
-        ):
+        modes = is_one_task, uses_beam, flags.num_concurrent_processes, flags.describe, flags.adopt
+        if sum(map(bool, modes)) > 1:
             raise UserError(
-                "Pass only one of --task_id, --beam, --num_concurrent_processes, --describe."
+                "Pass only one of --task_id, --beam, --num_concurrent_processes, --describe, "
+                "--adopt."
+            )
+        if (flags.vocab_file or flags.target_vocab_file) and not flags.adopt:
+            raise UserError(
+                "--vocab_file is for --adopt. To generate, set the problem's vocab_file."
             )
         if bool(is_one_task or uses_beam) != bool(flags.num_tasks):
             raise UserError(
@@ -40,10 +46,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         if uses_beam:
             task_runners.require_beam()
         runtime.import_tensorflow()
-        from t2t.experiment import data_jobs
+        from t2t.experiment import data_jobs, old_data
         from t2t.experiment.configuration import Configuration
 
-        config = Configuration(flags.gin_file, flags.gin_param, command.given_settings())
+        config = Configuration(
+            flags.gin_file, flags.gin_param, command.given_settings(), flags.adopt
+        )
         seed = flags.random_seed if flags["random_seed"].present else None
         if flags.registry_help:
             print(registry.help_text())
@@ -65,7 +73,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             else:
                 task_runners.run_in_processes(writer, indices)
 
-        if count:
+        if flags.adopt:
+            corpus = old_data.adopt(config, flags.vocab_file, flags.target_vocab_file)
+        elif count:
             tasks = data_jobs.tasks_of(config, seed, count)
             corpus = data_jobs.generate_in_tasks(config, tasks, write_parts)
         else:

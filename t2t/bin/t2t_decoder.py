@@ -11,7 +11,7 @@ from t2t.search.options import DecodeOptions
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = Command("t2t-decoder", __doc__)
-    command.add_run_flags()
+    command.add_run_flags(takes_several=True)
     command.add("decode_from_file", "", "A file of inputs, one a line.")
     command.add("decode_to_file", "", "Where to write. It appears only when it is whole.")
     command.add("decode_interactive", False, "Answer each line as soon as it is typed.")
@@ -38,6 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise UserError(
                 "--align goes with none of --score_file, --rescore_with, --picture_dir."
             )
+        if flags.data_dir and not any(modes) and sys.stdin.isatty():
+            raise UserError("Pass --decode_from_file. To decode a dev set, run t2t-eval.")
+        if "sampling_method=random" in flags.hparams:
+            raise UserError("To sample, pass --decode_hparams=temperature=1 in place of --hparams.")
         options = DecodeOptions.create(*flags.decode_hparams)
         runtime.import_tensorflow()
         from t2t.inference import decoding_files

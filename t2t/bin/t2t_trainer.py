@@ -20,10 +20,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         if flags.profile:  # Ops that ran side by side would each be charged for the other.
             os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
         runtime.import_tensorflow()
+        from t2t.compat import hparams, hparams_sets  # noqa: F401 (it registers the old sets)
         from t2t.experiment import jobs
         from t2t.experiment.configuration import Configuration
 
-        config = Configuration(flags.gin_file, flags.gin_param, command.given_settings())
+        config = Configuration(
+            flags.gin_file, flags.gin_param, command.given_settings(), parse_hparams=hparams.parse
+        )
         if flags.registry_help:
             print(registry.help_text())
         elif flags.dry_run:

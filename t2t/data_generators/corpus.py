@@ -23,6 +23,14 @@ def manifest_path(data_dir: Path, problem: str) -> Path:
     return data_dir / f"{problem}.manifest.json"
 
 
+def is_adopted(data_dir: Path, problem: str) -> bool:
+    """Whether another tool wrote its shards, so that no Problem of ours says what is in them."""
+    try:
+        return bool(Corpus(data_dir, problem).manifest.get("adopted"))
+    except UserError:
+        return False
+
+
 def same_data(first: dict[str, Any], second: dict[str, Any]) -> bool:
     """Whether two manifests describe the same shards and vocabularies."""
     return all(first.get(key) == second.get(key) for key in ("features", "splits"))
@@ -44,18 +52,17 @@ class Corpus:
         self.remedy = f"Run t2t-datagen --problem={problem} --data_dir={data_dir}"
         path = manifest_path(data_dir, problem)
         if not path.is_file():
-            unfinished = any(data_dir.glob(f"{problem}-*-of-*"))
-            state = (
-                "shards but no manifest, so their generation did not finish,"
-                if unfinished
-                else "no data"
-            )
+            state, hint = "no data", ""
+            if any(data_dir.glob(f"{problem}-*-of-*")):
+                state = "shards but no manifest, so their generation did not finish,"
+                hint = " If Tensor2Tensor wrote them, add --adopt to that command."
             raise UserError(
-                f"{data_dir} has {state} for {problem}. {self.remedy}, or give the trainer "
-                "--generate_data."
+                f"{data_dir} has {state} for {problem}. Give the trainer --generate_data, or: "
+                f"{self.remedy}.{hint}"
             )
         self._stamp = _stamp(path)
         self.manifest = storage.versioned(storage.read_json(path), path, FORMAT_VERSION, _KEYS)
+        self.remedy += " --adopt" if self.manifest.get("adopted") else ""
 
     def check_unchanged(self) -> None:
         """Refuses data that was replaced since this was opened. It is cheap enough for each batch.

@@ -5,7 +5,6 @@ import logging
 import lzma
 import shutil
 import tarfile
-import tempfile
 import urllib.request
 import zipfile
 import zlib
@@ -47,7 +46,7 @@ def maybe_download(url: str, path: StrPath, sha256: str) -> Path:
 
 
 def fetch(url: str, file: IO[bytes], destination: Path) -> None:
-    """Checks nothing. `destination` is where a user could put the data instead."""
+    """Checks only the length. `destination` is where a user could put the data instead."""
     _log.info("Downloading %s", url)
     try:
         with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
@@ -58,6 +57,8 @@ def fetch(url: str, file: IO[bytes], destination: Path) -> None:
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise UserError(f"Cannot download {url}: {error}. {_BY_HAND.format(destination)}") from None
     file.flush()
+    if size and file.tell() < size:
+        raise UserError(f"The download of {url} was cut short. {_BY_HAND.format(destination)}")
 
 
 def extract(archive: StrPath, folder: StrPath) -> Path:
@@ -68,10 +69,7 @@ def extract(archive: StrPath, folder: StrPath) -> Path:
     folder = Path(folder)
     if folder.exists():
         return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(storage.PARTIAL_SUFFIX, ".", folder.parent) as scratch:
-        target = Path(scratch, "unpacked")
-        target.mkdir()
+    with storage.staged(folder) as target:
         try:
             if zipfile.is_zipfile(archive):
                 with zipfile.ZipFile(archive) as zipped:
@@ -83,7 +81,6 @@ def extract(archive: StrPath, folder: StrPath) -> Path:
                     tar.extractall(target, filter="data")
         except (UserError, *_DAMAGE) as error:
             raise UserError(f"Refusing to unpack {archive}: {error}") from None
-        target.rename(folder)
     return folder
 
 

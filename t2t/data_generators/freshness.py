@@ -62,6 +62,8 @@ def _stamp(path: Path) -> dict[str, int]:
 
 
 def _user_classes(problem_class: type) -> list[type]:
+    if adapted := getattr(problem_class, "_adapted", None):
+        return [c for c in adapted.__mro__[:-1] if not registry.is_built_in(c)]
     return [
         c for c in problem_class.__mro__ if issubclass(c, Problem) and not registry.is_built_in(c)
     ]
@@ -106,6 +108,10 @@ def reason_to_regenerate(corpus: Corpus, current: dict[str, Any]) -> str | None:
 def check_fresh(corpus: Corpus, options: Mapping[str, Any]) -> None:
     """Refuses data whose code or sources have changed, or that contradicts `options`."""
     saved, reason = corpus.manifest, None
+    if saved.get("adopted"):
+        if changed := _changed_options(saved["options"], dict(options)):
+            raise UserError(f"The data in {corpus.data_dir} is adopted, and fixed: {changed}.")
+        return
     if options:
         problem = registry.problem(corpus.problem, **{**saved["given_options"], **options})
         reason = _changed_options(saved["options"], given_options(problem))

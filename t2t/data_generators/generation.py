@@ -9,6 +9,7 @@ import itertools
 import logging
 import random
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,13 @@ def generate(
         job.replace(features, provenance, made_here)
 
 
+def locked(
+    data_dir: Path, name: str, wait: bool = False
+) -> contextlib.AbstractContextManager[None]:
+    busy = f"Another process is generating {name} in {data_dir}."
+    return storage.locked(data_dir / f".{name}.lock", busy, wait)
+
+
 def _whole_corpus(data_dir: Path, name: str) -> Corpus | None:
     """The data that is there, if none of it is missing or damaged."""
     try:
@@ -89,10 +97,10 @@ class Generation:
         self.digests: set[int] = set()
         data_dir.mkdir(parents=True, exist_ok=True)
         tmp_dir.mkdir(parents=True, exist_ok=True)
+        problem._begin(data_dir, tmp_dir)
 
     def locked(self, wait: bool = False) -> contextlib.AbstractContextManager[None]:
-        busy = f"Another process is generating {self.problem.name} in {self.data_dir}."
-        return storage.locked(self.data_dir / f".{self.problem.name}.lock", busy, wait)
+        return locked(self.data_dir, self.problem.name, wait)
 
     def is_up_to_date(self, provenance: dict[str, Any]) -> bool:
         name = self.problem.name
@@ -119,6 +127,7 @@ class Generation:
         """Writes new data in place of any that is there."""
         problem, data_dir = self.problem, self.data_dir
         path, old = manifest_path(data_dir, problem.name), _whole_corpus(data_dir, problem.name)
+        are_ours = path.exists() or self.scratch.exists()
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir()
         try:
@@ -136,14 +145,24 @@ class Generation:
             # Shards that came out the same stay in place, for any trainer that is reading them.
             if not (old and same_data(old.manifest, manifest)):
                 path.unlink(missing_ok=True)
-                stale = [data_dir.glob(f"{problem.name}-{x}-*-of-*") for x in SPLIT_NAMES.values()]
-                for file in itertools.chain(*stale, old.vocabulary_paths() if old else []):
+                patterns = (f"{problem.name}-{x}-*-of-*" for x in SPLIT_NAMES.values())
+                stale = [file for pattern in patterns for file in data_dir.glob(pattern)]
+                if stale and not are_ours:
+                    self._set_aside(stale)
+                for file in itertools.chain(stale, old.vocabulary_paths() if old else []):
                     file.unlink(missing_ok=True)
                 for file in self.scratch.iterdir():
                     file.replace(data_dir / file.name)
             storage.write_json(path, manifest | provenance)
         finally:
             shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _set_aside(self, shards: list[Path]) -> None:
+        """Shards with no manifest may be another tool's, and the only copy."""
+        folder = Path(tempfile.mkdtemp(".old", f"{self.problem.name}.", self.data_dir))
+        for shard in shards:
+            shard.rename(folder / shard.name)
+        _log.warning("%d shard(s) had no manifest, and are now in %s.", len(shards), folder)
 
     def samples(self, split: str, purpose: str) -> Iterator[Sample]:
         # Splits that are generated apart must not draw the same random samples.

@@ -101,6 +101,21 @@ class Problem:
         """Sources that are too many to list and hash. Their sizes and times stand for them."""
         return ()
 
+    def _begin(self, data_dir: Path, tmp_dir: Path) -> None:
+        """Tells a problem its directories, before generation asks it anything."""
+
+    def _shard_prefix(self) -> str:
+        """What the names of shards to adopt start with."""
+        return self.name
+
+    def _stored_features(self, data_dir: Path) -> Features:
+        """Those of shards to adopt. No vocabulary may be built, since the ids are made."""
+
+        def no_samples() -> Iterable[Sample]:
+            raise UserError(f"To adopt shards, {self.name} needs the vocabulary that made them.")
+
+        return self.features(no_samples)
+
     @property
     def name(self) -> str:
         """The registered name."""

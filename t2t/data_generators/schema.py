@@ -2,12 +2,13 @@
 
 import dataclasses
 import hashlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from t2t import storage
-from t2t.data_generators import vocabularies
+from t2t.data_generators import old_vocabularies, vocabularies
 from t2t.data_generators.subwords import SubwordVocabulary
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
@@ -21,9 +22,12 @@ _KINDS: dict[str, type[Vocabulary]] = {
         vocabularies.CharacterVocabulary,
         vocabularies.ByteVocabulary,
         vocabularies.ClassLabels,
+        old_vocabularies.OldSubwords,
+        old_vocabularies.OldTokens,
     )
 }
-_SUFFIXES = {kind: f".{kind}.json" for kind in _KINDS} | {"subwords": ".spm", "bytes": ".bytes"}
+_SUFFIXES = {kind: f".{kind}.json" for kind in _KINDS}
+_SUFFIXES |= {"subwords": ".spm", "bytes": ".bytes", "t2t1_subwords": ".t2t1.subwords"}
 
 
 def describe(features: Features) -> dict[str, Any]:
@@ -89,15 +93,23 @@ def load(schema: Mapping[str, Any], directory: Path) -> dict[str, Feature]:
     return features
 
 
-def read_vocabulary(path: Path) -> Vocabulary:
-    """Opens a vocabulary file from a data or run directory. Its name tells its kind."""
+def read_vocabulary(path: Path, unknown: str | None = None) -> Vocabulary:
+    """Opens a vocabulary file from a data or run directory. Its name tells its kind.
+
+    Any other name is a file of Tensor2Tensor, whose `.tokens` do not say which one is `unknown`.
+    """
+    if path.name == "bytes" and not path.exists():
+        return vocabularies.ByteVocabulary()
     for kind, suffix in _SUFFIXES.items():
         if path.name.endswith(suffix):
             try:
                 return _KINDS[kind].from_bytes(path.read_bytes())
             except ValueError as error:
                 raise UserError(f"{path} is not a vocabulary: {error}") from None
-    raise UserError(f"The name of {path} must end in one of: {', '.join(_SUFFIXES.values())}.")
+    if not re.search(r"subwords|tokens|vocab", path.name):
+        suffixes = ", ".join([*_SUFFIXES.values(), ".subwords", ".tokens"])
+        raise UserError(f"The name of {path} must end in one of: {suffixes}.")
+    return old_vocabularies.read(path, unknown)
 
 
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:

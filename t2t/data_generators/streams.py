@@ -108,16 +108,23 @@ class TrainingStream:
 def one_pass(corpus: Corpus, split: str, batching: Batching) -> Iterator[tuple[Batch, list[str]]]:
     """Yields the batches of a dev or test split, each with the texts of its targets."""
     key = records.text_key(corpus.stored_name("targets"))
+    spec, vocabulary = tf.io.FixedLenFeature([], tf.string, ""), None
+    if corpus.manifest.get("adopted"):  # Such shards have only the ids.
+        key, spec = corpus.stored_name("targets"), tf.io.RaggedFeature(tf.int64)
+        vocabulary = corpus.features["targets"].vocabulary
 
     @tf.autograph.experimental.do_not_convert
     def parse(bucket: tf.Tensor, chunk: tf.Tensor) -> tuple[Batch, tf.Tensor]:
-        texts = tf.io.parse_example(chunk, {key: tf.io.FixedLenFeature([], tf.string, "")})[key]
+        texts = tf.io.parse_example(chunk, {key: spec})[key]
         return batching.parse(bucket, chunk, corpus), texts
 
     if paths := [str(path) for path, _ in corpus.shards(split)]:
         dataset = batching.group(tf.data.TFRecordDataset(paths), corpus).map(parse)
         for batch, texts in _read(dataset, corpus):
-            yield batch, [text.decode() for text in texts.numpy()]
+            if vocabulary:
+                yield batch, [vocabulary.decode(ids) for ids in texts.to_list()]
+            else:
+                yield batch, [text.decode() for text in texts.numpy()]
 
 
 def first_examples(corpus: Corpus, split: str, count: int) -> Iterator[dict[str, np.ndarray]]:

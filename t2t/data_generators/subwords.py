@@ -12,7 +12,7 @@ from t2t.features import EOS_ID, PAD_ID, Vocabulary
 
 __all__ = ["SubwordVocabulary"]
 
-_SPACE_MARK = "\u2581"
+SPACE_MARK = "\u2581"
 _RESERVED = 3 + 256  # Padding, end of sentence, SentencePiece's unused unknown, and the bytes.
 # Text with no spaces is counted in runs of this many characters.
 _LONGEST_WORD = 64
@@ -28,8 +28,8 @@ class SubwordVocabulary(Vocabulary):
     def __init__(self, model: bytes) -> None:
         self._model = model
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
-        self._bytes = [self._spelling(i) for i in range(self.vocab_size)]
-        self._mark_ids = [self._processor.piece_to_id(f"<0x{b:02X}>") for b in _SPACE_MARK.encode()]
+        self.spellings = [self._spelling(i) for i in range(self.vocab_size)]
+        self._mark_ids = [self._processor.piece_to_id(f"<0x{b:02X}>") for b in SPACE_MARK.encode()]
         if self._processor.eos_id() != EOS_ID or not all(
             map(self._processor.is_byte, self._mark_ids)
         ):
@@ -74,7 +74,7 @@ class SubwordVocabulary(Vocabulary):
 
     def encode(self, text: str) -> list[int]:
         # SentencePiece would read its own mark for a space as a space, so that goes as bytes.
-        first, *rest = text.split(_SPACE_MARK)
+        first, *rest = text.split(SPACE_MARK)
         ids = self._processor.encode(utf8(first))
         for part in rest:
             # It puts a space before any text. A newline, always one byte, shows where that ends.
@@ -83,7 +83,7 @@ class SubwordVocabulary(Vocabulary):
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
-        data = b"".join(self._bytes[i] for i in ids if 0 <= i < len(self._bytes))
+        data = b"".join(self.spellings[i] for i in ids if 0 <= i < len(self.spellings))
         return data.removeprefix(b" ").decode(errors="replace")
 
     def to_bytes(self) -> bytes:
@@ -102,11 +102,11 @@ class SubwordVocabulary(Vocabulary):
             return bytes([int(piece[1:-1], 16)])
         if self._processor.is_control(index) or self._processor.is_unknown(index):
             return b""
-        return piece.replace(_SPACE_MARK, " ").encode()
+        return piece.replace(SPACE_MARK, " ").encode()
 
 
 def _words(text: str) -> Iterator[str]:
-    for word in text.replace(_SPACE_MARK, " ").replace("\0", " ").split():
+    for word in text.replace(SPACE_MARK, " ").replace("\0", " ").split():
         if len(word) <= _LONGEST_WORD:
             yield word
         else:

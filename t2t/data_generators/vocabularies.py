@@ -75,7 +75,7 @@ class TokenVocabulary(_Listed):
     """Splits on whitespace. Id 2 stands for any unknown token, and is written `<UNK>`."""
 
     kind = "tokens"
-    unknown_id: ClassVar[int] = 2
+    unknown_id: int = 2
     first_id = 3
     separator: ClassVar[str] = " "
 

@@ -6,15 +6,19 @@ Last wins: defaults, the hparam set, gin files, `--gin_param`, then `--hparams` 
 import contextlib
 import copy
 import dataclasses
+import glob
 import json
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import gin
 
 from t2t import registry
+from t2t.data_generators.corpus import is_adopted
+from t2t.data_generators.problem import Problem
 from t2t.errors import UserError
 from t2t.experiment import gin_files, growth, usr_dir  # noqa: F401 (gin must know its names)
 from t2t.experiment.settings import Experiment
@@ -30,20 +34,20 @@ def _collector(name: str, module: str) -> Callable[[], dict[str, Any]]:
 
 _experiment_bindings = _collector("Experiment", "t2t")
 _hparams_bindings = _collector("hparams", "t2t")
-# For each problem: its gin selector, and a function that returns its bindings.
-_problems: dict[str, tuple[str, Callable[[], dict[str, Any]]]] = {}
+# For each problem and its class's name: its gin selector, and a function that returns its bindings.
+_problems: dict[tuple[str, str], tuple[str, Callable[[], dict[str, Any]]]] = {}
 
 
 def _expose_problems() -> None:
     for name, cls in registry.PROBLEMS.entries().items():
-        if name in _problems:
+        if (key := (name, cls.__name__)) in _problems:
             continue
         try:
             gin.get_configurable(cls)  # The user has made it configurable already.
-            _problems[name] = cls.__name__, lambda cls=cls: gin.get_bindings(cls)  # type: ignore[misc]
+            _problems[key] = cls.__name__, lambda cls=cls: gin.get_bindings(cls)  # type: ignore[misc]
         except ValueError:
             module = f"t2t.problems.p_{name.replace('.', '_')}"
-            _problems[name] = f"{module}.{cls.__name__}", _collector(cls.__name__, module)
+            _problems[key] = f"{module}.{cls.__name__}", _collector(cls.__name__, module)
 
 
 def _resolved(bindings: Callable[[], Any]) -> Any:
@@ -61,8 +65,15 @@ class Configuration:
     """Owns gin's global state from its construction on."""
 
     def __init__(
-        self, files: Sequence[str], bindings: Sequence[str], flags: Mapping[str, Any]
+        self,
+        files: Sequence[str],
+        bindings: Sequence[str],
+        flags: Mapping[str, Any],
+        adopts: bool = False,
+        parse_hparams: Callable[[HParams, str], Any] = HParams.parse,
     ) -> None:
+        """A problem need not be registered if it `adopts` data, or its data is adopted."""
+        self._parse_hparams = parse_hparams
         sources = gin_files.read(files, bindings)
         bound_directory = _bound_usr_dir(sources)
         if directory := flags.get("t2t_usr_dir", bound_directory):
@@ -72,15 +83,20 @@ class Configuration:
         given = {**_resolved(_experiment_bindings), **flags}
         self.experiment, self.names_problem = Experiment.create(given), "problem" in given
         self.problem_name, self.reverse = registry.split_problem_name(self.experiment.problem)
-        self.problem_class = registry.PROBLEMS[self.problem_name]
-        self._selector, problem_bindings = _problems[self.problem_name]
-        self.problem_options: dict[str, Any] = _resolved(problem_bindings)
+        name, data_dir = self.problem_name, Path(self.experiment.data_dir)
+        self.problem_class: type[Problem] = Problem
+        self.problem_options: dict[str, Any] = {}
+        self._selector = ""
+        if name in registry.PROBLEMS.entries() or not (adopts or is_adopted(data_dir, name)):
+            self.problem_class = _problem_class(name, data_dir)
+            self._selector, problem_bindings = _problems[name, self.problem_class.__name__]
+            self.problem_options = _resolved(problem_bindings)
 
     def hparams(self, overrides: Sequence[str]) -> HParams:
         hparams = registry.hparams(self.experiment.hparams_set)
         hparams.override(_resolved(_hparams_bindings))
         for text in overrides:
-            hparams.parse(text)
+            self._parse_hparams(hparams, text)
         return hparams
 
     def warn_of_unused_bindings(self, only_problems: bool = False) -> None:
@@ -109,6 +125,16 @@ class Configuration:
                     json.dumps(given.get(name))
                     gin.bind_parameter(f"{selector}.{name}", value)
         return gin.config_str(max_line_length=100)
+
+
+def _problem_class(name: str, data_dir: Path) -> type[Problem]:
+    try:
+        return registry.PROBLEMS[name]
+    except UserError as error:
+        if not any(data_dir.glob(f"{glob.escape(name)}-*-of-*")):
+            raise
+        hint = f"If Tensor2Tensor wrote its shards in {data_dir}, run t2t-datagen with --adopt."
+        raise UserError(f"{error} {hint}") from None
 
 
 def _bound_usr_dir(sources: Sequence[tuple[str, str]]) -> Any:

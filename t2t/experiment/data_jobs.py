@@ -2,17 +2,20 @@
 
 import contextlib
 import itertools
+import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from t2t import registry
 from t2t.data_generators import freshness, generation, streams
-from t2t.data_generators.corpus import Corpus, manifest_path
+from t2t.data_generators.corpus import Corpus, is_adopted, manifest_path
 from t2t.data_generators.generation_tasks import Tasks
 from t2t.data_generators.problem import DatasetSplit, Problem, missing_options
 from t2t.errors import UserError
 from t2t.experiment.configuration import Configuration
 from t2t.features import Features
+
+_log = logging.getLogger(__name__)
 
 
 def data_dir_of(config: Configuration) -> Path:
@@ -28,6 +31,8 @@ def _recipe(config: Configuration, seed: int | None) -> tuple[Problem, Path, Pat
     problem that cannot do without.
     """
     data_dir, options, saved = data_dir_of(config), config.problem_options, {}
+    if is_adopted(data_dir, config.problem_name):
+        raise UserError(f"{data_dir} has adopted data, which is not replaced. Use a new one.")
     with contextlib.suppress(UserError):
         saved = Corpus(data_dir, config.problem_name).manifest
     is_needy = not options and missing_options(config.problem_class, options)
@@ -43,6 +48,9 @@ def generate_data(
     seed: int | None = None,
     check_features: Callable[[Features], None] = lambda features: None,
 ) -> Corpus:
+    if is_adopted(data_dir_of(config), config.problem_name):
+        _log.info("The data of %s is adopted, and stays as it is.", config.problem_name)
+        return open_data(config)
     generation.generate(*_recipe(config, seed), check_features)
     return Corpus(data_dir_of(config), config.problem_name, config.reverse)
 
@@ -76,7 +84,7 @@ def describe_data(config: Configuration, seed: int | None) -> Iterator[str]:
     yield f"{corpus.problem}{'_rev' if corpus.reverse else ''} in {corpus.data_dir}"
     yield from corpus.summary()
     counts = corpus.length_counts(DatasetSplit.TRAIN)
-    for name in counts[0][0]:
+    for name in counts[0][0] if counts else ():
         ordered = sorted((lengths[name], count) for lengths, count in counts)
         ranks = list(itertools.accumulate(count for _, count in ordered))
         median, high, most = (

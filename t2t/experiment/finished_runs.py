@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from t2t.bridge.server import Server
 from t2t.data_generators import freshness, schema
 from t2t.data_generators.problem import SPLIT_NAMES, DatasetSplit
 from t2t.errors import UserError
+from t2t.experiment import run_dir
 from t2t.experiment.run_dir import RunDir
 from t2t.hparams import split_assignments
 from t2t.models.basic_hparams import training_hparams
@@ -77,18 +77,14 @@ def replay(output_dir: str, overrides: str) -> dict[str, Any]:
 def average(model_dir: str, output_dir: str, count: int) -> None:
     """Writes a new run directory, whole or not at all, with the mean of the newest checkpoints."""
     run, destination = RunDir(model_dir), Path(output_dir).expanduser().resolve()
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise UserError(f"{output_dir} exists and is not empty. Choose another --output_dir.")
+    run_dir.check_unused(destination)
     newest = run.checkpoints.newest()
     start = newest.state.get("stage", {}).get("start") or -1  # Earlier stages are other models.
     steps = [step for step in run.checkpoints.steps() if start < step <= newest.step][-count:]
     if len(steps) < count:
         _log.warning("--n is %d, but %s has only %d checkpoint(s).", count, model_dir, len(steps))
     checkpoints = [Checkpoint(run.checkpoints.path(step)) for step in steps]
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(storage.PARTIAL_SUFFIX, ".", destination.parent) as scratch:
-        staged = Path(scratch, "run")
+    with storage.staged(destination) as staged:
         averaging.save_average(checkpoints, Checkpoints(staged))
         run.copy_description(staged, destination)
-        staged.replace(destination)
     _log.info("Wrote the mean of steps %s to %s", ", ".join(map(str, steps)), output_dir)

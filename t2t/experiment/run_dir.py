@@ -3,13 +3,13 @@
 import logging
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from t2t import registry, storage
 from t2t.data_generators import schema
 from t2t.data_generators.corpus import Corpus
 from t2t.errors import UserError
-from t2t.experiment import usr_dir
+from t2t.experiment import pinned, usr_dir
 from t2t.experiment.settings import Experiment
 from t2t.features import Features
 from t2t.hparams import HParams
@@ -38,11 +38,26 @@ def trained_run(path: Path) -> "RunDir | None":
     ]:
         raise UserError(
             f"{path} is not a t2t run, yet has a file {taken[0]}. Choose another --output_dir."
+            + " t2t-import converts a run of Tensor2Tensor." * ("checkpoint" in taken)
         )
     return None
 
 
-def write(experiment: Experiment, hparams: HParams, corpus: Corpus, config: str) -> None:
+def check_unused(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UserError(f"{path} exists and is not empty. Choose another --output_dir.")
+
+
+class Data(NamedTuple):
+    """What a run records of a Corpus."""
+
+    data_dir: Path
+    problem: str
+    reverse: bool
+    features: Features
+
+
+def write(experiment: Experiment, hparams: HParams, corpus: Corpus | Data, config: str) -> None:
     path, data_dir = Path(experiment.output_dir), corpus.data_dir
     run = {
         "format_version": FORMAT_VERSION,
@@ -52,6 +67,7 @@ def write(experiment: Experiment, hparams: HParams, corpus: Corpus, config: str)
         # Data inside the run moves with it.
         "data_dir": str(data_dir.relative_to(path) if data_dir.is_relative_to(path) else data_dir),
         "t2t_usr_dir": experiment.t2t_usr_dir,
+        **({"imports": sorted(pinned.imported.values())} if pinned.imported else {}),
         "features": schema.save(corpus.features, path, "vocab"),
     }
     storage.write_json(path / _RUN, run)
@@ -66,7 +82,10 @@ class RunDir:
         self.path = Path(path).expanduser()
         if not (self.path / _RUN).is_file():
             state = f"has no {_RUN}" if self.path.is_dir() else "is not a directory"
-            raise UserError(f"{path} {state}. Give the --output_dir of a training run.")
+            hint = (
+                " t2t-import converts one of Tensor2Tensor." * (self.path / "checkpoint").exists()
+            )
+            raise UserError(f"{path} {state}. Give the --output_dir of a training run.{hint}")
         run = storage.read_json(self.path / _RUN)
         self._run = storage.versioned(run, self.path / _RUN, FORMAT_VERSION, _KEYS)
         self.checkpoints = Checkpoints(self.path)

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from t2t.errors import UserError, excerpt, unknown_name
+from t2t.experiment import usr_dir
 from t2t.training.options import TrainerOptions, setting
 
-_PATHS = ("data_dir", "tmp_dir", "output_dir", "t2t_usr_dir", "warm_start_from")
+_PATHS = ("data_dir", "tmp_dir", "output_dir", "warm_start_from")
 _WORDS = {bool: "True or False", int: "a whole number from 0 to 2**31 - 1", str: "a string"}
 
 
@@ -23,7 +24,9 @@ class Experiment(TrainerOptions):
     tmp_dir: str = setting(
         os.path.join(tempfile.gettempdir(), "t2t_datagen"), "Where problems keep their downloads."
     )
-    t2t_usr_dir: str = setting("", "A directory with your own problems, models and hparam sets.")
+    t2t_usr_dir: str = setting(
+        "", "Your own problems, models and sets: a directory, or repo@version."
+    )
     generate_data: bool = setting(False, "Generate the data first, unless it is up to date.")
     server_command: str = setting("", "The program that serves what the hparam `served` names.")
     server_is_rasr: bool = setting(False, "That program is RASR, and gets the flags that it needs.")
@@ -42,6 +45,8 @@ class Experiment(TrainerOptions):
                 wanted = _WORDS.get(kind, "a number, 0 or more")
                 raise UserError(f"{name} must be {wanted}, but is {excerpt(value)}.")
         paths = {k: os.path.abspath(os.path.expanduser(values[k])) for k in _PATHS if values.get(k)}
+        if values.get("t2t_usr_dir"):
+            paths["t2t_usr_dir"] = usr_dir.absolute(values["t2t_usr_dir"])
         if "output_dir" in paths:
             paths.setdefault("data_dir", os.path.join(paths["output_dir"], "data"))
         return cls(**{**values, **paths})

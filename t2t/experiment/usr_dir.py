@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib
-import importlib.machinery
 import importlib.util
 import os
 import re
@@ -11,8 +10,20 @@ from pathlib import Path
 
 from t2t import runtime
 from t2t.errors import UserError
+from t2t.experiment import pinned, private_imports
+
+# For a package that is gone, the module whose `resolve` stands in for it. `t2t` sets these.
+stand_ins: dict[str, str] = {}
+
+_REGISTERS = re.compile(rb"register_(problem|model|hparams)|gin\.configurable")
 
 _loaded: set[Path] = set()
+
+
+def absolute(directory: str) -> str:
+    """The same directory or repository, from any working directory."""
+    pin = pinned.Pin.parse(directory)
+    return str(pin) if pin else os.path.abspath(os.path.expanduser(directory))
 
 
 def import_usr_dir(directory: str | os.PathLike[str]) -> None:
@@ -21,7 +32,8 @@ def import_usr_dir(directory: str | os.PathLike[str]) -> None:
     If `__init__.py` is missing or imports nothing, each file in it that registers something, or
     makes something configurable, is imported.
     """
-    path = Path(directory).expanduser().resolve()
+    pin = pinned.Pin.parse(os.fspath(directory))
+    path = (pin.folder() if pin else Path(directory)).expanduser().resolve()
     if not path.is_dir():
         raise UserError(f"--t2t_usr_dir={directory} is not a directory.")
     if path in _loaded:
@@ -33,20 +45,33 @@ def import_usr_dir(directory: str | os.PathLike[str]) -> None:
     private = f"_t2t_usr_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
     # Its modules live under one name only. Under two, each would run and register twice.
     name = path.name if _is_own_name(path) else private
+    aliases = _aliases(path)
+    if aliases or pin:
+        siblings = (each for each in private_imports.modules_in(path) if not _exists(each))
+        own = {each: f"{name}.{each}" for each in siblings}
+        own |= {path.name: name} if aliases or path.name != "t2t" else {}
+        private_imports.give_names(path, private_imports.Names(own, aliases or (lambda _: None)))
+    sys.modules[private] = private_imports.import_package(name, path)
     init = path / "__init__.py"
-    if name not in sys.modules:
-        spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
-        if init.is_file():
-            spec = importlib.util.spec_from_file_location(name, init) or spec
-        spec.submodule_search_locations = [str(path)]
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        if spec.loader:
-            spec.loader.exec_module(sys.modules[name])
-    sys.modules[private] = sys.modules[name]
-    if not (init.is_file() and re.search(rb"^\s*(from|import) ", init.read_bytes(), re.MULTILINE)):
+    imports = rb"^\s*(from (?!__future__)|import )"
+    if not (init.is_file() and re.search(imports, init.read_bytes(), re.MULTILINE)):
         for file in sorted(path.glob("[!_.]*.py")):
-            if re.search(rb"register_(problem|model|hparams)|gin\.configurable", file.read_bytes()):
+            if _REGISTERS.search(file.read_bytes()):
                 importlib.import_module(f"{name}.{file.stem}")
+
+
+def _aliases(path: Path) -> private_imports.Aliases | None:
+    """Only for a directory that imports a package that is gone."""
+    files = [*path.glob("*.py"), *path.glob("*/*.py"), *path.glob("*/*/*.py")]
+    for package, stand_in in stand_ins.items():
+        statement = re.compile(rb"(^|\xbf)\s*(from|import)\s+%b\b" % package.encode(), re.MULTILINE)
+        if any(file.is_file() and statement.search(file.read_bytes()) for file in files):
+            return importlib.import_module(stand_in).resolve
+    return None
+
+
+def _exists(module: str) -> bool:
+    return module in sys.modules or module in stand_ins or bool(importlib.util.find_spec(module))
 
 
 def _is_own_name(path: Path) -> bool:
@@ -66,4 +91,5 @@ def is_user_file(filename: str) -> bool:
     """A user directory may hold a virtual environment, and t2t itself within that."""
     path = Path(filename)
     is_library = "site-packages" in path.parts or path.is_relative_to(Path(__file__).parents[1])
-    return not is_library and any(path.is_relative_to(directory) for directory in _loaded)
+    folders = *_loaded, *pinned.imported
+    return not is_library and any(path.is_relative_to(folder) for folder in folders)

@@ -22,6 +22,7 @@ from t2t.inference.media_files import MediaFiles
 from t2t.inference.pictures import Painter
 from t2t.inference.predictor import formatted, open_run, text_model
 from t2t.inference.text_model import TextModel
+from t2t.models.ensemble import Ensemble
 from t2t.search.options import DecodeOptions
 
 _log = logging.getLogger(__name__)
@@ -42,6 +43,8 @@ def decoding_job(
         return lambda lines, start: model.lines(lines, options, start, picture_dir)
     if picture_dir and model.takes_files:
         raise UserError("--picture_dir is for models of text, and for autoencoders.")
+    if picture_dir and isinstance(model.model, Ensemble):
+        raise UserError("--picture_dir is for one run, and not an ensemble.")
     show = Painter(model.model, picture_dir).draw if picture_dir else None
     return lambda lines, start: [
         formatted(each, options) for each in model.n_best(lines, options, start, show)
@@ -83,7 +86,7 @@ def scoring_job(model: TextModel, options: DecodeOptions, source: str) -> Job:
 
 def run(
     *,
-    output_dir: str,
+    output_dir: list[str],
     checkpoint_path: str,
     t2t_usr_dir: str,
     options: DecodeOptions,

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from t2t.errors import UserError, excerpt
-from t2t.experiment.run_dir import RunDir
 from t2t.inference.image_coding import ImageCoder
+from t2t.inference.runs import Run
 from t2t.inference.text_model import Candidate, TextModel
 from t2t.models.autoencoder import AutoencoderVq
 from t2t.search.options import DecodeOptions
@@ -18,17 +18,15 @@ def open_run(
     output_dir: Any, checkpoint_path: Any, t2t_usr_dir: Any, rescore_with: Any
 ) -> tuple[TextModel | ImageCoder, int]:
     """The model of a run, and the step of its checkpoint."""
-    model, checkpoint = RunDir(output_dir).load_model(checkpoint_path, t2t_usr_dir)
+    model, step, _ = Run.open(output_dir, checkpoint_path, t2t_usr_dir)
     if not rescore_with:
-        return (ImageCoder if isinstance(model, AutoencoderVq) else TextModel)(
-            model
-        ), checkpoint.step
-    rescorer, _ = RunDir(rescore_with).load_model(None, t2t_usr_dir)
+        return ImageCoder(model) if isinstance(model, AutoencoderVq) else TextModel(model), step
+    rescorer = Run.open(rescore_with, None, t2t_usr_dir).model
     for path, each in (output_dir, model), (rescore_with, rescorer):
         sides = [each.features.get(name) for name in ("inputs", "targets")]
         if not all(side and side.vocabulary and side.is_sequence for side in sides):
             raise UserError(f"--rescore_with needs two text-to-text runs, and {path} is not one.")
-    return TextModel(model, TextModel(rescorer)), checkpoint.step
+    return TextModel(model, TextModel(rescorer)), step
 
 
 def text_model(model: TextModel | ImageCoder) -> TextModel:
@@ -54,12 +52,13 @@ class Predictor:
     """Keyword arguments of its methods are decode hparams, such as `beam_size=4`.
 
     Attributes:
-        step: The step of the checkpoint that it holds. It never changes to another.
+        step: The step of the checkpoint that it holds. It never changes to another. In an
+            ensemble it is the first run's.
     """
 
     def __init__(
         self,
-        output_dir: str | os.PathLike[str],
+        output_dir: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
         checkpoint_path: str | os.PathLike[str] | None = None,
         t2t_usr_dir: str | os.PathLike[str] | None = None,
         rescore_with: str | os.PathLike[str] | None = None,

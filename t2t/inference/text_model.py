@@ -52,6 +52,38 @@ class TextModel:
             return {"inputs": sentences.encode(text, feature) or sentences.blank(feature)}
         return {"inputs": self._inputs.encode_with_eos(text.strip())}
 
+    def source_unless_blank(self, text: str) -> dict[str, Any]:
+        """No model has seen a blank input, so whatever it said for one would be made up."""
+        return self.source(text) if text.strip() or not self.has_inputs else {}
+
+    def prepare(self, options: DecodeOptions) -> None:
+        """Traces the search now, and not at its first use."""
+        self._decoding.search(options)
+
+    def candidates(
+        self, examples: Sequence[Example], options: DecodeOptions, first_key: int
+    ) -> list[list[Candidate]]:
+        """An empty example gets none."""
+        return [[each for each, _ in row] for row in self._found(examples, options, first_key)]
+
+    def _found(
+        self, examples: Sequence[Example], options: DecodeOptions, first_key: int
+    ) -> list[list[tuple[Candidate, list[int]]]]:
+        """Each candidate with its ids, those of any prompt included."""
+        rows = [row for row, example in enumerate(examples) if example]
+        keys = [first_key + row for row in rows]
+        found = self._decoding.decode([examples[row] for row in rows], options, keys)
+        results: list[list[tuple[Candidate, list[int]]]] = [[] for _ in examples]
+        for row, outputs in zip(rows, found, strict=True):
+            # Decoded with its prompt, a continuation keeps the space that it starts with.
+            prompt = list(examples[row].get("targets", ()))
+            start = len(self._targets.decode(prompt))
+            results[row] = [
+                (Candidate(self._targets.decode(prompt + ids)[start:], score), prompt + ids)
+                for ids, score in outputs
+            ]
+        return results
+
     def n_best(
         self,
         texts: Sequence[str],
@@ -60,31 +92,18 @@ class TextModel:
         show: Callable[[int, Example], None] | None = None,
     ) -> list[list[Candidate]]:
         """`show` gets each text's number, from `first_key + 1`, and its ids and best output's."""
-        # No model has seen a blank input, so whatever it said for one would be made up.
-        given = {i: self.source(x) for i, x in enumerate(texts) if x.strip() or not self.has_inputs}
-        rows = [row for row, example in given.items() if example]
-        examples = [given[row] for row in rows]
+        examples = [self.source_unless_blank(text) for text in texts]
         wanted = dataclasses.replace(options, return_beams=True) if self._rescorer else options
-        found = self._decoding.decode(examples, wanted, [first_key + row for row in rows])
-        results: list[list[Candidate]] = [[] for _ in texts]
-        outputs_by_text = []
-        for row, example, outputs in zip(rows, examples, found, strict=True):
-            # Decoded with its prompt, a continuation keeps the space that it starts with.
-            prompt = list(example.get("targets", ()))
-            start = len(self._targets.decode(prompt))
-            results[row] = [
-                Candidate(self._targets.decode(prompt + ids)[start:], score)
-                for ids, score in outputs
-            ]
-            pairs = zip(results[row][::-1], outputs[::-1], strict=True)
-            outputs_by_text.append({each.text: prompt + output.ids for each, output in pairs})
+        found = self._found(examples, wanted, first_key)
+        results = [[each for each, _ in row] for row in found]
         if self._rescorer:
             results = self._rescorer._ranked(texts, results, options)
-        for row, example, ids in zip(rows, examples, outputs_by_text, strict=True) if show else ():
-            assert show is not None
-            end = [] if self._targets.eos_id is None else [self._targets.eos_id]
-            seen = Decoding(self.model).bounded(example, options)
-            show(first_key + row + 1, {**seen, "targets": ids[results[row][0].text] + end})
+        end = [] if self._targets.eos_id is None else [self._targets.eos_id]
+        for row, example in enumerate(examples):
+            if show and example:
+                ids = next(ids for each, ids in found[row] if each.text == results[row][0].text)
+                seen = Decoding(self.model).bounded(example, options)
+                show(first_key + row + 1, {**seen, "targets": ids + end})
         return results
 
     def _ranked(

@@ -75,7 +75,7 @@ class Decoding:
             request = Request(
                 Padded.from_rows(prompts), tf.constant(limits), tf.constant([keys[i] for i in rows])
             )
-            ids, lengths, scores = (x.numpy() for x in self._search(options)(batch, request))
+            ids, lengths, scores = (x.numpy() for x in self.search(options)(batch, request))
             if np.isnan(scores).any() or (scores[:, 0] == -math.inf).any():
                 raise UserError("The model gives no finite scores. Are its weights damaged?")
             for row, index in enumerate(rows):
@@ -136,7 +136,7 @@ class Decoding:
             bounded[name] = ids
         return bounded
 
-    def _search(self, options: DecodeOptions) -> Callable:
+    def search(self, options: DecodeOptions) -> Callable:
         if options not in self._searches:
             each = tf.TensorSpec([None], tf.int32)
             prompts = tf.TensorSpec([None, 0 if self._inputs else None], tf.int64)

@@ -19,8 +19,8 @@ from t2t.models import encoding
 from t2t.models.model import Model, Outputs
 from t2t.search.options import DecodeOptions
 from t2t.search.strategy import search
-from t2t.search.task import Hypotheses, Request, Task
-from t2t.state import State, StateLayout
+from t2t.search.task import Hypotheses, Request, StepFunction, Task
+from t2t.state import Slot, State, StateLayout
 
 __all__ = ["T2TModel"]
 
@@ -130,6 +130,12 @@ class T2TModel(Model):
     def decode(
         self, batch: Batch, request: Request, options: DecodeOptions, context: Context
     ) -> Hypotheses:
+        step, memory = self._stepper(batch, context)
+        slots = list(self.inventory.slots.values())
+        return searched(self, step, memory, slots, request, options, context)
+
+    def _stepper(self, batch: Batch, context: Context) -> tuple[StepFunction, Any]:
+        """What a search needs: the step, and the memory to give it."""
         stepping = dataclasses.replace(context, is_step=True)
 
         def step(previous: tf.Tensor, memory: Any, state: State) -> tuple[tf.Tensor, State]:
@@ -147,11 +153,7 @@ class T2TModel(Model):
                 x, _ = self.body(x, memory, State.start(), context)
             return self.head.logits(x[:, -1]), state._replace(position=state.position + 1)
 
-        vocabulary = self.features["targets"].vocabulary
-        assert vocabulary is not None
-        layout = StateLayout(list(self.inventory.slots.values()), context.dtype)
-        memory, size = self._memory(batch, context), vocabulary.vocab_size
-        return search(Task(step, memory, layout, request, options, size, vocabulary.eos_id))
+        return step, self._memory(batch, context)
 
     def _sample(self, batch: Batch, context: Context) -> Padded:
         """An output for each example, drawn without dropout, and little longer than its target."""
@@ -194,6 +196,21 @@ class T2TModel(Model):
         x = Tokens(self._teacher_forced(batch, context), targets.mask, context.static_shapes)
         labels = x.select(targets.zero_padded)
         return x, labels, cross_entropy(x.tensor, self.head, labels, smoothing)
+
+
+def searched(
+    model: Model,
+    step: StepFunction,
+    memory: Any,
+    slots: list[Slot],
+    request: Request,
+    options: DecodeOptions,
+    context: Context,
+) -> Hypotheses:
+    vocabulary, layout = model.features["targets"].vocabulary, StateLayout(slots, context.dtype)
+    assert vocabulary is not None
+    size, eos_id = vocabulary.vocab_size, vocabulary.eos_id
+    return search(Task(step, memory, layout, request, options, size, eos_id))
 
 
 def _segment_starts(segments: Padded, context: Context) -> tf.Tensor:

@@ -159,6 +159,8 @@ class Checkpoints:
             if (best := self.newest().state.get("best_step")) is None:
                 raise UserError(f"{self.run_dir} was never evaluated, so no checkpoint is best.")
             which = str(best)
+        if Path(which).parent.resolve() == self.run_dir.resolve() and not Path(which).is_file():
+            which = Path(which).name  # Such as run/model.ckpt-3000.
         for name in which, f"{which}.npz":
             for path in Path(name), self.folder / name, self.folder / f"model.ckpt-{name}":
                 if path.is_file():

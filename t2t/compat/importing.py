@@ -1,0 +1,153 @@
+"""What `t2t-import` does: a Tensor2Tensor 1.x model directory in, a run directory out."""
+
+import dataclasses
+import json
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from t2t import registry, storage
+from t2t.compat import hparams as old_hparams
+from t2t.compat.checkpoints import OldCheckpoint, load_transformer
+from t2t.data_generators import schema
+from t2t.data_generators.text_problems import text_feature
+from t2t.errors import UserError, excerpt
+from t2t.experiment import run_dir
+from t2t.experiment.settings import Experiment
+from t2t.features import Feature, Vocabulary
+from t2t.hparams import HParams
+from t2t.models.basic_hparams import may_change
+from t2t.models.model import build_model
+from t2t.training import checkpoints
+
+_log = logging.getLogger(__name__)
+
+# The weights do not show these, so no default may stand in for them.
+_NEEDED = ("hidden_size", "num_heads", "pos", "layer_preprocess_sequence")
+# We have other values of these too, but not with weights laid out as they were.
+_ONLY = {
+    "ffn_layer": ("dense_relu_dense",),
+    "norm_type": ("layer",),
+    "pos": ("timing", "none"),
+    "transformer_ffn_type": ("fc",),
+}
+
+
+def import_model(
+    *,
+    model_dir: str,
+    output_dir: str,
+    checkpoint_path: str,
+    vocab_file: str,
+    target_vocab_file: str,
+    oov_token: str,
+    target_space_id: int,
+    problem: str,
+    ignore_hparams: Sequence[str],
+) -> None:
+    folder, destination = Path(model_dir).expanduser(), Path(output_dir).expanduser().resolve()
+    run_dir.check_unused(destination)
+    checkpoint = OldCheckpoint.find(folder, checkpoint_path)
+    name = checkpoint.model_name()
+    hparams = _hparams(folder / "hparams.json", name, ignore_hparams)
+
+    paths = [Path(each).expanduser() for each in (vocab_file, target_vocab_file or vocab_file)]
+    vocabularies = [schema.read_vocabulary(path, oov_token or None) for path in paths]
+    problem = problem or _problem_of(paths[0], checkpoint.has_encoder)
+    stored_problem, reverse = registry.split_problem_name(problem)
+    features = _features(vocabularies, checkpoint.has_encoder, reverse)
+    checkpoint.check_vocabularies(features)
+    model = build_model(name, hparams, features)
+    load_transformer(model, checkpoint.prefix, target_space_id)
+    if "input_bias" in model.parameters:
+        _log.info(
+            "Using --target_space_id=%d. It is 0 unless the problem set another, and the model "
+            "directory does not record it.",
+            target_space_id,
+        )
+
+    experiment = Experiment(
+        problem=problem,
+        model=name,
+        hparams_set=f"{name}_base",
+        data_dir=str(paths[0].absolute().parent),
+        warm_start_from=str(destination),
+    )
+    with storage.staged(destination) as staged:
+        state = {"step": checkpoint.step, **checkpoints.describe_model(name, model)}
+        weights = checkpoints.arrays_of(model.parameters, checkpoints.WEIGHTS)
+        try:
+            checkpoints.Checkpoints(staged).save(state, weights)
+        except checkpoints.NotFiniteError as error:
+            raise UserError(f"{error} is NaN or infinite in {checkpoint.prefix}.") from None
+        data = run_dir.Data(Path(experiment.data_dir), stored_problem, reverse, features)
+        here = dataclasses.replace(experiment, output_dir=str(staged))
+        run_dir.write(here, hparams, data, _config(experiment, hparams))
+    _log.info("Imported %s at step %d into %s", name, checkpoint.step, output_dir)
+
+
+def _hparams(path: Path, model: str, ignored: Sequence[str]) -> HParams:
+    if not path.is_file():
+        raise UserError(f"There is no {path}, which holds the settings that the weights need.")
+    given = {k: v for k, v in storage.read_json(path).items() if k not in ignored}
+    if missing := [name for name in _NEEDED if name not in given]:
+        raise UserError(f"{path} lacks {', '.join(missing)}.")
+    hparams, refused, unknown, dropped = registry.hparams(f"{model}_base"), {}, [], {}
+    for name, value in given.items():
+        if name in hparams:
+            try:
+                hparams.override({name: old_hparams.in_our_terms(name, value)})
+            except UserError as error:
+                if not may_change(name):
+                    raise UserError(f"In {path}: {error}") from None
+                dropped[name] = value
+            if name in _ONLY and hparams.values()[name] not in _ONLY[name]:
+                refused[name] = value
+        elif name not in old_hparams.KNOWN:
+            unknown.append(name)
+        elif not old_hparams.KNOWN[name].allows(value):
+            (refused if name in old_hparams.OF_THE_MODEL else dropped)[name] = value
+    if refused:
+        raise UserError(f"{path} has settings that t2t cannot honour: {_listed(refused)}.")
+    if unknown:
+        raise UserError(
+            f"{path} has settings that t2t does not know: {', '.join(unknown)}. If the model did "
+            f"not read them, pass --ignore_hparams={','.join(unknown)}."
+        )
+    if dropped:
+        _log.warning("Further training and decoding go without: %s.", _listed(dropped))
+    return hparams
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={excerpt(value)}" for name, value in values.items())
+
+
+def _problem_of(vocabulary: Path, has_inputs: bool) -> str:
+    match = re.fullmatch(r"vocab\.(\w+)\.(\d+\.subwords|tokens)", vocabulary.name)
+    return match[1] if match else "text2text_files" if has_inputs else "text2self_files"
+
+
+def _features(sides: list[Vocabulary], has_inputs: bool, reverse: bool) -> dict[str, Feature]:
+    """Under `_rev`, each side keeps the dims of the stored side that it is read from."""
+    names = ["inputs", "targets"]
+    features = {
+        name: dataclasses.replace(text_feature(stored, vocabulary), role=name.removesuffix("s"))
+        for name, stored, vocabulary in zip(
+            names, names[:: -1 if reverse else 1], sides, strict=True
+        )
+    }
+    return features if has_inputs else {"targets": features["targets"]}
+
+
+def _config(experiment: Experiment, hparams: HParams) -> str:
+    """A gin file that fine-tunes the run, into an `--output_dir` of the user's choice."""
+    names = "problem", "model", "hparams_set", "data_dir", "warm_start_from"
+    lines = [f"Experiment.{name} = {getattr(experiment, name)!r}" for name in names]
+    defaults = registry.hparams(experiment.hparams_set).values()
+    changed = {
+        k: v for k, v in json.loads(json.dumps(hparams.values())).items() if v != defaults[k]
+    }
+    return "\n".join([*lines, "", *(f"hparams.{k} = {v!r}" for k, v in changed.items()), ""])

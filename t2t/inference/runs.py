@@ -1,0 +1,57 @@
+"""Opens one run, or several as an ensemble."""
+
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from t2t.errors import UserError, excerpt
+from t2t.experiment.run_dir import RunDir
+from t2t.models.ensemble import Ensemble
+from t2t.models.model import Model
+
+_log = logging.getLogger(__name__)
+
+_MOST_MEMBERS = 32
+
+
+class Run(NamedTuple):
+    model: Model
+    step: int  # Of the first member's checkpoint.
+    model_id: str  # <run>_<step>, with + between an ensemble's.
+
+    @classmethod
+    def open(cls, output_dirs: Any, checkpoint_path: Any, t2t_usr_dir: Any) -> "Run":
+        paths = directories(output_dirs)
+        if paths[1:] and checkpoint_path and not _is_in_each(str(checkpoint_path)):
+            raise UserError("For an ensemble, checkpoint_path must be a step or best, not a file.")
+        runs = [RunDir(path) for path in paths]
+        loaded = [run.load_model(checkpoint_path, t2t_usr_dir) for run in runs]
+        names = (
+            f"{run.path.resolve().name}_{x.step}" for run, (_, x) in zip(runs, loaded, strict=True)
+        )
+        model, checkpoint = loaded[0]
+        if paths[1:]:
+            model = Ensemble([(path, each) for path, (each, _) in zip(paths, loaded, strict=True)])
+            _log.info("These %d runs are an ensemble.", len(paths))
+        return cls(model, checkpoint.step, "+".join(names))
+
+
+def directories(given: Any) -> list[str]:
+    """A name with commas is several, unless a directory has that very name."""
+    names = [given] if isinstance(given, str | os.PathLike) else given
+    if not isinstance(names, Sequence) or not all(isinstance(x, str | os.PathLike) for x in names):
+        raise UserError(f"output_dir must be a path or a list of paths, but is {excerpt(given)}.")
+    paths = [
+        part
+        for name in map(os.fspath, names)
+        for part in ([name] if os.path.isdir(os.path.expanduser(name)) else name.split(","))
+        if part
+    ]
+    if not 1 <= len(paths) <= _MOST_MEMBERS:
+        raise UserError(f"Give from 1 to {_MOST_MEMBERS} run directories, and not {len(paths)}.")
+    return paths
+
+
+def _is_in_each(checkpoint_path: str) -> bool:
+    return checkpoint_path == "best" or checkpoint_path.isdigit()
