@@ -6,7 +6,17 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
-COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "launch", "ops", "trainer"]
+COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "exporter", "import", "launch", "ops"]
+COMMANDS += ["server", "trainer"]
+EXTRAS = {
+    "audio": ["soundfile>=0.12.1"],
+    "beam": ["apache-beam>=2.60"],
+    "onnx": ["onnxruntime>=1.20", "tf2onnx>=1.17"],
+    "plots": ["matplotlib>=3.8"],
+    "serve": ["fastapi>=0.115", "tensorflow-text>=2.21,<2.22", "uvicorn>=0.30"],
+    "video": ["av>=14.1"],
+}
+TOOLS = ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "selenium", "setuptools>=70.1"]
 
 setup(
     name="t2t",
@@ -19,6 +29,7 @@ setup(
     packages=find_packages(include=["t2t", "t2t.*"]),
     package_data={
         "t2t": ["py.typed", "configs/*.gin"],
+        "t2t.inference.serving": ["page.html"],
         "t2t.ops": ["kernels/*"],
         "t2t.data_generators": ["cmudict/*"],
     },
@@ -36,24 +47,7 @@ setup(
         "tensorflow-datasets>=4.9.9,<5",
         "tqdm>=4.66",
     ],
-    extras_require={
-        "audio": ["soundfile>=0.12.1"],
-        "beam": ["apache-beam>=2.60"],
-        "plots": ["matplotlib>=3.8"],
-        "video": ["av>=14.1"],
-        "dev": [
-            "apache-beam>=2.60",
-            "av>=14.1",
-            "hypothesis",
-            "matplotlib>=3.8",
-            "mypy",
-            "pytest",
-            "pytest-xdist",
-            "ruff",
-            "setuptools>=70.1",
-            "soundfile>=0.12.1",
-        ],
-    },
+    extras_require={**EXTRAS, "dev": [*TOOLS, *(x for each in EXTRAS.values() for x in each)]},
     entry_points={
         "console_scripts": [
             f"t2t-{name.replace('_', '-')} = t2t.bin.t2t_{name}:main" for name in COMMANDS

@@ -3,17 +3,21 @@
 import functools
 
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 
-from t2t import registry
+from t2t import UserError, registry
 from t2t.experiment.usr_dir import import_usr_dir
 from t2t.features import Padded
+from t2t.inference.export import versions
+from t2t.inference.runs import Run
 from t2t.layers.module import Context
 from t2t.models.autoencoder import AutoencoderVq
 from t2t.models.classifier import TransformerEncoder
 from t2t.models.ctc import CtcModel
 from t2t.models.decoding import Decoding
+from t2t.models.lstm import LSTM2D
 from t2t.models.model import checked_outputs
 from t2t.models.prediction import predict
 from t2t.models.resnet import Resnet
@@ -67,7 +71,10 @@ CASES = {
         "inputs": False,
         "overrides": f"{SIZES},ffn_layer=moe,moe_num_experts=3,moe_overhead_train=2",
     },
-    "transformer_encoder": {"features": helpers.label_features()},
+    "transformer_encoder": {
+        "features": helpers.label_features(),
+        "overrides": "ffn_layer=dense_gelu_dense",
+    },
     "universal_transformer_encoder": {
         "base": "universal_transformer_tiny",
         "overrides": f"{SIZES},num_rec_steps=2,class_pooling=last,step_timing_signal_type=sinusoid",
@@ -330,6 +337,59 @@ def test_saving_and_restoring_keeps_the_outputs(build, model, tmp_path):
         parameter.variable.assign(parameter.variable + 1)
     checkpoints.Checkpoint(path).restore(other.parameters)
     np.testing.assert_array_equal(outputs_of(other, batch), outputs_of(model, batch))
+
+
+def test_exporting_and_loading_keeps_the_outputs(model, decode, tmp_path):
+    is_ctc, has_inputs = isinstance(model, CtcModel), "inputs" in model.features
+    options = DecodeOptions.create(
+        "beam_size=3,return_beams=true", "" if is_ctc else "max_length=6"
+    )
+    path = versions.export(Run(model, 1, "any_1"), options, "saved_model", tmp_path)
+    assert bool([*path.glob("assets.extra/*.so")]) == (is_ctc or isinstance(model, LSTM2D))
+    served = tf.saved_model.load(str(path)).signatures["serving_default"]
+    feature = model.features["inputs" if has_inputs else "targets"]
+    if feature.vocabulary:
+        given = {"inputs": tf.constant([feature.vocabulary.decode(row) for row in INPUTS])}
+    else:
+        values, lengths = batch_of(model, INPUTS, TARGETS)["inputs"]
+        given = {"inputs": values} | ({"inputs_lengths": lengths} if feature.is_sequence else {})
+    found = served(**given)
+    if isinstance(model, AutoencoderVq):
+        expected = model.codes(Padded(values, lengths), Context())
+        return np.testing.assert_array_equal(found["codes"], expected)
+    text = model.features["targets"].vocabulary.decode
+    for row, outputs in enumerate(decode(INPUTS, beam_size=3, return_beams=True)):
+        if has_inputs and INPUTS[row] == [1] and feature.vocabulary:
+            assert found["outputs"][row].numpy().tolist() == [b""] * 3  # It is a blank line.
+            continue
+        texts = [each.decode().strip() for each in found["outputs"][row].numpy()]
+        assert texts[: len(outputs)] == [text(each.ids) for each in outputs]
+        scores = [each.score for each in outputs] + [-np.inf] * (3 - len(outputs))
+        np.testing.assert_allclose(found["scores"][row], scores, atol=1e-4)
+
+
+def test_onnxruntime_matches_with_padding(model, tmp_path):
+    export = functools.partial(
+        versions.export, Run(model, 1, "any_1"), DecodeOptions.create(), "onnx", tmp_path
+    )
+    if not isinstance(model, CtcModel | TransformerEncoder | Resnet):
+        with pytest.raises(UserError, match="classifiers and CTC encoders"):
+            export()
+        return
+    session = onnxruntime.InferenceSession(export() / "model.onnx")
+    inputs = map(np.array, batch_of(model, INPUTS, TARGETS)["inputs"])
+    found = session.run(
+        None, dict(zip((x.name for x in session.get_inputs()), inputs, strict=False))
+    )
+    for row, source in enumerate(INPUTS):
+        if isinstance(model, CtcModel):
+            logits = model.frame_logits(batch_of(model, [source], [[]]), Context())
+            expected = model.loss.log_probs(logits).values[0]
+            assert found[1][row] == len(expected)
+            np.testing.assert_allclose(found[0][row, : len(expected)], expected, rtol=0, atol=1e-4)
+        else:
+            expected = full_pass(model, source, [0])[0][0]
+            np.testing.assert_allclose(found[0][row], expected, rtol=0, atol=1e-4)
 
 
 def test_prediction_changes_no_variable(model, decode):

@@ -1,0 +1,119 @@
+"""Writes a single-pass model as ONNX, and checks it in onnxruntime."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from t2t.errors import UserError, import_extra
+from t2t.features import Feature, Padded
+from t2t.inference.export import graphs, saved_model
+from t2t.layers.module import Context
+from t2t.models.ctc import CtcModel
+from t2t.models.model import Model
+from t2t.models.prediction import predict
+from t2t.models.resnet import Resnet
+from t2t.models.t2t_model import T2TModel
+from t2t.search.options import DecodeOptions
+
+_OPSET = 18
+_TOLERANCE = 1e-3
+
+
+def write(model: Model, options: DecodeOptions, model_id: str, folder: Path) -> dict[str, Any]:
+    """Returns what the export's description should say of it."""
+    run = _single_pass(model, options)
+    if options.precision != "float32":
+        raise UserError("ONNX is written in float32. onnxruntime has a quantiser of its own.")
+    tf2onnx, runtime = (import_extra(name, "onnx") for name in ("tf2onnx", "onnxruntime"))
+    specs = graphs.specs_of("inputs", model.features["inputs"])
+    function = tf.function(lambda *tensors: run(*tensors), specs, autograph=False)
+    saved_model.checked_ops(model, function.get_concrete_function())
+    with _captured_errors() as errors:
+        proto, _ = tf2onnx.convert.from_function(
+            function, specs, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
+        )
+    if errors:
+        raise UserError(f"tf2onnx cannot convert {type(model).__name__}: {errors[0]}")
+    proto.metadata_props.add(key="model_id", value=model_id)
+    (folder / "model.onnx").write_bytes(data := proto.SerializeToString())
+
+    settings = runtime.SessionOptions()
+    settings.log_severity_level = 3
+    session = runtime.InferenceSession(data, settings, ["CPUExecutionProvider"])
+    sample = _sample(model.features["inputs"])[: len(specs)]
+    expected = function(*sample)
+    found = session.run(
+        [*expected], {x.name: y.numpy() for x, y in zip(specs, sample, strict=True)}
+    )
+    for (name, ours), theirs in zip(expected.items(), found, strict=True):
+        if ours.shape != theirs.shape or not np.allclose(theirs, ours, _TOLERANCE, _TOLERANCE):
+            raise UserError(f"In onnxruntime, {name} differs from TensorFlow's. Use a SavedModel.")
+    return {"inputs": [spec.name for spec in specs], "outputs": [*expected]}
+
+
+def _single_pass(model: Model, options: DecodeOptions) -> Callable[..., graphs.Tensors]:
+    if isinstance(model, CtcModel):
+        return lambda *tensors: graphs.frame_scores(model, options, *tensors)
+    targets = model.features.get("targets")
+    if not (isinstance(model, T2TModel | Resnet) and targets and targets.dims[0].size == 1):
+        raise UserError(
+            f"ONNX is for classifiers and CTC encoders, and {type(model).__name__} is neither. "
+            "Use --format=saved_model."
+        )
+
+    def log_probs(inputs: Padded, context: Context) -> tf.Tensor:
+        if isinstance(model, Resnet):
+            return model.log_probs(inputs, context)
+        ones = tf.ones_like(inputs.lengths)
+        any_label = Padded(tf.zeros([tf.size(ones), 1], tf.int64), ones)
+        return tf.nn.log_softmax(
+            model.logits({"inputs": inputs, "targets": any_label}, context)[:, 0]
+        )
+
+    def run(*tensors: tf.Tensor) -> graphs.Tensors:
+        inputs = graphs.as_trained(model, graphs.padded(model.features["inputs"], *tensors))
+        return {"log_probs": predict(model, options, log_probs, inputs)}
+
+    return run
+
+
+def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """Exact GELU needs it, and ONNX has only Erf."""
+    one = graph.make_const(f"{node.name}_one", np.float32(1)).output[0]
+    erf = graph.make_node("Erf", node.input[:1]).output[0]
+    node.type, node.domain = "Sub", ""
+    graph.replace_inputs(node, [one, erf])
+
+
+def _sample(feature: Feature) -> Padded:
+    """Two rows, the second of them padded if lengths can differ."""
+    generator = np.random.default_rng(0)
+    limit = feature.vocabulary.vocab_size if feature.vocabulary else 256
+    shapes = ([feature.dims[0].size or length, *feature.frame_shape] for length in (23, 10))
+    is_float = feature.dtype == "float32"
+    rows = [
+        generator.normal(size=x) if is_float else generator.integers(0, limit, x) for x in shapes
+    ]
+    return Padded.from_rows(rows, feature.dtype)
+
+
+@contextlib.contextmanager
+def _captured_errors() -> Iterator[list[str]]:
+    """tf2onnx logs what it cannot convert, and goes on."""
+    errors: list[str] = []
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            errors.append(record.getMessage().partition("\n")[0])
+
+    log, handler = logging.getLogger("tf2onnx"), Handler(logging.ERROR)
+    log.addHandler(handler)
+    try:
+        yield errors
+    finally:
+        log.removeHandler(handler)

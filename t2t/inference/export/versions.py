@@ -1,0 +1,39 @@
+"""What `t2t-exporter` does: adds a numbered version to an export directory."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+from t2t import __version__, storage
+from t2t.data_generators import schema
+from t2t.inference.export import onnx, saved_model
+from t2t.inference.runs import Run
+from t2t.ops import libraries
+from t2t.search.options import DecodeOptions
+
+_log = logging.getLogger(__name__)
+
+_WRITERS = {"saved_model": saved_model.write, "onnx": onnx.write}
+
+
+def export(run: Run, options: DecodeOptions, kind: str, export_dir: Path) -> Path:
+    """A version appears whole or not at all, since TensorFlow Serving takes the highest at once."""
+    export_dir.mkdir(parents=True, exist_ok=True)
+    busy = f"Another exporter is writing to {export_dir}."
+    with storage.locked(export_dir / ".lock", busy):
+        taken = [int(x.name) for x in export_dir.iterdir() if x.name.isascii() and x.name.isdigit()]
+        path = export_dir / str(max(taken, default=0) + 1)
+        with storage.staged(path) as folder, libraries.twins():
+            facts = _WRITERS[kind](run.model, options, run.model_id, folder)
+            (extra := folder / "assets.extra").mkdir(exist_ok=True)
+            features = {k: v for k, v in run.model.features.items() if v.role != "extra"}
+            description = {
+                "model_id": run.model_id,
+                "t2t_version": __version__,
+                **facts,
+                "decode_hparams": dataclasses.asdict(options),
+                "features": schema.save(features, extra, "vocab"),
+            }
+            storage.write_json(extra / "t2t.json", description)
+    _log.info("Exported %s", run.model_id)
+    return path

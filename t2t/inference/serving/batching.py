@@ -1,0 +1,90 @@
+"""Gathers the inputs of concurrent requests, so that one thread can work on many at once."""
+
+import collections
+import dataclasses
+import threading
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from typing import Any
+
+# After a batch, its clients send again within moments. A batch that is not full waits while they
+# keep coming, with no pause this long, and for no longer than this in all.
+_PAUSE_SECONDS, _PATIENCE_SECONDS = 0.002, 0.02
+
+
+class FullError(Exception):
+    """The queue has no room."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    kind: Hashable
+    items: list[Any]
+    future: Future[list[Any]]
+
+
+class Batcher:
+    """Calls `work(kind, items)`, which gives a result for each, on the items of many jobs."""
+
+    def __init__(
+        self, work: Callable[[Any, list[Any]], list[Any]], enough: int, capacity: int
+    ) -> None:
+        self._work, self._enough, self._capacity = work, enough, capacity
+        self._jobs: collections.deque[_Job] = collections.deque()
+        self._waiting, self._is_closed = 0, False
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._run, name="decoder", daemon=True)
+        self._thread.start()
+
+    def has_room(self, count: int) -> bool:
+        return self._waiting + count <= self._capacity
+
+    def submit(self, kind: Hashable, items: list[Any]) -> Future[list[Any]]:
+        job = _Job(kind, items, Future())
+        with self._changed:
+            if not self.has_room(len(items)):
+                raise FullError
+            self._jobs.append(job)
+            self._waiting += len(items)
+            if len(self._jobs) == 1:
+                self._changed.notify()
+        return job.future
+
+    def close(self) -> None:
+        """Finishes the jobs that it has."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while jobs := self._take():
+            self._do([job for job in jobs if job.future.set_running_or_notify_cancel()])
+
+    def _take(self) -> list[_Job]:
+        """All that are of the oldest's kind. None are left only once it is closed."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._jobs or self._is_closed)
+            deadline, seen = time.monotonic() + _PATIENCE_SECONDS, 0
+            while seen < self._waiting < self._enough and time.monotonic() < deadline:
+                seen = self._waiting
+                self._changed.wait(_PAUSE_SECONDS)
+            jobs = [job for job in self._jobs if job.kind == self._jobs[0].kind]
+            self._jobs = collections.deque(job for job in self._jobs if job.kind != jobs[0].kind)
+            self._waiting -= sum(len(job.items) for job in jobs)
+        return jobs
+
+    def _do(self, jobs: list[_Job]) -> None:
+        if not jobs:
+            return
+        try:
+            results = iter(self._work(jobs[0].kind, [item for job in jobs for item in job.items]))
+        except Exception as error:
+            if not jobs[1:]:
+                jobs[0].future.set_exception(error)
+            for job in jobs if jobs[1:] else ():  # One's fault must not fail its companions.
+                self._do([job])
+            return
+        for job in jobs:
+            job.future.set_result([next(results) for _ in job.items])

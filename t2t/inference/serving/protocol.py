@@ -1,0 +1,89 @@
+"""The JSON of TensorFlow Serving's REST protocol, for one input, `inputs`, of strings."""
+
+import base64
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from t2t.errors import UserError, excerpt, unknown_name
+
+SIGNATURES = ("serving_default", "n_best")
+
+Candidates = Sequence[tuple[str, float]]
+
+
+class Query(NamedTuple):
+    inputs: list[Any]
+    signature: str
+    is_columnar: bool  # It came as `inputs` and not `instances`, and is answered likewise.
+
+
+def parse(body: bytes) -> Query:
+    try:
+        given = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"The body is not JSON: {str(error)[:200]}.") from None
+    if not isinstance(given, dict) or ("instances" in given) == ("inputs" in given):
+        raise UserError('The body must have "instances" or "inputs": {"instances": ["a text"]}.')
+    signature = given.get("signature_name") or SIGNATURES[0]
+    if signature not in SIGNATURES:
+        raise unknown_name("signature_name", signature, SIGNATURES)
+    is_columnar = "inputs" in given
+    inputs = _unnamed(given["inputs"]) if is_columnar else given["instances"]
+    if not isinstance(inputs, list):
+        raise UserError(f"Expected a list of inputs, but found {excerpt(inputs)}.")
+    return Query(inputs, signature, is_columnar)
+
+
+def _unnamed(value: Any) -> Any:
+    return value["inputs"] if isinstance(value, dict) and value.keys() == {"inputs"} else value
+
+
+def string_of(instance: Any) -> str | bytes:
+    match _unnamed(instance):
+        case str(text):
+            return text
+        case {"b64": str(encoded), **others} if not others:
+            try:
+                return base64.b64decode("".join(encoded.split()), b"-_", validate=True)
+            except ValueError:
+                raise UserError("It is not base64.") from None
+    raise UserError(f'It must be a string, or {{"inputs": a string}}, but is {excerpt(instance)}.')
+
+
+def reply(query: Query, results: Sequence[Candidates], is_n_best: bool) -> dict[str, Any]:
+    if not is_n_best:
+        texts = [each[0][0] if each else "" for each in results]
+        return {"outputs" if query.is_columnar else "predictions": texts}
+    rows = [{"outputs": [x[0] for x in each], "scores": [x[1] for x in each]} for each in results]
+    if query.is_columnar:
+        return {"outputs": {key: [row[key] for row in rows] for key in ("outputs", "scores")}}
+    return {"predictions": rows}
+
+
+def status(version: int) -> dict[str, Any]:
+    fine = {"error_code": "OK", "error_message": ""}
+    return {
+        "model_version_status": [{"version": str(version), "state": "AVAILABLE", "status": fine}]
+    }
+
+
+def metadata(name: str, version: int, n_best_signatures: Sequence[str]) -> dict[str, Any]:
+    def tensors(rank: int, **dtypes: str) -> dict[str, Any]:
+        shape = {"dim": [{"size": "-1", "name": ""}] * rank, "unknown_rank": False}
+        return {k: {"dtype": v, "tensor_shape": shape, "name": f"{k}:0"} for k, v in dtypes.items()}
+
+    signatures = {
+        each: {
+            "inputs": tensors(1, inputs="DT_STRING"),
+            "outputs": tensors(2, outputs="DT_STRING", scores="DT_FLOAT")
+            if each in n_best_signatures
+            else tensors(1, outputs="DT_STRING"),
+            "method_name": "tensorflow/serving/predict",
+        }
+        for each in SIGNATURES
+    }
+    return {
+        "model_spec": {"name": name, "signature_name": "", "version": str(version)},
+        "metadata": {"signature_def": {"signature_def": signatures}},
+    }

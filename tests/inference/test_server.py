@@ -1,0 +1,274 @@
+"""A real server, in a process of its own, on loopback."""
+
+import base64
+import concurrent.futures
+import contextlib
+import http.client
+import io
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+
+import numpy as np
+import pytest
+from google.protobuf import json_format
+from PIL import Image
+from selenium import webdriver
+from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.wait import WebDriverWait
+from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
+
+import t2t
+from t2t import UserError
+from t2t.inference.runs import Run
+from t2t.inference.serving.batching import Batcher, FullError
+from t2t.inference.serving.service import Service
+from t2t.inference.text_model import TextModel
+from t2t.search.options import DecodeOptions
+from tests import helpers
+
+PREDICT = "/v1/models/colours:predict"
+MARKUP = "<img/src=x/onerror=document.title=1><b>&amp;"
+SETTINGS = {"beam_size": 3, "max_input_size": 20}
+
+
+class Served:
+    def __init__(self, run, *flags):
+        settings = ",".join(f"{name}={value}" for name, value in SETTINGS.items())
+        flags = f"--output_dir={run}", "--port=0", f"--decode_hparams={settings}", *flags
+        command = helpers.command("server", "--model_name=colours", *flags)
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        said = (re.search(r"Serving on http://127.0.0.1:(\d+)/", x) for x in self.process.stderr)
+        self.port = int(next(filter(None, said))[1])
+
+    def ask(self, path, body=None, method=None):
+        data = json.dumps(body) if isinstance(body, dict | list) else body
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 60)) as link:
+            link.request(method or ("GET" if body is None else "POST"), path, data)
+            return answer_of(link.getresponse())
+
+    def send(self, data):
+        link = socket.create_connection(("127.0.0.1", self.port), 60)
+        link.sendall(data)
+        return link
+
+
+def answer_of(response):
+    if isinstance(response, socket.socket):
+        with response:
+            response = http.client.HTTPResponse(response)
+            response.begin()
+    assert response.getheader("content-type") == "application/json"
+    return response.status, json.load(response)
+
+
+@pytest.fixture(scope="module")
+def run(cli, tmp_path_factory):
+    """It translates red as markup."""
+    folder = tmp_path_factory.mktemp("served")
+    pairs = [(a, b.replace("rot", MARKUP)) for a, b in helpers.toy_pairs(1500)]
+    data = helpers.files_flags(folder, pairs, vocab_type="tokens")
+    flags = f"--hparams={helpers.TINY}", "--train_steps=200", "--local_eval_frequency=0"
+    cli("trainer", *data, *flags, "--generate_data", f"--output_dir={folder / '<i>run'}")
+    return folder / "<i>run"
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    return t2t.load(run)
+
+
+@pytest.fixture(scope="module")
+def served(run):
+    server = Served(run, "--max_body_bytes=20000", "--max_queue=100")
+    with server.process:
+        yield server
+        server.process.kill()
+
+
+def test_64_clients_each_get_the_decoders_reply(cli, run, served):
+    lines = [pair[0] for pair in helpers.toy_pairs(64 * 6, "clients")]
+    flags = f"--output_dir={run}", "--decode_hparams=beam_size=3"
+    expected = cli("decoder", *flags, stdin="\n".join(lines).encode()).lines
+    with concurrent.futures.ThreadPoolExecutor(64) as clients:
+        replies = [*clients.map(lambda line: served.ask(PREDICT, {"instances": [line]}), lines)]
+    assert replies == [(200, {"predictions": [text]}) for text in expected]
+    assert len(set(expected)) > 100
+
+
+def test_the_forms_of_the_protocol(served, model):
+    texts = ["blue green", " ", "white é"]
+    expected, coded = model.decode(texts, **SETTINGS), base64.b64encode(texts[2].encode()).decode()
+    rows = [texts[0], {"inputs": texts[1]}, {"inputs": {"b64": coded}}]
+    path = "/v1/models/colours/versions/200:predict"
+    assert served.ask(path, {"instances": rows}) == (200, {"predictions": expected})
+    assert served.ask(PREDICT, {"inputs": {"inputs": texts}}) == (200, {"outputs": expected})
+    assert served.ask(PREDICT, {"instances": []}) == (200, {"predictions": []})
+    _, reply = served.ask(PREDICT, {"signature_name": "n_best", "instances": texts})
+    for found, candidates in zip(reply["predictions"], model.n_best(texts, **SETTINGS), strict=True):
+        assert found["outputs"] == [each.text for each in candidates]
+        assert found["scores"] == pytest.approx([each.score for each in candidates], abs=1e-4)
+
+    [state] = served.ask("/v1/models/colours")[1]["model_version_status"]
+    assert (state["version"], state["state"]) == ("200", "AVAILABLE")
+    described = served.ask("/v1/models/colours/metadata")[1]["metadata"]["signature_def"]
+    signature = json_format.ParseDict(described["signature_def"]["n_best"], SignatureDef())
+    assert [*signature.inputs] == ["inputs"] and len(signature.outputs["scores"].tensor_shape.dim) == 2
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "message"),
+    [
+        (PREDICT, b"{", 400, "not JSON"),
+        (PREDICT, b"\xff", 400, "not JSON"),
+        (PREDICT, b"[" * 10000, 400, "not JSON"),
+        (PREDICT, ["red"], 400, '"instances"'),
+        (PREDICT, {"instances": "red"}, 400, "a list"),
+        (PREDICT, {"instances": ["red", 3]}, 400, "Input 1: It must be a string"),
+        (PREDICT, {"instances": ["\ud800"]}, 400, "lone surrogate"),
+        (PREDICT, {"instances": [{"b64": "/w=="}]}, 400, "not UTF-8"),
+        (PREDICT, {"instances": [{"b64": "é"}]}, 400, "not base64"),
+        (PREDICT, {"instances": ["red"], "signature_name": ["x"]}, 400, "signature_name"),
+        (PREDICT, {"instances": ["red " * 20]}, 413, "max_input_size"),
+        (PREDICT, {"instances": ["r" * 2000]}, 413, "1,280 characters"),
+        (PREDICT, {"instances": ["red"] * 101}, 413, "at most 100"),
+        (PREDICT, b" " * 20001, 413, "--max_body_bytes"),
+        (PREDICT, [b" " * 7000] * 3, 413, "--max_body_bytes"),
+        (PREDICT, None, 405, "POST"),
+        ("/v1/models/other:predict", {"instances": []}, 404, "This is colours"),
+        ("/v1/models/colours/versions/1", None, 404, "version 200"),
+        ("/v1/models/colours:classify", b"{}", 404, ":predict"),
+        ("/docs", None, 404, "Not Found"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_request_gets_json_and_the_server_lives_on(served, path, body, status, message):
+    in_chunks = isinstance(body, list) and isinstance(body[0], bytes)
+    found, reply = served.ask(path, iter(body) if in_chunks else body)
+    assert found == status and message in reply["error"]
+    assert served.ask(PREDICT, {"instances": ["blue"]})[0] == 200
+
+
+def request_of(texts):
+    body = json.dumps({"instances": texts})
+    return f"POST {PREDICT} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
+def test_what_is_not_http_and_clients_that_leave(served):
+    assert answer_of(served.send(b"hello\r\n\r\n"))[0] == 400
+    for cut in -3, None:
+        served.send(request_of(["blue"])[:cut]).close()
+    assert served.ask(PREDICT, {"instances": ["blue"]})[0] == 200
+
+
+def test_excess_requests_get_503(served, model):
+    texts = ["blue green white black grey"] * 100
+    answers = [*map(answer_of, [served.send(request_of(texts)) for _ in range(30)])]
+    good = {"predictions": model.decode(texts, **SETTINGS)}
+    assert {status for status, _ in answers} == {200, 503}
+    assert all(reply == good if status == 200 else "full" in reply["error"] for status, reply in answers)
+
+
+@pytest.fixture
+def browser(tmp_path):
+    paths = [shutil.which(name) for name in ("chromium", "chromedriver")]
+    if not all(paths):
+        (pytest.fail if os.environ.get("T2T_TEST_NEEDS_BROWSER") else pytest.skip)("needs Chromium")
+    options = webdriver.ChromeOptions()
+    options.binary_location = paths[0]
+    quiet = "gpu", "quic", "background-networking", "component-update", "sync", "dev-shm-usage"
+    arguments = ["--headless", "--no-first-run", "--no-proxy-server", f"--user-data-dir={tmp_path}"]
+    arguments += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    arguments += [f"--disable-{each}" for each in quiet] + ["--no-sandbox"] * (os.geteuid() == 0)
+    for argument in arguments:
+        options.add_argument(argument)
+    with webdriver.Chrome(options, webdriver.ChromeService(paths[1])) as driver:
+        yield driver
+
+
+def test_the_page_shows_the_n_best_and_markup_as_text(browser, served, model):
+    def shown(selector):
+        return [each.text for each in browser.find_elements("css selector", selector)]
+
+    def send(text):
+        field = browser.find_element("id", "text")
+        field.clear()
+        field.send_keys(text, Keys.ENTER)
+        WebDriverWait(browser, 30).until(lambda _: shown("#status") != ["Decoding…"])
+
+    browser.get(f"http://127.0.0.1:{served.port}/")
+    assert shown("h1") == ["colours <i>run_200"]
+    send(text := f"red red {MARKUP}")
+    [candidates] = model.n_best([text], **SETTINGS)
+    assert shown("td.output") == [each.text for each in candidates] and MARKUP in candidates[0].text
+    assert [*map(float, shown("td.score"))] == pytest.approx([x.score for x in candidates], abs=1e-3)
+    assert not shown("img, b, i") and browser.title == "colours"
+    assert not browser.get_log("browser")
+    send("red " * 30)
+    assert "max_input_size" in shown("#status")[0] and not shown("td")
+
+
+def test_a_port_that_is_taken(cli, served):
+    assert "already in use" in cli.fails("server", "--output_dir=x", f"--port={served.port}")
+
+
+def test_sigterm_finishes_open_requests(served, model):
+    """It ends the server, so it comes after all that use it."""
+    texts = [pair[0] for pair in helpers.toy_pairs(50, "last")]
+    whole, halting = served.send(request_of(texts)), served.send(request_of(texts)[:-5])
+    assert served.ask("/v1/models/colours")[0] == 200  # So it has read the two before.
+    served.process.send_signal(signal.SIGTERM)
+    expected = 200, {"predictions": model.decode(texts, **SETTINGS)}
+    assert answer_of(whole) == expected
+    with pytest.raises(subprocess.TimeoutExpired):
+        served.process.wait(0.5)
+    halting.sendall(request_of(texts)[-5:])
+    assert answer_of(halting) == expected
+    assert served.process.wait(60) == 0
+    assert "Traceback" not in served.process.stderr.read()
+
+
+def test_the_batcher_joins_jobs_bounds_its_queue_and_keeps_faults_apart():
+    calls, started, gate = [], threading.Event(), threading.Event()
+
+    def work(kind, items):
+        calls.append((kind, items))
+        started.set()
+        gate.wait()
+        return [kind / item for item in items]
+
+    batcher = Batcher(work, enough=1, capacity=5)
+    first = batcher.submit(1, [1])
+    started.wait()
+    jobs = [batcher.submit(*each) for each in ((6, [2, 3]), (8, [4]), (6, [0]), (6, [6]))]
+    with pytest.raises(FullError):
+        batcher.submit(6, [1])
+    gate.set()
+    batcher.close()
+    assert calls[1] == (6, [2, 3, 0, 6])
+    assert isinstance(jobs.pop(2).exception(), ZeroDivisionError)
+    assert [job.result() for job in (first, *jobs)] == [[1], [3, 2], [2], [1]]
+
+
+def test_a_model_of_media_takes_a_files_contents_and_never_a_path(tmp_path):
+    model = helpers.make_model(
+        "layer_sizes=[1],filter_sizes=[4,4],crop_height=0,crop_width=0,crop_padding=0",
+        name="resnet",
+        base="resnet_tiny",
+        features=helpers.picture_features(6, 7, 3),
+    )
+    path, options = tmp_path / "a.png", DecodeOptions.create("return_beams=true")
+    Image.fromarray(pixels := np.random.default_rng(0).integers(0, 256, [6, 7, 3], np.uint8)).save(path)
+    np.save(array := io.BytesIO(), pixels)
+    with Service(Run(model, 1, "any_1"), options, 4) as service:
+        examples = [service.example(data) for data in (path.read_bytes(), array.getvalue())]
+        found = service.batcher.submit(True, examples).result()
+        assert found == TextModel(model).n_best([str(path)] * 2, options)
+        for given, message in (str(path), "Send its contents"), (b"text", "the image: it is not"):
+            with pytest.raises(UserError, match=message):
+                service.example(given)
