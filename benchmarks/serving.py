@@ -2,8 +2,8 @@
 
     python benchmarks/serving.py --run=DIR --source=FILE [--decode_hparams=...]
 
-Each client sends one line at a time, on this machine. The decoder reads the lines from a pipe. The two
-take turns, and the first round, with its start-up, is left out. Every reply is compared.
+Each client sends one line at a time, on this machine. The decoder reads the lines from a pipe. The
+two take turns, and the first round, with its start-up, is left out. Every reply is compared.
 """
 
 import argparse
@@ -41,7 +41,9 @@ async def from_server(port: int, lines: list[str], clients: int) -> tuple[float,
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         for index, line in work:
             body = json.dumps({"instances": [line]})
-            head = f"POST /v1/models/t2t:predict HTTP/1.1\r\nHost: t2t\r\nContent-Length: {len(body)}"
+            head = (
+                f"POST /v1/models/t2t:predict HTTP/1.1\r\nHost: t2t\r\nContent-Length: {len(body)}"
+            )
             writer.write(f"{head}\r\n\r\n{body}".encode())
             [size] = re.findall(rb"content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))
             [outputs[index]] = json.loads(await reader.readexactly(int(size)))["predictions"]
@@ -64,11 +66,15 @@ def main() -> None:
     flags = f"--output_dir={given.run}", f"--decode_hparams={given.decode_hparams}"
     pipe = subprocess.PIPE
     with (
-        subprocess.Popen(command("decoder", *flags), stdin=pipe, stdout=pipe, encoding="utf-8") as decoder,
+        subprocess.Popen(
+            command("decoder", *flags), stdin=pipe, stdout=pipe, encoding="utf-8"
+        ) as decoder,
         subprocess.Popen(command("server", *flags, "--port=0"), stderr=pipe, text=True) as server,
     ):
         try:
-            [port] = next(filter(None, (re.findall(r"Serving on .*:(\d+)/", x) for x in server.stderr or ())))
+            [port] = next(
+                filter(None, (re.findall(r"Serving on .*:(\d+)/", x) for x in server.stderr or ()))
+            )
             rounds, differing = [], 0
             for _ in range(1 + given.rounds):
                 file_seconds, expected = from_file(decoder, lines)
@@ -79,7 +85,8 @@ def main() -> None:
             server.terminate()
     file_seconds, seconds = map(statistics.median, zip(*rounds[1:], strict=True))
     print(f"From a file: {len(lines) / file_seconds:,.0f} lines/s")
-    print(f"{given.clients} clients: {len(lines) / seconds:,.0f} lines/s, {file_seconds / seconds:.0%} of that")
+    share = f"{file_seconds / seconds:.0%} of that"
+    print(f"{given.clients} clients: {len(lines) / seconds:,.0f} lines/s, {share}")
     print(f"{differing} of {len(rounds) * len(lines):,} replies differ from the file's")
 
 

@@ -36,7 +36,9 @@ def folder(tmp_path_factory):
         Image.new("RGB", (9, 9)).save(folder / "photos" / label / "1.png")
     for name, lines in (files | {"new.txt": sides[0][:2], "reference.txt": sides[1][:2]}).items():
         (folder / name).write_text("\n".join(lines), "utf-8")
-    old_files.write_model(folder / "old/model", old_files.old_weights([("shared", len(old_files.SUBTOKENS))]))
+    old_files.write_model(
+        folder / "old/model", old_files.old_weights([("shared", len(old_files.SUBTOKENS))])
+    )
     old_files.write_subwords(folder / "old/data/vocab.colours.64.subwords")
     examples = [{"inputs": old_files.ids_of(a), "targets": old_files.ids_of(b)} for a, b in pairs]
     old_files.write_shard(folder / "old/data/colours-train-00000-of-00001", examples)

@@ -65,10 +65,9 @@ class Task:
     ) -> tuple[tf.Tensor, tf.Tensor, State]:
         """Steps from ids of [batch, beam]. Returns log-probabilities, their ids, and the state.
 
-        While an example's hypotheses are all alike, one id and one row of the state may stand for
-        them. The results are [batch, 1, n] then. Otherwise both are [batch, beam, n], and hold the `count` likeliest ids that are allowed. The others
+        Both are [batch, beam, n], and hold the `count` likeliest ids that are allowed. The others
         have -inf. What is left is not normalised again, so a hypothesis keeps the model's own
-        probability.
+        probability. While an example's hypotheses are all alike, a beam of 1 may stand for them.
         """
         position, prompts = state.position, self.request.prompts
         logits, state = self.step(tf.reshape(previous, [-1]), self.memory, state)

@@ -110,7 +110,9 @@ def test_the_forms_of_the_protocol(served, model):
     assert served.ask(PREDICT, {"inputs": {"inputs": texts}}) == (200, {"outputs": expected})
     assert served.ask(PREDICT, {"instances": []}) == (200, {"predictions": []})
     _, reply = served.ask(PREDICT, {"signature_name": "n_best", "instances": texts})
-    for found, candidates in zip(reply["predictions"], model.n_best(texts, **SETTINGS), strict=True):
+    for found, candidates in zip(
+        reply["predictions"], model.n_best(texts, **SETTINGS), strict=True
+    ):
         assert found["outputs"] == [each.text for each in candidates]
         assert found["scores"] == pytest.approx([each.score for each in candidates], abs=1e-4)
 
@@ -118,7 +120,9 @@ def test_the_forms_of_the_protocol(served, model):
     assert (state["version"], state["state"]) == ("200", "AVAILABLE")
     described = served.ask("/v1/models/colours/metadata")[1]["metadata"]["signature_def"]
     signature = json_format.ParseDict(described["signature_def"]["n_best"], SignatureDef())
-    assert [*signature.inputs] == ["inputs"] and len(signature.outputs["scores"].tensor_shape.dim) == 2
+    assert [*signature.inputs] == ["inputs"] and len(
+        signature.outputs["scores"].tensor_shape.dim
+    ) == 2
 
 
 @pytest.mark.parametrize(
@@ -156,7 +160,9 @@ def test_a_bad_request_gets_json_and_the_server_lives_on(served, path, body, sta
 
 def request_of(texts):
     body = json.dumps({"instances": texts})
-    return f"POST {PREDICT} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    return (
+        f"POST {PREDICT} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    )
 
 
 def test_what_is_not_http_and_clients_that_leave(served):
@@ -171,7 +177,9 @@ def test_excess_requests_get_503(served, model):
     answers = [*map(answer_of, [served.send(request_of(texts)) for _ in range(30)])]
     good = {"predictions": model.decode(texts, **SETTINGS)}
     assert {status for status, _ in answers} == {200, 503}
-    assert all(reply == good if status == 200 else "full" in reply["error"] for status, reply in answers)
+    assert all(
+        reply == good if status == 200 else "full" in reply["error"] for status, reply in answers
+    )
 
 
 @pytest.fixture
@@ -206,7 +214,9 @@ def test_the_page_shows_the_n_best_and_markup_as_text(browser, served, model):
     send(text := f"red red {MARKUP}")
     [candidates] = model.n_best([text], **SETTINGS)
     assert shown("td.output") == [each.text for each in candidates] and MARKUP in candidates[0].text
-    assert [*map(float, shown("td.score"))] == pytest.approx([x.score for x in candidates], abs=1e-3)
+    assert [*map(float, shown("td.score"))] == pytest.approx(
+        [x.score for x in candidates], abs=1e-3
+    )
     assert not shown("img, b, i") and browser.title == "colours"
     assert not browser.get_log("browser")
     send("red " * 30)
@@ -263,7 +273,9 @@ def test_a_model_of_media_takes_a_files_contents_and_never_a_path(tmp_path):
         features=helpers.picture_features(6, 7, 3),
     )
     path, options = tmp_path / "a.png", DecodeOptions.create("return_beams=true")
-    Image.fromarray(pixels := np.random.default_rng(0).integers(0, 256, [6, 7, 3], np.uint8)).save(path)
+    Image.fromarray(pixels := np.random.default_rng(0).integers(0, 256, [6, 7, 3], np.uint8)).save(
+        path
+    )
     np.save(array := io.BytesIO(), pixels)
     with Service(Run(model, 1, "any_1"), options, 4) as service:
         examples = [service.example(data) for data in (path.read_bytes(), array.getvalue())]

@@ -1,5 +1,6 @@
 """Writes a SavedModel that needs no t2t, and our op libraries only where nothing else will do."""
 
+import inspect
 import logging
 import re
 import shutil
@@ -66,7 +67,8 @@ def _carry_libraries(types: set[str], folder: Path) -> list[str]:
     carried = []
     for library in loader.loaded():
         module = loader.load(library.name, library.sources)
-        if used := sorted(name for name in types if hasattr(module, name)):
+        # Only functions: the module also imports typing's Any, which is the name of an op too.
+        if used := sorted(x for x in types if inspect.isfunction(getattr(module, x, None))):
             shutil.copy(library.build().path, folder / f"{library.name}.so")
             carried.append(f"{folder.name}/{library.name}.so")
             _log.warning(
