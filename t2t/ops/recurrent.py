@@ -109,17 +109,19 @@ def _stepwise(cell: Callable, lengths: tf.Tensor, reverse: bool) -> Callable:
             output, last = step(0, projected[0], first)
             return output[:, None], *last
 
+        # For tf2onnx, the loop does not read `time`, and writes its outputs turn by turn.
+        order = tf.range(time - 1, -1, -1) if reverse else tf.range(time)
+
         def body(turn: tf.Tensor, state: Any, outputs: tf.TensorArray) -> tuple[Any, ...]:
-            t = time - 1 - turn if reverse else turn
+            t = tf.gather(order, turn)
             output, new = step(t, frames.read(t), state)
             new = tuple(tf.ensure_shape(x, y.shape) for x, y in zip(new, first, strict=True))
-            return turn + 1, new, outputs.write(t, output)
+            return turn + 1, new, outputs.write(turn, output)
 
         start = 0, first, tf.TensorArray(tf.float32, time, element_shape=first[0].shape)
-        _, last, outputs = tf.while_loop(
-            lambda turn, *_: turn < time, body, start, maximum_iterations=time
-        )
-        return tf.transpose(outputs.stack(), [1, 0, 2]), *last
+        _, last, outputs = tf.while_loop(lambda *_: True, body, start, maximum_iterations=time)
+        stacked = tf.reverse(outputs.stack(), [0]) if reverse else outputs.stack()
+        return tf.transpose(stacked, [1, 0, 2]), *last
 
     return run
 

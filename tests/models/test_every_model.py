@@ -17,7 +17,6 @@ from t2t.models.autoencoder import AutoencoderVq
 from t2t.models.classifier import TransformerEncoder
 from t2t.models.ctc import CtcModel
 from t2t.models.decoding import Decoding
-from t2t.models.lstm import LSTM2D
 from t2t.models.model import checked_outputs
 from t2t.models.prediction import predict
 from t2t.models.resnet import Resnet
@@ -345,7 +344,7 @@ def test_exporting_and_loading_keeps_the_outputs(model, decode, tmp_path):
         "beam_size=3,return_beams=true", "" if is_ctc else "max_length=6"
     )
     path = versions.export(Run(model, 1, "any_1"), options, "saved_model", tmp_path)
-    assert bool([*path.glob("assets.extra/*.so")]) == (is_ctc or isinstance(model, LSTM2D))
+    assert bool([*path.glob("assets.extra/*.so")]) == is_ctc
     served = tf.saved_model.load(str(path)).signatures["serving_default"]
     feature = model.features["inputs" if has_inputs else "targets"]
     if feature.vocabulary:

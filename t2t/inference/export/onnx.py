@@ -22,6 +22,7 @@ from t2t.search.options import DecodeOptions
 
 _OPSET = 18
 _TOLERANCE = 1e-3
+_FLOAT = 1  # onnx.TensorProto.FLOAT
 
 
 def write(model: Model, options: DecodeOptions, model_id: str, folder: Path) -> dict[str, Any]:
@@ -34,8 +35,9 @@ def write(model: Model, options: DecodeOptions, model_id: str, folder: Path) -> 
     function = tf.function(lambda *tensors: run(*tensors), specs, autograph=False)
     saved_model.checked_ops(model, function.get_concrete_function())
     with _captured_errors() as errors:
+        handlers = {"Erfc": (_erfc, ()), "FloorDiv": (_floor_div, ()), "FloorMod": (_floor_mod, ())}
         proto, _ = tf2onnx.convert.from_function(
-            function, specs, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
+            function, specs, opset=_OPSET, custom_op_handlers=handlers
         )
     if errors:
         raise UserError(f"tf2onnx cannot convert {type(model).__name__}: {errors[0]}")
@@ -44,12 +46,14 @@ def write(model: Model, options: DecodeOptions, model_id: str, folder: Path) -> 
 
     settings = runtime.SessionOptions()
     settings.log_severity_level = 3
-    session = runtime.InferenceSession(data, settings, ["CPUExecutionProvider"])
     sample = _sample(model.features["inputs"])[: len(specs)]
     expected = function(*sample)
-    found = session.run(
-        [*expected], {x.name: y.numpy() for x, y in zip(specs, sample, strict=True)}
-    )
+    given = {x.name: y.numpy() for x, y in zip(specs, sample, strict=True)}
+    try:
+        session = runtime.InferenceSession(data, settings, ["CPUExecutionProvider"])
+        found = session.run([*expected], given)
+    except Exception as error:  # Its errors have no other base.
+        raise UserError(f"onnxruntime cannot run {type(model).__name__}: {error}") from None
     for (name, ours), theirs in zip(expected.items(), found, strict=True):
         if ours.shape != theirs.shape or not np.allclose(theirs, ours, _TOLERANCE, _TOLERANCE):
             raise UserError(f"In onnxruntime, {name} differs from TensorFlow's. Use a SavedModel.")
@@ -88,6 +92,26 @@ def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
     erf = graph.make_node("Erf", node.input[:1]).output[0]
     node.type, node.domain = "Sub", ""
     graph.replace_inputs(node, [one, erf])
+
+
+def _floor_div(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """tf2onnx would round a negative quotient of integers toward zero."""
+    x, y = node.input
+    node.domain = ""
+    if graph.get_dtype(x) == _FLOAT:
+        node.type, inputs = "Floor", [graph.make_node("Div", [x, y]).output[0]]
+    else:
+        rest = graph.make_node("Mod", [x, y]).output[0]
+        node.type, inputs = "Div", [graph.make_node("Sub", [x, rest]).output[0], y]
+    graph.replace_inputs(node, inputs)
+
+
+def _floor_mod(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    x, y = node.input
+    quotient = graph.make_node("Div", [x, y])
+    _floor_div(graph, quotient, name, arguments)
+    node.type, node.domain = "Sub", ""
+    graph.replace_inputs(node, [x, graph.make_node("Mul", [quotient.output[0], y]).output[0]])
 
 
 def _sample(feature: Feature) -> Padded:
