@@ -51,7 +51,7 @@ def _ask(worker: subprocess.Popen, question: str) -> Any:
     assert worker.stdin and worker.stdout
     print(question, file=worker.stdin, flush=True)
     if not (answer := worker.stdout.readline()):
-        raise RuntimeError(f"A contender has failed: {worker.args}")
+        raise RuntimeError(f"A contender has failed: {worker.args!r}")
     time.sleep(0.05)  # Its threads may spin for a while.
     return json.loads(answer)
 

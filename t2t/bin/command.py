@@ -118,7 +118,7 @@ class Command:
                 setting.check(f"The flag --{name}", self.flags[name].value)
         if self._old and "decode_hparams" in self.flags:
             given = self.flags["decode_hparams"]
-            given.value = [old_flags.without_old_decode_hparams(text) for text in given.value]
+            given.value = [old_flags.without_old_decode_hparams(text) for text in given.value or ()]
 
     def _parse(self, arguments: list[str]) -> None:
         known = [f"--{name}" for name in self.flags]

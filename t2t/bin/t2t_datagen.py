@@ -46,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if uses_beam:
             task_runners.require_beam()
         runtime.import_tensorflow()
+        from t2t.data_generators.corpus import Corpus
         from t2t.experiment import data_jobs, old_data
         from t2t.experiment.configuration import Configuration
 
@@ -73,6 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             else:
                 task_runners.run_in_processes(writer, indices)
 
+        corpus: Corpus | None
         if flags.adopt:
             corpus = old_data.adopt(config, flags.vocab_file, flags.target_vocab_file)
         elif count:

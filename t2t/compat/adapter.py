@@ -133,10 +133,10 @@ class Adapter(Problem):
             if size and size != vocabulary.vocab_size:
                 message = "%s gives %s a vocab_size of %d, and its encoder's %d is used."
                 _log.warning(message, self._adapted.__name__, side, size, vocabulary.vocab_size)
-            is_label = isinstance(vocabulary, ClassLabels)
-            features[side] = (
-                label_feature(vocabulary) if is_label else text_feature(side, vocabulary)
-            )  # type: ignore[arg-type]
+            if isinstance(vocabulary, ClassLabels):
+                features[side] = label_feature(vocabulary)
+            else:
+                features[side] = text_feature(side, vocabulary)
         fields = self._old.example_reading_spec()[0]
         extras = {name: _extra(name, spec) for name, spec in fields.items() if name not in _SIDES}
         self._is_translation = "inputs" in features and features["targets"].is_sequence

@@ -106,7 +106,7 @@ class _Old(type):
         return _old(f"{path}.{name}".lstrip("."))
 
     def __call__(cls, *arguments: Any, **options: Any) -> NoReturn:
-        path = cls._path  # type: ignore[attr-defined]
+        path = cls._path
         raise UserError(f"t2t has nothing like tensor2tensor.{path}. See docs/tensor2tensor.md.")
 
     def __repr__(cls) -> str:

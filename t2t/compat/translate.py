@@ -23,7 +23,7 @@ def _pairs(tmp_dir: str, datasets: Iterable[Any]) -> Iterator[tuple[str, str]]:
     for url, names in datasets:
         if len(names) != 2 or names[0] == "tmx":
             raise UserError(f"Expected (source_file, target_file), not {excerpt(names)}.")
-        paths = [generator_utils.source_file(tmp_dir, url, name) for name in names]
+        paths = tuple(generator_utils.source_file(tmp_dir, url, name) for name in names)
         if not all(path.suffix == ".sgm" for path in paths):
             yield from ((a.strip(), b.strip()) for a, b in text_files.read_parallel(paths))
             continue

@@ -152,7 +152,7 @@ def _checked_rows(
         rows, sizes = parsed[name], parsed[name].row_lengths().numpy()
         require(sizes > 0, f"it has no {name}.")
         if not feature.is_sequence:
-            size = np.prod([dim.size or 0 for dim in feature.dims])
+            size = int(np.prod([dim.size or 0 for dim in feature.dims]))
             require(sizes == size, f"{name} must have {size} value(s).")
         if vocabulary := feature.vocabulary:
             size = vocabulary.vocab_size

@@ -44,7 +44,7 @@ def directories(given: Any) -> list[str]:
         raise UserError(f"output_dir must be a path or a list of paths, but is {excerpt(given)}.")
     paths = [
         part
-        for name in map(os.fspath, names)
+        for name in [os.fspath(each) for each in names]
         for part in ([name] if os.path.isdir(os.path.expanduser(name)) else name.split(","))
         if part
     ]

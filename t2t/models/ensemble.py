@@ -56,7 +56,8 @@ class Ensemble(Model):
         steps, memories = zip(*(x._stepper(batch, context) for x in self.members), strict=True)
 
         def step(previous: tf.Tensor, memories: Any, state: State) -> tuple[tf.Tensor, State]:
-            log_probs, values = [], {}
+            log_probs = []
+            values: dict[str, tf.Tensor] = {}
             for index, member in enumerate(self.members):
                 own = {path: state.values[f"{index}/{path}"] for path in member.inventory.slots}
                 logits, after = steps[index](previous, memories[index], State(state.position, own))

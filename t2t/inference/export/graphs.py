@@ -84,7 +84,7 @@ class Graphs(tf.Module):
 
             return run, given
 
-        main: Any = self._ids, specs
+        main: Signature = self._ids, specs
         if self.writer and self.reader:
             main = self._texts, [tf.TensorSpec([None], tf.string, "inputs")]
         elif self.writer and not feature.vocabulary:

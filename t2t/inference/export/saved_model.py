@@ -25,7 +25,8 @@ _CALLS_PYTHON = re.compile("PyFunc")
 def write(model: Model, options: DecodeOptions, model_id: str, folder: Path) -> dict[str, Any]:
     """Returns what the export's description should say of it."""
     root, functions, traced = Graphs(model, options), {}, {}
-    signatures = root.signatures() | {"model_id": (lambda: {"model_id": tf.constant(model_id)}, [])}
+    signatures = root.signatures()
+    signatures["model_id"] = lambda: {"model_id": tf.constant(model_id)}, []
     for name, (function, specs) in signatures.items():
         if function not in traced:
             traced[function] = _traced(function, specs)
