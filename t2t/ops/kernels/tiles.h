@@ -74,7 +74,8 @@ struct Int8Words {
 };
 
 // A tile that is the only one of its product does little but read the right side, once. With no
-// `ahead`, it fetches all of that, this many words early.
+// `ahead`, it fetches all of that, this many words early. The fetch is non-temporal, so the weights
+// do not push TensorFlow's code and the activations out of the caches.
 constexpr int kStreamAhead = 2048;
 
 struct TileWork {
@@ -103,7 +104,7 @@ void Tile(const TileWork& work) {
     } else {
 #pragma GCC unroll 4
       for (int v = 0; v < kPanel; v += 16)
-        __builtin_prefetch(right + kStreamAhead + k * kPanel + v, 0, 2);
+        __builtin_prefetch(right + kStreamAhead + k * kPanel + v, 0, 0);
     }
     Words b[kVectors];
 #pragma GCC unroll 4
