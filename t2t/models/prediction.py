@@ -42,14 +42,15 @@ class Prediction:
         function: Callable[..., Any],
         signature: Sequence[Any],
     ) -> None:
-        self._function = tf.function(
-            lambda *arguments: predict(model, options, function, *arguments),
-            signature,
-            autograph=False,
-        )
+        def flat(*tensors: tf.Tensor) -> Any:
+            return predict(model, options, function, *tf.nest.pack_sequence_as(signature, tensors))
+
+        # Looking up a trace by nested arguments takes a millisecond, as long as a step of a search.
+        specs = [tf.TensorSpec(each.shape, each.dtype) for each in tf.nest.flatten(signature)]
         with fused.one_op_at_a_time():
-            self.outputs = self._function.get_concrete_function().structured_outputs
+            self._function = tf.function(flat, autograph=False).get_concrete_function(*specs)
+        self.outputs = self._function.structured_outputs
 
     def __call__(self, *arguments: Any) -> Any:
         with fused.one_op_at_a_time():
-            return self._function(*arguments)
+            return self._function(*tf.nest.flatten(arguments))
