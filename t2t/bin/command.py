@@ -41,9 +41,13 @@ class Command:
 
     def add(self, name: str, default: Any, help: str, required: bool = False) -> None:
         """The type of the default is the flag's. A list makes a flag that can repeat."""
-        _DEFINERS[type(default)](name, default, help, flag_values=self.flags)
+        self._define(name, type(default), default, help)
         if required:
             self._required.append(name)
+
+    def _define(self, name: str, kind: type, default: Any, help: str) -> None:
+        _DEFINERS[kind](name, default, help, flag_values=self.flags)
+        self.flags[name].help = help  # For a flag that repeats, absl adds a line of its own.
 
     def add_settings(self, names: Iterable[str] = _SETTINGS, with_gin: bool = True) -> None:
         """Adds flags for these parameters of Experiment, and the flags that gin needs."""
@@ -51,7 +55,7 @@ class Command:
             kind, help = (_SETTINGS[name].metadata[key] for key in ("kind", "help"))
             default = _SETTINGS[name].default
             kind, default = (list, []) if name == "decode_hparams" else (kind, default)
-            _DEFINERS[kind](name, default, help, flag_values=self.flags)
+            self._define(name, kind, default, help)
             self._settings.append(name)
         if not with_gin:
             return
