@@ -5,6 +5,7 @@ manifest then goes, the files move in by rename, and the new manifest comes last
 """
 
 import contextlib
+import filecmp
 import itertools
 import logging
 import random
@@ -147,7 +148,7 @@ class Generation:
                 path.unlink(missing_ok=True)
                 patterns = (f"{problem.name}-{x}-*-of-*" for x in SPLIT_NAMES.values())
                 stale = [file for pattern in patterns for file in data_dir.glob(pattern)]
-                if stale and not are_ours:
+                if not are_ours:
                     self._set_aside(stale)
                 for file in itertools.chain(stale, old.vocabulary_paths() if old else []):
                     file.unlink(missing_ok=True)
@@ -159,6 +160,10 @@ class Generation:
 
     def _set_aside(self, shards: list[Path]) -> None:
         """Shards with no manifest may be another tool's, and the only copy."""
+        names = [shard.name for shard in shards]
+        same, _, _ = filecmp.cmpfiles(self.data_dir, self.scratch, names, shallow=False)
+        if len(same) == len(shards):
+            return
         folder = Path(tempfile.mkdtemp(".old", f"{self.problem.name}.", self.data_dir))
         for shard in shards:
             shard.rename(folder / shard.name)
