@@ -20,7 +20,7 @@ TOOLS = ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "selenium", "se
 
 setup(
     name="t2t",
-    version=re.findall(r'__version__ = "(.+)"', (HERE / "t2t/__init__.py").read_text("utf-8"))[0],
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "t2t/_version.py").read_text("utf-8"))[0],
     description="An experiment runner for sequence learning, on TensorFlow and gin",
     long_description=(HERE / "README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",

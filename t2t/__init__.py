@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from t2t import registry, runtime
+from t2t._version import __version__ as __version__
 from t2t.errors import UserError
 from t2t.experiment import pinned, usr_dir
 
 if TYPE_CHECKING:
     from t2t.inference.predictor import Predictor
 
-__version__ = "0.1.0"
 __all__ = ["UserError", "import_", "load", "registry"]
 
 registry.PROBLEMS.built_ins = "t2t.data_generators.all_problems"

@@ -13,7 +13,8 @@ import pytest
 from tests.helpers import ROOT, SIZES
 
 FLOORS = [
-    {"registry", "hparams", "dims", "errors", "ops", "logs", "runtime", "storage", "bridge"},
+    {"registry", "hparams", "dims", "errors", "ops", "logs", "runtime", "storage", "bridge"}
+    | {"_version"},
     {"features", "metrics", "state", "distribute"},
     {"layers", "data_generators", "search"},
     {"models"},

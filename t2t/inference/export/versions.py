@@ -4,7 +4,8 @@ import dataclasses
 import logging
 from pathlib import Path
 
-from t2t import __version__, storage
+from t2t import storage
+from t2t._version import __version__
 from t2t.data_generators import schema
 from t2t.inference.export import onnx, saved_model
 from t2t.inference.runs import Run
