@@ -1,3 +1,4 @@
+import importlib
 import json
 import re
 
@@ -112,9 +113,16 @@ MEDIA_SETS = {
     "resnet_cifar_32": picture_features(32, 32, 3),
     "resnet_50": picture_features(230, 240, 3),
 }
+OLD_SETS = {
+    **{f"transformer_base_v{each}": "transformer" for each in (1, 2, 3)},
+    **dict.fromkeys(("transformer_big_single_gpu", "transformer_tpu"), "transformer"),
+    **dict.fromkeys(("lstm_attention", "lstm_luong_attention"), "lstm_seq2seq_attention"),
+    "lstm_seq2seq": "lstm_seq2seq",
+}
 
 
 def test_every_shipped_set_builds():
+    importlib.import_module("t2t.compat.hparams_sets")
     names = [n for n, f in registry.HPARAMS.entries().items() if registry.is_built_in(f)]
     # The suite for every model builds each model's own tiny set.
     tiny = {f"{model}_tiny" for model in registry.list_models()}
@@ -126,14 +134,15 @@ def test_every_shipped_set_builds():
         "resnet_3d_tiny",
         *SETS,
         *MEDIA_SETS,
+        *OLD_SETS,
     }
     for name, features in MEDIA_SETS.items():
         model = make_model(
             name=re.sub("_(speech|cifar|50).*", "", name), base=name, features=features
         )
         assert np.isfinite(model.score(batch_of(model, INPUTS[:1], [[2]]), Context())).all()
-    for name in *SETS, "transformer_ae_small", "mtf_transformer_base":
-        family = re.findall("(?:universal_)?transformer(?:_ae)?", name)[0]
+    for name in *SETS, "transformer_ae_small", "mtf_transformer_base", *OLD_SETS:
+        family = OLD_SETS.get(name) or re.findall("(?:universal_)?transformer(?:_ae)?", name)[0]
         model = make_model("num_hidden_layers=1", name=family, base=name)
         assert np.isfinite(model.score(batch_of(model, INPUTS, TARGETS), Context())).all()
 

@@ -324,4 +324,4 @@ def test_a_graph_that_grappler_finds_large_runs_one_op_at_a_time():
         return tf.add_n([tf.sqrt(each) for each in parts])[0]
 
     with fused.one_op_at_a_time():
-        assert corner(tf.constant(1.0)) == pytest.approx(np.sqrt([1, 2, 3, 4, 5]).sum())
+        assert float(corner(tf.constant(1.0))) == pytest.approx(np.sqrt([1, 2, 3, 4, 5]).sum())
