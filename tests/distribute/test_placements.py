@@ -78,7 +78,8 @@ CASES = {
     ),
     "a learned codebook on replicas": (
         "autoencoder_vq",
-        "num_hidden_layers=0,z_size=3,bottleneck_kind=vq",
+        # With more entries, two start at the same vector, and rounding chooses between them.
+        "num_hidden_layers=0,z_size=2,bottleneck_kind=vq",
         IMAGES,
         "",
     ),

@@ -313,8 +313,10 @@ def test_a_tiny_task_is_learned(build):
     model = build()
     targets = [[*row[::-1][1:], 1] if "inputs" in model.features else INPUTS[1] for row in INPUTS]
     batch, update = batch_of(model, INPUTS, targets), TrainStep(model)
+    # At the higher rate, codes change faster than their prior can follow.
+    rate = 0.003 if isinstance(model, TransformerAE) else 0.01
     for step in range(1, 161):  # At the full rate to the end, the last masks would decide it.
-        update([batch], step, 0.01 * min(1, (170 - step) / 50))
+        update([batch], step, rate * min(1, (170 - step) / 50))
     metrics = model(batch, Context()).metrics
     if isinstance(model, AutoencoderVq):
         assert metrics["psnr"].total / 4 > 25  # Plain grey scores 10.8 on such noise.

@@ -39,6 +39,7 @@ def answer(build):
 
 
 def test_the_key_covers_all_that_a_build_depends_on(library, tmp_path, monkeypatch):
+    monkeypatch.delenv("T2T_OPS_PORTABLE", raising=False)
     paths = [library.build().path]
     assert library.built().path == paths[0]
     for change in (
@@ -112,6 +113,7 @@ def test_bad_sources(library, tmp_path):
 
 def test_with_no_compiler_only_what_needs_an_op_fails(toy, tmp_path):
     environment = {**os.environ, "CXX": "", "T2T_OPS_CACHE": str(tmp_path / "cache")}
+    environment.pop("T2T_OPS_TWINS", None)
 
     def train(model):
         flags = (

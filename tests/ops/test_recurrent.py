@@ -152,7 +152,8 @@ def test_a_large_grid_row_by_row_and_by_its_twin(monkeypatch):
     assert_all_close(with_kernel, gradients(loss, *arrays), atol=2e-4)
 
 
-def test_mistakes():
+def test_mistakes(monkeypatch):
+    monkeypatch.delenv("T2T_OPS_TWINS", raising=False)
     x, kernel, recurrent, bias, hidden, cell = sequence_inputs(LENGTHS, 2, 3)
     for arguments, message in [
         ((x, [4, 5, 0, 0], kernel, recurrent, bias), "Sequence 1:.*lengths must be from 0"),
