@@ -74,9 +74,16 @@ struct Int8Words {
 };
 
 // A tile that is the only one of its product does little but read the right side, once. With no
-// `ahead`, it fetches all of that, this many words early. The fetch is non-temporal, so the weights
-// do not push TensorFlow's code and the activations out of the caches.
+// `ahead`, it fetches all of that, this many words early.
 constexpr int kStreamAhead = 2048;
+
+// A non-temporal fetch leaves TensorFlow's code and the activations in the caches. For one sentence
+// that gains up to a tenth on Zen 5, the first with both these extensions, and loses more on Zen 4.
+#if defined(__SSE4A__) && defined(__AVX512VP2INTERSECT__)
+constexpr int kStreamLocality = 0;
+#else
+constexpr int kStreamLocality = 2;
+#endif
 
 struct TileWork {
   const uint32_t* left;   // [rows, kLeftStride]
@@ -104,7 +111,7 @@ void Tile(const TileWork& work) {
     } else {
 #pragma GCC unroll 4
       for (int v = 0; v < kPanel; v += 16)
-        __builtin_prefetch(right + kStreamAhead + k * kPanel + v, 0, 0);
+        __builtin_prefetch(right + kStreamAhead + k * kPanel + v, 0, kStreamLocality);
     }
     Words b[kVectors];
 #pragma GCC unroll 4
