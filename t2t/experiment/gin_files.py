@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import logging
 import os
 import re
 import tokenize
@@ -43,10 +44,16 @@ def read(files: Sequence[str], bindings: Sequence[str]) -> list[tuple[str, str]]
     return sources + [("--gin_param", binding.strip()) for binding in bindings]
 
 
+def _is_no_missed_path(record: logging.LogRecord) -> bool:
+    """Gin logs an error for each place where it looks for an include in vain, and looks on."""
+    return not str(record.msg).startswith("Path not found")
+
+
 def parse(sources: Sequence[tuple[str, str]], skip_unknown: bool = False) -> None:
     for name, text in sources:
         source = _Source(text + "\n")
         source.name = name
+        logging.root.addFilter(_is_no_missed_path)
         try:
             gin.parse_config(source, skip_unknown)
         except (SyntaxError, tokenize.TokenError) as error:
@@ -65,6 +72,8 @@ def parse(sources: Sequence[tuple[str, str]], skip_unknown: bool = False) -> Non
             raise
         except (ValueError, KeyError, OSError, ModuleNotFoundError) as error:
             raise _shortened(name, str(error)) from None
+        finally:
+            logging.root.removeFilter(_is_no_missed_path)
 
 
 def _shortened(source: str, message: str) -> UserError:

@@ -15,7 +15,7 @@ def settings(cli, *flags):
     return dict(line.split(" = ") for line in lines if " = " in line)
 
 
-def test_the_last_source_wins_and_repeated_hparams_merge(cli, toy, tmp_path):
+def test_the_last_source_wins_and_repeated_hparams_merge(cli, toy, tmp_path, caplog):
     names = ["batch_size", "max_length", "min_length_bucket", "batch_shuffle_size", "filter_size"]
     (tmp_path / "base.gin").write_text("".join(f"hparams.{name} = 11\n" for name in names))
     (tmp_path / "first.gin").write_text("include 'base.gin'\nExperiment.train_steps = 11\n")
@@ -34,6 +34,7 @@ def test_the_last_source_wins_and_repeated_hparams_merge(cli, toy, tmp_path):
     assert [found[f"hparams.{name}"] for name in names] == ["11", "12", "13", "14", "15"]
     assert (found["Experiment.train_steps"], found["Experiment.eval_steps"]) == ("11", "0")
     assert found["hparams.hidden_size"] == "128"
+    assert "Path not found" not in caplog.text
 
 
 @pytest.mark.parametrize(
