@@ -99,11 +99,11 @@ class Attention(Module):
     def _plain(self, x: tf.Tensor, memory: KeysValues, span: Span, context: Context) -> tf.Tensor:
         keys, values = (self._to_heads(each) for each in memory[:2])
         queries = self._to_heads(tf.reshape(x, [tf.shape(keys)[0], -1, x.shape[2]]))
-        queries *= queries.shape[-1] ** -0.5
-        logits = self._grouped_matmul(queries, keys, transpose=True)
+        # A trained model's logits pass 30, where bfloat16 is off by an eighth.
+        queries = tf.cast(queries, tf.float32) * queries.shape[-1] ** -0.5
+        logits = self._grouped_matmul(queries, tf.cast(keys, tf.float32), transpose=True)
         logits = self.positions.adjust_logits(logits, queries)  # [batch, heads, time, keys]
-        logits = tf.cast(logits, tf.float32) + span.bias(tf.shape(keys)[2])
-        weights = tf.cast(tf.nn.softmax(logits), queries.dtype)
+        weights = tf.cast(tf.nn.softmax(logits + span.bias(tf.shape(keys)[2])), x.dtype)
         context.notes.pictures.append(Picture(self._picture, self.path, weights))
         weights = dropout(weights, self.options.dropout, context)
         output = self.positions.adjust_output(self._grouped_matmul(weights, values), weights)

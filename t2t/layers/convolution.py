@@ -7,6 +7,7 @@ from t2t.errors import UserError
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
 from t2t.layers.module import Context, Initializer, Module, glorot, normal, zeros
+from t2t.layers.products import add_bias
 from t2t.state import State
 
 
@@ -35,10 +36,12 @@ class Depthwise(Module):
             state = state.write(self.past, past)
         elif context.mask is not None:
             x *= tf.cast(context.mask, x.dtype)[..., None]
-        kernel = tf.cast(self.kernel, x.dtype)[None, :, :, None]
+        # TensorFlow sums this op's taps, and its kernel's gradient, in the dtype that it is given.
+        rows = tf.expand_dims(tf.cast(x, tf.float32), 1)
+        kernel = tf.convert_to_tensor(self.kernel)[None, :, :, None]
         padding = "SAME" if self.past is None else "VALID"
-        y = tf.nn.depthwise_conv2d(tf.expand_dims(x, 1), kernel, [1, 1, 1, 1], padding)
-        return tf.squeeze(y, 1), state
+        y = tf.nn.depthwise_conv2d(rows, kernel, [1, 1, 1, 1], padding)
+        return tf.cast(tf.squeeze(y, 1), x.dtype), state
 
 
 class SeparableTransition(Module):
@@ -80,4 +83,4 @@ class Conv2D(Module):
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         y = tf.nn.conv2d(x, tf.cast(self.kernel, x.dtype), 1, "SAME")
-        return tf.nn.bias_add(y, tf.cast(self.bias, x.dtype))
+        return add_bias(y, self.bias)

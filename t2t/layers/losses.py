@@ -1,5 +1,6 @@
 """Losses. Each is a total and a count, so that batches and replicas add up before dividing."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from t2t.dims import BATCH
 from t2t.layers import products
-from t2t.layers.embedding import Embedding
+from t2t.layers.embedding import Embedding, one_hot
 from t2t.ops import fused
 
 __all__ = ["Sum", "cross_entropy"]
@@ -50,36 +52,22 @@ def _logit_sums(x: tf.Tensor, head: Embedding, labels: tf.Tensor) -> tuple[tf.Te
     if library := fused.kernels(x.dtype):
         [logits] = products.multiply(x, [head.table], transposed=True)
         return library.t2t_logit_sums(logits, tf.cast(labels, tf.int64))
-    if products.is_int8():
-        logits = head.logits(x)
-        chosen = tf.gather(logits, labels, batch_dims=1)
-        return tf.reduce_logsumexp(logits, 1), chosen, tf.reduce_sum(logits, 1)
-    # The last two are linear in the logits, so they come from x and the table, which are smaller.
-    table = tf.convert_to_tensor(head.table)
-    log_partition = _log_partition(x, tf.cast(table, x.dtype), head.masked)
-    x = tf.cast(x, tf.float32)
-    if table.shape[0] != head.size:  # The rows that a mesh adds must get no gradient.
-        table *= (np.arange(table.shape[0]) < head.size).astype("f")[:, None]
-    logit_sum = tf.linalg.matvec(x, tf.reduce_sum(table, 0))
-    return log_partition, tf.reduce_sum(x * head.rows(labels), 1), logit_sum
-
-
-def _log_partition(
-    x: tf.Tensor, table: tf.Tensor, masked: Callable[[tf.Tensor], tf.Tensor]
-) -> tf.Tensor:
-    """The log-sum-exp of each row of `masked(x @ table.T)`."""
+    # All three come from the same rounded logits, or the loss of a sure model could be negative.
+    width = head.table.shape[0]
+    is_real = (np.arange(width) < head.size).astype("f")  # A mesh may add ids.
+    place = functools.partial(head.inventory.placement.place, dims=[BATCH, head.vocab])
 
     @tf.custom_gradient
-    def forward(x: tf.Tensor, table: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-        logits = masked(tf.matmul(x, table, transpose_b=True))
-        probabilities = tf.nn.softmax(logits)
+    def sums(logits: tf.Tensor) -> tuple[tuple[tf.Tensor, ...], Callable]:
+        probabilities, is_label = tf.nn.softmax(logits), place(one_hot(labels, width))
         # The largest probability is at least 1 / vocab, so its logarithm is safe.
-        result = tf.reduce_max(logits, 1) - tf.math.log(tf.reduce_max(probabilities, 1))
+        log_partition = tf.reduce_max(logits, 1) - tf.math.log(tf.reduce_max(probabilities, 1))
+        found = log_partition, *(tf.reduce_sum(logits * x, 1) for x in (is_label, is_real))
 
-        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            weights, scale = tf.cast(probabilities, x.dtype), tf.cast(upstream[:, None], x.dtype)
-            return tf.matmul(weights, table) * scale, tf.matmul(weights, x * scale, True)
+        def gradient(*upstream: tf.Tensor) -> tf.Tensor:
+            of_partition, of_label, of_sum = (tf.expand_dims(each, 1) for each in upstream)
+            return probabilities * of_partition + is_label * of_label + is_real * of_sum
 
-        return result, gradient
+        return found, gradient
 
-    return forward(x, table)
+    return sums(head.logits(x))

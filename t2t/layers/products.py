@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from t2t import runtime
 from t2t.ops import fused
 
 _LARGEST_INT8 = 127
@@ -53,11 +54,6 @@ def read(variables: Sequence[tf.Variable]) -> list[Any]:
     return [packing.once(tf.identity, each) if packing else each for each in variables]
 
 
-def is_int8() -> bool:
-    packing = _PACKING.get()
-    return packing is not None and packing.is_int8
-
-
 def multiply(
     x: tf.Tensor,
     matrices: Sequence[tf.Variable],
@@ -96,17 +92,34 @@ def multiply(
 
     # One large product, in both directions, where a batched one would be many small ones.
     rows = x if x.shape.rank == 2 else tf.reshape(x, [-1, matrices[0].shape[transposed]])
-    rows, results = _as_int8(rows, 1) if is_int8() else rows, []
+    rows, results = _as_int8(rows, 1) if packing and packing.is_int8 else rows, []
     for index, matrix in enumerate(matrices):
         if packing and packing.is_int8:
             matrix = packing.once(_as_int8, matrix, int(transposed))
-        y = place(tf.matmul(rows, tf.cast(matrix, x.dtype), transpose_b=transposed), index)
-        y = tf.nn.bias_add(y, tf.cast(biases[index], x.dtype)) if biases else y
+        y = place(_product(rows, tf.cast(matrix, x.dtype), transposed), index)
+        y = add_bias(y, biases[index]) if biases else y
         y = tf.cast(tf.nn.relu(y) if relu else y, dtype)
         if x.shape.rank != 2:
             y = tf.reshape(y, [*tf.unstack(tf.shape(x))[:-1], matrix.shape[not transposed]])
         results.append(y)
     return results
+
+
+def _product(x: tf.Tensor, matrix: tf.Tensor, transposed: bool) -> tf.Tensor:
+    if x.dtype != tf.bfloat16 or runtime.bfloat16_is_faster():
+        return tf.matmul(x, matrix, transpose_b=transposed)
+    # TensorFlow would multiply in float32 here too, and then cut the results where it should round.
+    wide = tf.matmul(tf.cast(x, tf.float32), tf.cast(matrix, tf.float32), transpose_b=transposed)
+    return tf.cast(wide, tf.bfloat16)
+
+
+def add_bias(x: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """Adds a float32 vector to each row of x, and keeps the dtype of x.
+
+    In bfloat16, `tf.nn.bias_add` would sum the bias's gradient in bfloat16 too, and a sum stops
+    growing there once it is 256 times its terms.
+    """
+    return tf.cast(tf.nn.bias_add(tf.cast(x, tf.float32), bias), x.dtype)
 
 
 def _as_int8(x: tf.Tensor, axis: int) -> tf.Tensor:

@@ -10,6 +10,7 @@ from t2t.dims import Dim
 from t2t.layers import positions
 from t2t.layers.dense import Dense
 from t2t.layers.module import Context, Module, Picture, normal
+from t2t.layers.products import add_bias
 from t2t.state import State
 
 Blocks = Callable[[tf.Tensor, State], tuple[tf.Tensor, State]]
@@ -25,7 +26,7 @@ class LearnedSteps(Module):
         self.vectors = self.param("vectors", [steps, hidden], normal(1 / self.scale))
 
     def __call__(self, x: tf.Tensor, step: int) -> tf.Tensor:
-        return tf.nn.bias_add(x, tf.cast(self.vectors[step] * self.scale, x.dtype))
+        return add_bias(x, self.vectors[step] * self.scale)
 
 
 def sinusoid_steps(parent: Module, name: str, steps: Dim, hidden: Dim) -> StepSignal:

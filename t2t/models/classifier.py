@@ -16,8 +16,9 @@ from t2t.state import State
 
 
 def _mean(x: Padded) -> tf.Tensor:
-    count = tf.cast(tf.maximum(x.lengths, 1), x.values.dtype)
-    return tf.reduce_sum(x.zero_padded, 1) / count[:, None]
+    count = tf.cast(tf.maximum(x.lengths, 1), tf.float32)  # bfloat16 cannot count past 256.
+    total = tf.reduce_sum(tf.cast(x.zero_padded, tf.float32), 1)
+    return tf.cast(total / count[:, None], x.values.dtype)
 
 
 def _last(x: Padded) -> tf.Tensor:

@@ -14,6 +14,7 @@ from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
 from t2t.layers.lstm import Lstm, LstmEncoder, open_forget_gate
 from t2t.layers.module import Context, glorot
+from t2t.layers.products import add_bias
 from t2t.models.basic_hparams import basic_params1
 from t2t.models.model import Model
 from t2t.models.t2t_model import T2TModel
@@ -138,7 +139,7 @@ class LSTM2D(T2TModel):
     def encode(self, inputs: Padded, context: Context) -> Padded:
         encoded, _ = self.encoder(inputs, context)
         projected = self.from_inputs(dropout(encoded.values, self.hparams.dropout, context))
-        return Padded(projected + tf.cast(self.bias, projected.dtype), inputs.lengths)
+        return Padded(add_bias(projected, self.bias), inputs.lengths)
 
     def body(
         self, targets: tf.Tensor, memory: Padded, state: State, context: Context

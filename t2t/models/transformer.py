@@ -21,6 +21,7 @@ from t2t.layers.experts import MixtureOfExperts
 from t2t.layers.feed_forward import FeedForward
 from t2t.layers.module import Context, Module, glorot, zeros
 from t2t.layers.norm import BatchNorm, LayerNorm, RMSNorm
+from t2t.layers.products import add_bias
 from t2t.models import encoding
 from t2t.models.basic_hparams import basic_params1, batch_frames
 from t2t.models.model import Outputs
@@ -78,7 +79,7 @@ class Transformer(T2TModel):
         def encoder(inputs: Padded) -> Padded:
             x = inputs.values
             if self.input_bias is not None:
-                x = tf.nn.bias_add(x, tf.cast(self.input_bias, x.dtype))
+                x = add_bias(x, self.input_bias)
             x = stack_input(x, 0, self.hparams, context)
             return self.encoder(Padded(x, inputs.lengths), context)
 

@@ -125,3 +125,11 @@ def _logit_sums_gradient(op: tf.Operation, *upstream: Any) -> list[Any]:
 def no_seed() -> tf.Tensor:
     """For a kernel that drops nothing."""
     return tf.constant([], tf.int32)
+
+
+def global_norm(tensors: list[tf.Tensor]) -> tf.Tensor:
+    """The norm of all their values together."""
+    if library := kernels():
+        return library.t2t_global_norm(tensors)
+    # Two gradients can be equal, and DTensor crashes on an add_n with a term twice.
+    return tf.sqrt(2 * tf.reduce_sum([tf.nn.l2_loss(each) for each in tensors]))

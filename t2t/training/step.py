@@ -191,11 +191,7 @@ class TrainStep:
     def _apply(
         self, gradients: Mapping[str, tf.Tensor], step: tf.Tensor, rate: tf.Tensor
     ) -> tf.Tensor:
-        if library := fused.kernels():
-            norm = library.t2t_global_norm(list(gradients.values()))
-        else:
-            # Two gradients can be equal, and DTensor crashes on an add_n with a term twice.
-            norm = tf.sqrt(2 * tf.reduce_sum([tf.nn.l2_loss(each) for each in gradients.values()]))
+        norm = fused.global_norm(list(gradients.values()))
         limit = self.model.hparams.clip_grad_norm
         scale = limit / tf.maximum(norm, limit) if limit else None
         self.optimizer.apply(gradients, rate, step - self._start, scale)

@@ -277,15 +277,32 @@ def test_later_targets_do_not_change_earlier_logits(model):
     assert np.abs(first[3] - second[3]).max() > 1e-3
 
 
-@pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16], ids=["float32", "bfloat16"])
-def test_every_trainable_variable_gets_a_finite_gradient(model, dtype):
+def gradients_of(model, batch, dtype, training=False):
     with tf.GradientTape() as tape:
-        context = Context(training=True, dtype=dtype)
-        outputs = checked_outputs(model, batch_of(model, INPUTS, TARGETS), context)
+        outputs = checked_outputs(model, batch, Context(training=training, dtype=dtype))
         loss = sum(total / count for total, count in outputs.losses.values())
     variables = {k: x.variable for k, x in model.parameters.items() if x.variable.trainable}
-    for path, gradient in tape.gradient(loss, variables).items():
-        assert 0 < tf.norm(tf.convert_to_tensor(gradient)) < np.inf, path
+    found = tape.gradient(loss, variables, unconnected_gradients="zero")
+    return {path: tf.convert_to_tensor(each) for path, each in found.items()}
+
+
+@pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16], ids=["float32", "bfloat16"])
+def test_every_trainable_variable_gets_a_finite_gradient(model, dtype):
+    for path, each in gradients_of(model, batch_of(model, INPUTS, TARGETS), dtype, True).items():
+        assert 0 < tf.norm(each) < np.inf, path
+
+
+@pytest.mark.parametrize("twins", "01", ids=["kernels", "twins"])
+def test_bfloat16_gives_the_gradients_of_float32_on_a_large_batch(model, twins, monkeypatch):
+    """Rows repeat, so that each gradient is a sum of thousands of terms that lean one way."""
+    monkeypatch.setenv("T2T_OPS_TWINS", twins)
+    inputs = random_rows([12] * 32, seed=3) * 8
+    batch = batch_of(model, inputs, [[2, 3, 2, 4, *row[-4:]] for row in inputs])
+    exact, halved = (gradients_of(model, batch, each) for each in (tf.float32, tf.bfloat16))
+    floor = 0.001 * max(map(tf.norm, exact.values()))
+    errors = {k: float(tf.norm(halved[k] - x) / (tf.norm(x) + floor)) for k, x in exact.items()}
+    # Rounding sends a few of an autoencoder's patches to another code.
+    assert max(errors.values()) < (0.25 if isinstance(model, AutoencoderVq) else 0.06), errors
 
 
 def test_the_kernels_match_their_twins(model, monkeypatch):
