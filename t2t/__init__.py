@@ -57,7 +57,8 @@ def load(
 
     Args:
         output_dir: The run directory. Several, which share their vocabularies, are an ensemble.
-        checkpoint_path: A checkpoint file, a step number or "best". The default is the newest.
+        checkpoint_path: A checkpoint file, a step number, "best" or "newest". The default is the
+            newest, or the best of a run that stopped early.
         t2t_usr_dir: The user directory that registers the run's model, if it is not built in.
         rescore_with: Another run, whose scores choose among the `beam_size` candidates.
     """

@@ -98,6 +98,12 @@ class HParams:
             self._set(name, value, by_user=True)
         return self
 
+    def inherit(self, values: Mapping[str, Any]) -> None:
+        """Sets values that come from a run, and so are not the user's present choice."""
+        for name, value in values.items():
+            self._set(name, value, by_user=False)
+            self._changed.discard(name)
+
     def parse(self, text: str) -> "HParams":
         """Sets values from `a=1,b=[2,3],c=word`, and returns self."""
         for name, raw in split_assignments(text):

@@ -1,9 +1,12 @@
 """Files that appear whole or not at all, versioned JSON, hashes and directory locks."""
 
 import contextlib
+import fcntl
+import glob
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,22 +23,42 @@ class NewerFormatError(UserError):
     """A later release wrote this. It is not damaged, so nothing may replace it."""
 
 
+def cache_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "t2t").absolute()
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Opens a file that takes the name `path` only once it is whole and on disk."""
+    """Opens a file that takes the name `path` only once it is whole and on disk.
+
+    It has the mode of the file that it replaces, from its first byte on.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
+        _clear_partials(path)
         with partial.open("wb") as file:
+            with contextlib.suppress(OSError):  # Some file systems have no locks, or no modes.
+                fcntl.flock(file, fcntl.LOCK_EX)
+            with contextlib.suppress(OSError):
+                shutil.copymode(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+            partial.replace(path)
     except OSError as error:
         if error.filename in (None, str(partial)):
             error.filename = str(path)
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _clear_partials(path: Path) -> None:
+    """Those of writers that were killed. A live one holds a lock on its own."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.[0-9]*{PARTIAL_SUFFIX}"):
+        with contextlib.suppress(OSError), partial.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            partial.unlink()
 
 
 @contextlib.contextmanager

@@ -67,7 +67,11 @@ class Command:
         """Adds the flags that open a trained run."""
         several = " Repeat it, or use commas, for an ensemble." * takes_several
         self.add("output_dir", [] if takes_several else "", f"The run directory.{several}", True)
-        self.add("checkpoint_path", "", "A checkpoint file, a step, or best. Default: the newest.")
+        self.add(
+            "checkpoint_path",
+            "",
+            "A file, a step, best or newest. Default: newest, or best after early stopping.",
+        )
         self.add("t2t_usr_dir", "", "The directory that registers the run's model, if any.")
         self.add("decode_hparams", [], "Such as beam_size=4,alpha=0.6. Repeats.")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from t2t import storage
-from t2t.data_generators import schema
+from t2t.data_generators import schema, swap
 from t2t.data_generators.problem import SPLIT_NAMES
 from t2t.errors import UserError
 from t2t.features import Feature
@@ -16,11 +16,21 @@ from t2t.features import Feature
 FORMAT_VERSION = 1
 
 _KEYS = ("features", "splits", "metrics", "bleu_tokenize", "options", "given_options", "sources")
-_SWAPPED = {"inputs": "targets", "targets": "inputs"}
+_MANIFEST = ".manifest.json"
+SWAPPED = {"inputs": "targets", "targets": "inputs"}
 
 
 def manifest_path(data_dir: Path, problem: str) -> Path:
-    return data_dir / f"{problem}.manifest.json"
+    return data_dir / f"{problem}{_MANIFEST}"
+
+
+def has_data(data_dir: Path, problem: str) -> bool:
+    path = manifest_path(data_dir, problem)
+    return path.exists() or swap.is_under_way(path, problem)
+
+
+def problems_in(data_dir: Path) -> list[str]:
+    return sorted(x.name.removesuffix(_MANIFEST) for x in data_dir.glob(f"[!.]*{_MANIFEST}"))
 
 
 def is_adopted(data_dir: Path, problem: str) -> bool:
@@ -51,6 +61,8 @@ class Corpus:
         self.data_dir, self.problem, self.reverse = data_dir, problem, reverse
         self.remedy = f"Run t2t-datagen --problem={problem} --data_dir={data_dir}"
         path = manifest_path(data_dir, problem)
+        if swap.is_under_way(path, problem):
+            swap.finish(path, problem)
         if not path.is_file():
             state, hint = "no data", ""
             if any(data_dir.glob(f"{problem}-*-of-*")):
@@ -89,7 +101,7 @@ class Corpus:
         stored = self.stored_features
         if not self.reverse:
             return stored
-        sides = [stored.get(name) for name in _SWAPPED]
+        sides = [stored.get(name) for name in SWAPPED]
         if not all(side and side.is_sequence and not side.is_frames for side in sides):
             raise UserError(
                 f"_rev needs sequences of ids as inputs and targets, unlike {self.problem}."
@@ -100,7 +112,7 @@ class Corpus:
         }
 
     def stored_name(self, feature: str) -> str:
-        return _SWAPPED.get(feature, feature) if self.reverse else feature
+        return SWAPPED.get(feature, feature) if self.reverse else feature
 
     def split(self, split: str) -> dict[str, Any]:
         """The manifest's entry for a split. One that the problem lacks has no examples."""
@@ -154,5 +166,7 @@ class Corpus:
             parts += [
                 f"{n:,} skipped as {k.replace('_', ' ')}" for k, n in entry["skipped"].items()
             ]
+            if shared := self.manifest.get("also_in_train", {}).get(split):
+                parts.append(f"{shared:,} with an input that is also in train")
             lines.append(f"{SPLIT_NAMES[split]}: {', '.join(parts)}")
         return lines

@@ -1,25 +1,32 @@
 """What the problems on users' own files share."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from t2t.data_generators import tables, text_files
-from t2t.data_generators.problem import DatasetSplit, Sample
+from t2t.data_generators.held_out import HeldOut
+from t2t.data_generators.problem import DatasetSplit, Problem, Sample
 from t2t.data_generators.text_problems import Text2TextProblem
 from t2t.errors import UserError, excerpt
 
 Files = str | Sequence[str]
 
-# With no dev files, every 50th training sample is held out, up to 2,000.
-_HELD_OUT = range(1, 100_000, 50)
+# With no dev files, a fiftieth of the training inputs is held out, up to this many.
+_DEV_SHARE, _MOST_HELD_OUT = 0.02, 2000
 _MOST_SHARDS = 1024
 
 
-def outside_dev(samples: Iterable[Sample], split: str) -> Iterator[Sample]:
+def outside_dev(
+    problem: Problem, samples: Callable[[], Iterable[Sample]], split: str
+) -> Iterator[Sample]:
     """What a split gets of the training samples, where dev has no source of its own."""
-    return (x for i, x in enumerate(samples) if (i in _HELD_OUT) == (split == DatasetSplit.EVAL))
+    if "_held_out" not in vars(problem):
+        places, shares = map(problem._place, samples()), {DatasetSplit.EVAL: _DEV_SHARE}
+        vars(problem)["_held_out"] = HeldOut(places, shares, _MOST_HELD_OUT)
+    split_of = vars(problem)["_held_out"].split_of
+    return (sample for sample in samples() if split_of(problem._place(sample)) == split)
 
 
 class FilesProblem(Text2TextProblem):
@@ -30,6 +37,7 @@ class FilesProblem(Text2TextProblem):
     encoding: str = "utf-8"
 
     _file_options = (*Text2TextProblem._file_options, "train", "dev", "test")
+    _reading_options = ("encoding", "columns", "delimiter", "quoted")
     _shard_bytes = 2**25
     _most_files = 2**20
     _files_wanted = "a file, as in 'a.txt', or a list of files"
@@ -65,8 +73,10 @@ class FilesProblem(Text2TextProblem):
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
         given = {DatasetSplit.EVAL: self.dev, DatasetSplit.TEST: self.test}.get(dataset_split)
-        samples = self._samples(given or self.train)
-        yield from samples if given or self.dev else outside_dev(samples, dataset_split)
+        if given or self.dev:
+            yield from self._samples(given or self.train)
+        else:
+            yield from outside_dev(self, lambda: self._samples(self.train), dataset_split)
 
 
 class PairFilesProblem(FilesProblem):

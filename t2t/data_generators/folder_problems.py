@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from t2t import logs, registry
-from t2t.data_generators import media, text_files
+from t2t.data_generators import held_out, media, text_files
 from t2t.data_generators.image_problems import Image2ClassProblem, Video2ClassProblem
 from t2t.data_generators.problem import DatasetSplit, Sample
 from t2t.errors import UserError, excerpt, unknown_name
@@ -18,8 +18,8 @@ from t2t.errors import UserError, excerpt, unknown_name
 _log = logs.said_once(__name__)
 
 _SHARD_BYTES = 2**26
-# With no dev files, a tenth of the training files is held out, up to about this many.
-_MOST_HELD_OUT = 5000
+# With no dev files, a tenth of the training files is held out, up to this many.
+_DEV_SHARE, _MOST_HELD_OUT = 0.1, 5000
 _CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
@@ -42,8 +42,8 @@ class _FolderProblem(Image2ClassProblem):
         self._places = {split: Path(each) for split, each in given.items() if each}
 
     @functools.cached_property
-    def _files(self) -> dict[str, list[tuple[str, str]]]:
-        """The paths and classes of each split."""
+    def _given_files(self) -> dict[str, list[tuple[str, str]]]:
+        """The paths and classes of each split that the user gave."""
         files = {}
         for split, place in self._places.items():
             if not place.exists():
@@ -54,14 +54,25 @@ class _FolderProblem(Image2ClassProblem):
                     f"{place} has no files like <class>/<name>{self._suffixes[0]}. Known endings: "
                     f"{', '.join(self._suffixes)}."
                 )
-        if DatasetSplit.EVAL not in files:
-            whole = files[DatasetSplit.TRAIN]
-            groups = list(dict.fromkeys(self._group(path) for path, _ in whole))
-            step = max(10, len(whole) // _MOST_HELD_OUT)
-            held = set(groups[step // 2 :: step])
-            files[DatasetSplit.EVAL] = [x for x in whole if self._group(x[0]) in held]
-            files[DatasetSplit.TRAIN] = [x for x in whole if self._group(x[0]) not in held]
         return files
+
+    @functools.cached_property
+    def _files(self) -> dict[str, list[tuple[str, str]]]:
+        """The same for every split."""
+        if DatasetSplit.EVAL in self._places:
+            return self._given_files
+        whole = self._given_files[DatasetSplit.TRAIN]
+        places = [
+            held_out.place_of_file(path)
+            if (group := self._group(path)) == path
+            else held_out.place_of(Path(group).name)
+            for path, _ in whole
+        ]
+        rule = held_out.HeldOut(set(places), {DatasetSplit.EVAL: _DEV_SHARE}, _MOST_HELD_OUT)
+        return self._given_files | {
+            split: [x for x, at in zip(whole, places, strict=True) if rule.split_of(at) == split]
+            for split in (DatasetSplit.TRAIN, DatasetSplit.EVAL)
+        }
 
     def _group(self, path: str) -> str:
         """Files of one group are too alike to be on both sides of a split."""
@@ -102,18 +113,25 @@ class _FolderProblem(Image2ClassProblem):
         ]
 
     def class_labels(self, data_dir: str | None = None) -> Sequence[str]:
-        held_out = [] if DatasetSplit.EVAL in self._places else self._files[DatasetSplit.EVAL]
-        known = {label for _, label in self._files[DatasetSplit.TRAIN] + held_out}
+        known = self._classes(label for _, label in self._given_files[DatasetSplit.TRAIN])
         for split, place in self._places.items():
-            for label in sorted({label for _, label in self._files[split]} - known):
+            for label in sorted({label for _, label in self._given_files[split]} - set(known)):
                 raise unknown_name(f"class in {place}", label, known, "Training has none of it.")
-        return sorted(known)
+        return known
 
     def source_files(self, tmp_dir: str) -> Sequence[Path]:
         return [place for place in self._places.values() if place.is_file()]
 
     def _media_files(self) -> Iterator[str]:
-        return (path for files in self._files.values() for path, _ in files)
+        """Format 1 fixes the order: with no dev files, each tenth training group comes last."""
+        paths = [path for files in self._given_files.values() for path, _ in files]
+        if DatasetSplit.EVAL in self._places:
+            return iter(paths)
+        count = len(self._given_files[DatasetSplit.TRAIN])
+        groups, step = list(dict.fromkeys(map(self._group, paths[:count]))), max(10, count // 5000)
+        last = set(groups[step // 2 :: step])
+        ranked = sorted(enumerate(paths), key=lambda x: x[0] < count and self._group(x[1]) in last)
+        return (path for _, path in ranked)
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
         return ({"inputs": path, "label": label} for path, label in self._files[dataset_split])

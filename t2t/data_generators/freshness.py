@@ -4,6 +4,7 @@ import ast
 import contextlib
 import hashlib
 import inspect
+import itertools
 import logging
 import os
 import sys
@@ -14,10 +15,18 @@ from typing import Any
 
 from t2t import registry, storage
 from t2t.data_generators.corpus import Corpus
-from t2t.data_generators.problem import Problem, given_options, option_files, option_values
+from t2t.data_generators.problem import (
+    Problem,
+    default_options,
+    given_options,
+    option_files,
+    option_values,
+)
 from t2t.errors import UserError
 
 _log = logging.getLogger(__name__)
+
+_MOST_HASHED = 1000
 
 
 def provenance(problem: Problem, tmp_dir: Path, seed: int) -> dict[str, Any]:
@@ -53,6 +62,17 @@ def _source(path: Path) -> dict[str, Any]:
         state = "is not a regular file" if path.exists() else "does not exist"
         raise UserError(f"The source {path} {state}.")
     return {"path": str(path.absolute()), **_stamp(path), "sha256": storage.sha256(path)}
+
+
+def reads_unlisted_files(problem: Problem, current: dict[str, Any]) -> bool:
+    return current["sources"] is None and bool(_user_classes(type(problem).__mro__[1]))
+
+
+def opened_sources(paths: Iterable[str]) -> list[dict[str, Any]]:
+    """Past the first few files, which may be a million recordings, a size stands for a hash."""
+    files = sorted(Path(path) for path in paths if os.path.isfile(path))
+    listed = [{"path": str(path), **_stamp(path)} for path in files[_MOST_HASHED:]]
+    return [*map(_source, files[:_MOST_HASHED]), *listed]
 
 
 def _stamp(path: Path) -> dict[str, int]:
@@ -96,7 +116,11 @@ def reason_to_regenerate(corpus: Corpus, current: dict[str, Any]) -> str | None:
     saved = corpus.manifest
     if current["sources"] is None:
         return "the problem does not list its source_files"
-    if changed := _changed_options(saved["options"], current["options"]):
+    # A release that changes the default of an option leaves data fresh.
+    own = [vars(each) for each in _user_classes(registry.PROBLEMS[corpus.problem])]
+    given = {*saved["given_options"], *current["given_options"], *itertools.chain(*own)}
+    options = {name: value for name, value in current["options"].items() if name in given}
+    if changed := _changed_options(_saved_options(corpus), options):
         return changed
     hashes = [[each["sha256"] for each in x["sources"] or []] for x in (saved, current)]
     if hashes[0] != hashes[1] or saved.get("media") != current.get("media"):
@@ -114,7 +138,7 @@ def check_fresh(corpus: Corpus, options: Mapping[str, Any]) -> None:
         return
     if options:
         problem = registry.problem(corpus.problem, **{**saved["given_options"], **options})
-        reason = _changed_options(saved["options"], given_options(problem))
+        reason = _changed_options(_saved_options(corpus), given_options(problem))
     problem_class = registry.PROBLEMS[corpus.problem]
     if saved["code"] != _code_hash(problem_class):
         reason = reason or f"the code of {problem_class.__name__} has changed"
@@ -147,12 +171,18 @@ def _changed_media(corpus: Corpus) -> list[str]:
 
 def changed_source(corpus: Corpus) -> Path | None:
     """A source that is still there, with other contents. One may be gone: data is often copied."""
-    for source in corpus.manifest["sources"] or []:
+    for source in corpus.manifest["sources"] or corpus.manifest.get("opened", []):
         path = Path(source["path"])
-        touched = path.is_file() and not _stamp(path).items() <= source.items()
-        if touched and storage.sha256(path) != source["sha256"]:
-            return path
+        if path.is_file() and not (stamp := _stamp(path)).items() <= source.items():
+            is_resized = stamp["bytes"] != source["bytes"]
+            if is_resized or ("sha256" in source and storage.sha256(path) != source["sha256"]):
+                return path
     return None
+
+
+def _saved_options(corpus: Corpus) -> dict[str, Any]:
+    """An option that the data does not know was added since, and stood at its default."""
+    return default_options(registry.PROBLEMS[corpus.problem]) | corpus.manifest["options"]
 
 
 def _changed_options(saved: dict[str, Any], current: dict[str, Any]) -> str | None:

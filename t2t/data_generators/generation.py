@@ -1,11 +1,11 @@
 """Writes a problem's vocabularies, shards and manifest.
 
-All is made in a scratch folder, so an error or a kill leaves the old data as it was. The old
-manifest then goes, the files move in by rename, and the new manifest comes last.
+All is made in a scratch folder, so an error or a kill leaves the old data as it was.
 """
 
 import contextlib
 import filecmp
+import functools
 import itertools
 import logging
 import random
@@ -20,15 +20,18 @@ import tensorflow as tf
 import tqdm
 
 from t2t import logs, metrics, storage
-from t2t.data_generators import freshness, records, schema
+from t2t.data_generators import freshness, opened_files, records, schema, swap
 from t2t.data_generators.corpus import FORMAT_VERSION, Corpus, manifest_path, same_data
+from t2t.data_generators.held_out import HeldOut
+from t2t.data_generators.overlap import Overlap
 from t2t.data_generators.problem import (
     SPLIT_NAMES,
     DatasetSplit,
     Problem,
     Sample,
+    repeatable,
     shard_counts,
-    split_samples,
+    stream_of,
 )
 from t2t.data_generators.shuffling import Shuffler
 from t2t.errors import UserError, unknown_name
@@ -37,6 +40,8 @@ from t2t.features import Feature, Features
 _log = logging.getLogger(__name__)
 
 DEFAULT_SEED = 429459
+# The share of training tokens that an inherited vocabulary may lack.
+_MOST_UNKNOWN = 0.1
 
 # Gives the records of a split in order, and leaves their statistics in the maker.
 RecordSource = Callable[[str, records.RecordMaker], Iterable[bytes | None]]
@@ -58,12 +63,14 @@ def generate(
         provenance = freshness.provenance(problem, tmp_dir, seed)
         if job.is_up_to_date(provenance):
             return
-        features = job.features()
+        with job.watching(provenance):
+            features = job.features()
         check_features(features)
 
         def made_here(split: str, maker: records.RecordMaker) -> Iterator[bytes | None]:
-            for number, row in enumerate(job.rows(split, features), 1):
-                yield job.record(maker, split, number, row)
+            with job.watching(provenance):
+                for number, row in enumerate(job.rows(split, features), 1):
+                    yield job.record(maker, split, number, row)
 
         job.replace(features, provenance, made_here)
 
@@ -94,8 +101,9 @@ class Generation:
     def __init__(self, problem: Problem, data_dir: Path, tmp_dir: Path, seed: int) -> None:
         self.problem, self.seed = problem, seed
         self.data_dir, self.tmp_dir = data_dir, tmp_dir
-        self.scratch = data_dir / f".{problem.name}{storage.PARTIAL_SUFFIX}"
-        self.digests: set[int] = set()
+        self.scratch = swap.scratch_folder(data_dir, problem.name)
+        self.opened: set[str] = set()
+        self._digests: set[int] = set()
         data_dir.mkdir(parents=True, exist_ok=True)
         tmp_dir.mkdir(parents=True, exist_ok=True)
         problem._begin(data_dir, tmp_dir)
@@ -103,11 +111,21 @@ class Generation:
     def locked(self, wait: bool = False) -> contextlib.AbstractContextManager[None]:
         return locked(self.data_dir, self.problem.name, wait)
 
+    def watching(self, provenance: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
+        """Notes in `opened` what the problem reads, if it does not say so itself."""
+        is_needed = freshness.reads_unlisted_files(self.problem, provenance)
+        return opened_files.watch(self.opened) if is_needed else contextlib.nullcontext()
+
     def is_up_to_date(self, provenance: dict[str, Any]) -> bool:
         name = self.problem.name
         if not (old := _whole_corpus(self.data_dir, name)):
             return False
-        if (reason := freshness.reason_to_regenerate(old, provenance)) is not None:
+        reason, stored = freshness.reason_to_regenerate(old, provenance), old.stored_features
+        for feature in stored.keys() & self.problem._inherited.keys():
+            own, wanted = stored[feature].vocabulary, self.problem._inherited[feature]
+            if own and own.fingerprint != wanted.fingerprint:
+                reason = reason or "it has another vocabulary than the run"
+        if reason:
             _log.info("Generating %s again: %s.", name, reason)
             return False
         _log.info("The data of %s in %s is up to date.", name, self.data_dir)
@@ -132,31 +150,48 @@ class Generation:
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir()
         try:
+            counts, overlap = shard_counts(problem), Overlap(features)
+            # Training comes last, so that only the inputs of the others need to be held.
+            order = sorted(counts, key=lambda split: split == DatasetSplit.TRAIN)
+            splits = {x: self._write(x, counts[x], features, source, overlap) for x in order}
+            self._check_unknown(features, splits[DatasetSplit.TRAIN])
             manifest = {
                 "format_version": FORMAT_VERSION,
                 "problem": problem.name,
                 "features": schema.save(features, self.scratch, f"vocab.{problem.name}"),
                 "metrics": list(problem.eval_metrics()),
                 "bleu_tokenize": problem.bleu_tokenize(),
-                "splits": {
-                    split: self._write(split, count, features, source)
-                    for split, count in shard_counts(problem).items()
-                },
+                "splits": {split: splits[split] for split in counts},
+                "also_in_train": overlap.counts(),
+                **provenance,
             }
+            overlap.warn(problem.name)
+            ours = {str(x) for x in data_dir.glob(f"*{problem.name}*")}
+            if opened := freshness.opened_sources(self.opened - ours):
+                manifest["opened"] = opened
             # Shards that came out the same stay in place, for any trainer that is reading them.
-            if not (old and same_data(old.manifest, manifest)):
-                path.unlink(missing_ok=True)
-                patterns = (f"{problem.name}-{x}-*-of-*" for x in SPLIT_NAMES.values())
-                stale = [file for pattern in patterns for file in data_dir.glob(pattern)]
-                if not are_ours:
-                    self._set_aside(stale)
-                for file in itertools.chain(stale, old.vocabulary_paths() if old else []):
-                    file.unlink(missing_ok=True)
-                for file in self.scratch.iterdir():
-                    file.replace(data_dir / file.name)
-            storage.write_json(path, manifest | provenance)
+            if old and same_data(old.manifest, manifest):
+                storage.write_json(path, manifest)
+                return
+            if not are_ours:
+                self._set_aside(swap.shards_in(data_dir, problem.name))
+            swap.start(path, problem.name, manifest, old.manifest if old else None)
         finally:
-            shutil.rmtree(self.scratch, ignore_errors=True)
+            if not swap.is_under_way(path, problem.name):
+                shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _check_unknown(self, features: Features, train: dict[str, Any]) -> None:
+        for name, unknown in train["unknown_tokens"].items():
+            if features[name].vocabulary not in self.problem._inherited.values():
+                continue
+            share = unknown / train["tokens"][name]
+            said = f"The run's vocabulary lacks {share:.2%} of the tokens in the new {name}"
+            if share > _MOST_UNKNOWN:
+                raise UserError(
+                    f"{said}. For a vocabulary of their own, run t2t-datagen with a new "
+                    "--data_dir, and warm start a new run there with --warm_start_mode=matching."
+                )
+            _log.warning("%s, and they become <UNK>.", said)
 
     def _set_aside(self, shards: list[Path]) -> None:
         """Shards with no manifest may be another tool's, and the only copy."""
@@ -169,12 +204,30 @@ class Generation:
             shard.rename(folder / shard.name)
         _log.warning("%d shard(s) had no manifest, and are now in %s.", len(shards), folder)
 
-    def samples(self, split: str, purpose: str) -> Iterator[Sample]:
+    def _stream(self, split: str) -> Iterator[Sample]:
         # Splits that are generated apart must not draw the same random samples.
-        offset = list(SPLIT_NAMES).index(split) if self.problem.is_generate_per_split else 0
-        random.seed(self.seed + offset)
-        np.random.seed(self.seed + offset)
-        samples = split_samples(self.problem, self.data_dir, self.tmp_dir, split, self.digests)
+        seed = self.seed + list(SPLIT_NAMES).index(split)
+        random.seed(seed)
+        np.random.seed(seed)
+        return stream_of(self.problem, self.data_dir, self.tmp_dir, split)
+
+    def _placed(self) -> Iterator[tuple[float, Sample]]:
+        """The one stream of a problem whose samples are dealt out."""
+        samples = repeatable(self.problem, self._stream(DatasetSplit.TRAIN), self._digests)
+        return ((self.problem._place(sample), sample) for sample in samples)
+
+    @functools.cached_property
+    def _held_out(self) -> HeldOut:
+        counts = shard_counts(self.problem)
+        shares = {split: count / sum(counts.values()) for split, count in counts.items()}
+        return HeldOut((place for place, _ in self._placed()), shares)
+
+    def samples(self, split: str, purpose: str) -> Iterator[Sample]:
+        if self.problem.is_generate_per_split:
+            samples = self._stream(split)
+        else:
+            split_of = self._held_out.split_of
+            samples = (sample for place, sample in self._placed() if split_of(place) == split)
         quiet = not logs.shows_progress()
         with tqdm.tqdm(samples, purpose, unit=" samples", disable=quiet, leave=False) as progress:
             yield from progress
@@ -196,12 +249,13 @@ class Generation:
             raise UserError(f"{label}: {error}") from None
 
     def _write(
-        self, split: str, shards: int, features: Features, source: RecordSource
+        self, split: str, shards: int, features: Features, source: RecordSource, overlap: Overlap
     ) -> dict[str, Any]:
         label, maker = f"{self.problem.name}, {SPLIT_NAMES[split]}", self.maker(split, features)
         shuffler = Shuffler(random.Random(f"{self.seed} {split}"), self.scratch)
         for record in filter(None, source(split, maker)):
             shuffler.add(record)
+            overlap.add(split, record)
         total = maker.lengths.total()
         if empty := maker.skipped["empty"]:
             _log.warning("%s: skipped %d sample(s) with an empty side.", label, empty)

@@ -43,7 +43,11 @@ class Tasks:
             self._provenance = freshness.provenance(problem, tmp_dir, seed)
         sources = [each["sha256"] for each in self._provenance["sources"] or []]
         # The times of files differ between machines that have their own copies.
-        lasting = {"sources": sources, "media": self._provenance.get("media", {}).get("sizes")}
+        lasting: dict[str, Any] = {
+            "sources": sources,
+            "media": self._provenance.get("media", {}).get("sizes"),
+        }
+        lasting["inherited"] = {name: x.fingerprint for name, x in problem._inherited.items()}
         key = json.dumps([self._provenance | lasting, count], sort_keys=True)
         self._prefix = f".{problem.name}.parts-"
         self._folder = data_dir / (self._prefix + hashlib.sha256(key.encode()).hexdigest()[:16])
@@ -55,7 +59,8 @@ class Tasks:
             if not self._plan.exists():
                 if self._job.is_up_to_date(self._provenance):
                     return False
-                features = self._job.features()
+                with self._job.watching(self._provenance):
+                    features = self._job.features()
                 self._folder.mkdir(exist_ok=True)
                 storage.write_json(self._plan, schema.save(features, self._folder, "vocab"))
         return True
@@ -66,11 +71,13 @@ class Tasks:
         for split in shard_counts(self._job.problem):
             maker, digests = self._job.maker(split, features), [0]
             rows = _digested(self._job.rows(split, features), digests)
-            with storage.replacing(self._folder / f"{split}-{index}") as file:
+            part = storage.replacing(self._folder / f"{split}-{index}")
+            with part as file, self._job.watching(self._provenance):
                 for number, row in itertools.islice(enumerate(rows, 1), index, None, self.count):
                     record = self._job.record(maker, split, number, row) or b""
                     file.write(_LENGTH.pack(len(record)) + record)
             summary[split] = {"digest": digests[0], "statistics": maker.statistics()}
+            summary[split]["opened"] = sorted(self._job.opened)
         storage.write_json(self._summary(index), summary)
 
     def missing(self) -> list[int]:
@@ -94,6 +101,7 @@ class Tasks:
                     "samples, or another order. Seed any generator of your own inside it, and "
                     "sort sets and directory listings."
                 )
+            self._job.opened.update(*(x["opened"] for each in summaries for x in each.values()))
             self._job.replace(self._features(), self._provenance, self._woven(summaries))
             for folder in self._job.data_dir.glob(f"{self._prefix}*"):
                 shutil.rmtree(folder)

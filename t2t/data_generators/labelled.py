@@ -1,6 +1,6 @@
 """What the problems with a class label share, whatever their inputs are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from t2t.data_generators.problem import Problem, Sample
 from t2t.data_generators.vocabularies import ClassLabels
@@ -19,6 +19,12 @@ class LabelledProblem(Problem):
 
     def eval_metrics(self) -> Sequence[str]:
         return ("log_perplexity", "accuracy")
+
+    def _classes(self, found: Iterable[str]) -> Sequence[str]:
+        """For samples that name their class: those of the run, if it knows all that were found."""
+        names, inherited = set(found), self._inherited.get("targets")
+        is_known = isinstance(inherited, ClassLabels) and names <= set(inherited.tokens)
+        return inherited.tokens if is_known else sorted(names)  # type: ignore[union-attr]
 
     def _prepared(self, sample: Sample) -> Sample:
         return {"targets" if key == "label" else key: value for key, value in sample.items()}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from t2t.data_generators import audio, image_files, video
+from t2t.data_generators import audio, image_files, opened_files, video
 from t2t.errors import BadFileError
 from t2t.features import Feature
 
@@ -36,7 +36,7 @@ def values_of(source: Any, feature: Feature) -> np.ndarray:
     if isinstance(source, np.ndarray):
         return source if source.shape == shape else image_files.fitted_pixels(source, shape)
     if not isinstance(source, audio.Waveform):
-        path = Path(source)
+        opened_files.note(path := Path(source))
         has_pixels = feature.dtype != "float32" and shape[-1] in (1, 3)
         if path.suffix.lower() == ".npy" or not (feature.audio or has_pixels):
             return _read_array(path, feature)

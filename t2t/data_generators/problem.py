@@ -1,7 +1,6 @@
 """Problem: what the data is."""
 
 import inspect
-import itertools
 import json
 import os
 import types
@@ -13,8 +12,9 @@ from typing import Any, Self
 import numpy as np
 
 from t2t import metrics
+from t2t.data_generators import held_out
 from t2t.errors import UserError, excerpt, unknown_name
-from t2t.features import Features
+from t2t.features import Features, Vocabulary
 
 __all__ = ["DatasetSplit", "Problem"]
 
@@ -44,7 +44,7 @@ class Problem:
         dataset_splits: The splits, and the number of shards in each.
         is_generate_per_split: If true, `generate_samples` is asked for each split. If false it
             is asked only for the training split, and its samples are dealt out to all splits in
-            proportion to their shards.
+            proportion to their shards, by a hash of each input.
     """
 
     dataset_splits: Sequence[Mapping[str, Any]] = (
@@ -61,6 +61,10 @@ class Problem:
     _folder_options: tuple[str, ...] = ()
     # Whether a data directory may supply the options that the problem cannot do without.
     _remembers_options = True
+    # Options that say how to read its files, and so do not carry over to other files.
+    _reading_options: tuple[str, ...] = ()
+    # The vocabularies of a run, by feature. It uses these in place of building its own.
+    _inherited: Mapping[str, Vocabulary] = {}
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterable[Sample]:
         """Yields a dict for each example, with a value for each feature.
@@ -92,6 +96,10 @@ class Problem:
     def _prepared(self, sample: Sample) -> Sample:
         """Gives a sample's keys the names of the features, where a base class has its own."""
         return sample
+
+    def _place(self, sample: Sample) -> float:
+        """What decides whether a sample is held out."""
+        return held_out.place_of(sample.get("inputs", sample.get("targets", [*sample.values()])))
 
     def _rows(self, samples: Iterable[Sample], features: Features, split: str) -> Iterable[Sample]:
         """Turns samples into the examples to store, where a base class joins or cuts them."""
@@ -193,6 +201,11 @@ def given_options(problem: Problem) -> dict[str, Any]:
     return _as_json(problem._given)
 
 
+def default_options(cls: type) -> dict[str, Any]:
+    """Each option's default, in its JSON form."""
+    return _as_json(_attributes(cls) | {k: p.default for k, p in _arguments(cls).items()})
+
+
 def option_values(problem: Problem) -> dict[str, Any]:
     """Every option, given or not, in its JSON form."""
     defaults = {name: parameter.default for name, parameter in _arguments(type(problem)).items()}
@@ -227,24 +240,11 @@ def shard_counts(problem: Problem) -> dict[str, int]:
     return counts
 
 
-def split_samples(
-    problem: Problem, data_dir: Path, tmp_dir: Path, split: str, digests: set[int]
-) -> Iterator[Sample]:
-    """The samples of one split, whether or not the problem generates it on its own.
-
-    `digests` gathers a checksum of each pass over a stream that several splits share.
-    """
-    asked = split if problem.is_generate_per_split else DatasetSplit.TRAIN
-    samples = problem.generate_samples(str(data_dir), str(tmp_dir), asked)
+def stream_of(problem: Problem, data_dir: Path, tmp_dir: Path, split: str) -> Iterator[Sample]:
+    """What `generate_samples` gives, checked."""
+    samples = problem.generate_samples(str(data_dir), str(tmp_dir), split)
     if not isinstance(samples, Iterable):
         raise UserError(f"{type(problem).__name__}.generate_samples must yield its samples.")
-    if not problem.is_generate_per_split:
-        counts = shard_counts(problem)
-        # The splits take turns, training first, so that a tiny data set has some of each.
-        rounds = range(max(counts.values()))
-        turns = [each for n in rounds for each in SPLIT_NAMES if n < counts.get(each, 0)]
-        samples = _repeatable(problem, samples, digests)
-        samples = itertools.compress(samples, itertools.cycle(each == split for each in turns))
     for sample in samples:
         if not isinstance(sample, Mapping):
             raise UserError(
@@ -263,8 +263,8 @@ def digest_with(digest: int, sample: Any) -> int:
     return digest
 
 
-def _repeatable(problem: Problem, samples: Iterable[Any], digests: set[int]) -> Iterator[Any]:
-    """Splits are picked by position, so another order would put dev samples into training."""
+def repeatable(problem: Problem, samples: Iterable[Any], digests: set[int]) -> Iterator[Any]:
+    """Refuses a stream that differs from its earlier passes, whose checksums are `digests`."""
     digest = 0
     for sample in samples:
         digest = digest_with(digest, sample)
@@ -273,6 +273,6 @@ def _repeatable(problem: Problem, samples: Iterable[Any], digests: set[int]) -> 
     if len(digests) > 1:
         raise UserError(
             f"{type(problem).__name__}.generate_samples gave other samples, or another order, when "
-            "it was called again, so its splits would overlap. Seed any generator of your own "
+            "it was called again, so it cannot be dealt out. Seed any generator of your own "
             "inside it, or set is_generate_per_split = True."
         )

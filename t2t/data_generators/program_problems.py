@@ -56,20 +56,17 @@ class ProgramProblem(Problem):
         ]
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
-        command = self._commands.get(dataset_split, self._commands[DatasetSplit.TRAIN])
+        if dataset_split == DatasetSplit.TEST or DatasetSplit.EVAL in self._commands:
+            yield from self._samples(dataset_split)
+        else:
+            yield from outside_dev(self, lambda: self._samples(DatasetSplit.TRAIN), dataset_split)
+
+    def _samples(self, split: str) -> Iterator[Sample]:
         option = f"{type(self).__name__}.timeout_secs"
-        with process.Child(command, self.timeout_secs, option) as child:
-            samples = _until_the_end(child)
-            if dataset_split == DatasetSplit.TEST or DatasetSplit.EVAL in self._commands:
-                yield from samples
-            else:
-                yield from outside_dev(samples, dataset_split)
+        with process.Child(self._commands[split], self.timeout_secs, option) as child:
+            while (message := child.receive("sample", "end"))[0] == "sample":
+                yield message[1]
             child.finish()
-
-
-def _until_the_end(child: process.Child) -> Iterator[Sample]:
-    while (message := child.receive("sample", "end"))[0] == "sample":
-        yield message[1]
 
 
 @registry.register_problem

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from t2t import registry
-from t2t.data_generators import media
+from t2t.data_generators import held_out, media
 from t2t.data_generators.file_problems import PairFilesProblem
 from t2t.data_generators.problem import Sample
 from t2t.data_generators.speech_problems import SpeechRecognitionProblem
@@ -31,6 +31,9 @@ class SpeechFiles(PairFilesProblem, SpeechRecognitionProblem):
         for path, text in self._pairs(paths):
             source = media.typed_path(path, folder) if path.strip() else []
             yield {"inputs": source, "targets": " ".join(text.split())}
+
+    def _place(self, sample: Sample) -> float:
+        return held_out.place_of_file(sample["inputs"] or "")
 
     def _media_files(self) -> Iterator[str]:
         for paths in filter(None, (self.train, self.dev, self.test)):

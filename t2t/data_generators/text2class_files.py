@@ -37,7 +37,12 @@ class Text2ClassFiles(PairFilesProblem, Text2ClassProblem):
             counts.update([sample["label"]] if sample["label"] else [])
             if len(counts) > _MOST_CLASSES:
                 break
-        if not 2 <= len(counts) <= min(_MOST_CLASSES, max(counts.total() // 2, 5)):
+        classes = self._classes(counts)
+        most = min(_MOST_CLASSES, max(counts.total() // 2, 5))
+        if not (
+            2 <= len(counts) <= most
+            or classes is getattr(self._inherited.get("targets"), "tokens", None)
+        ):
             raise UserError(
                 f"{self.train[-1]} has {len(counts):,} label(s) in {counts.total():,} rows: "
                 f"{excerpt(list(counts)[:3])}. There must be from 2 to {_MOST_CLASSES:,}, with two "
@@ -45,7 +50,7 @@ class Text2ClassFiles(PairFilesProblem, Text2ClassProblem):
                 ".columns to (1, 0)."
             )
         self._report(counts)
-        return sorted(counts)
+        return classes
 
     def _report(self, counts: collections.Counter[str]) -> None:
         """A header, a total or a misspelling becomes a class like any other, so name the doubts."""

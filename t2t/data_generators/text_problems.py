@@ -48,7 +48,7 @@ class Text2TextProblem(Problem):
         approx_vocab_size: The number of ids to aim for, reserved ones included.
         target_vocab_type: If set, targets have a vocabulary of their own, of this type.
         vocab_file: A vocabulary file from another data or run directory, to use in place of
-            building one. A warm start needs this to keep its embeddings.
+            building one.
         target_vocab_file: The same, for targets that have their own vocabulary.
     """
 
@@ -69,6 +69,8 @@ class Text2TextProblem(Problem):
             )
         else:
             inputs = targets = self._vocabulary(training_samples, ["inputs", "targets"])
+            if not self.vocab_file:  # The run may have had a vocabulary for each side.
+                targets = self._inherited_vocabulary("targets") or inputs
         return {
             "inputs": text_feature("inputs", inputs),
             "targets": text_feature("targets", targets),
@@ -77,6 +79,11 @@ class Text2TextProblem(Problem):
     def eval_metrics(self) -> Sequence[str]:
         return (*metrics.TEACHER_FORCED, *metrics.DECODED)
 
+    def _inherited_vocabulary(self, feature: str) -> Vocabulary | None:
+        """The run's for this feature, or else the one that it had for any text."""
+        found = [self._inherited.get(feature), *self._inherited.values()]
+        return next((each for each in found if each and each.eos_id is not None), None)
+
     def _vocabulary(
         self, samples: Samples, names: list[str], kind_and_file: tuple[str, Any] | None = None
     ) -> Vocabulary:
@@ -84,6 +91,8 @@ class Text2TextProblem(Problem):
         builder = choose("vocab_type", kind, _VOCABULARIES)
         if file:
             return schema.read_vocabulary(Path(file).expanduser())
+        if inherited := self._inherited_vocabulary(names[0]):
+            return inherited
         if not 4 <= self.approx_vocab_size <= 2**24:
             raise UserError(
                 f"approx_vocab_size must be from 4 to 2**24, not {self.approx_vocab_size}."

@@ -1,6 +1,7 @@
 """Gin files and flags in; an Experiment, its hparams and its problem's options out.
 
-Last wins: defaults, the hparam set, gin files, `--gin_param`, then `--hparams` and other flags.
+Last wins: defaults, the hparam set, the run that is resumed or warm started from, gin files,
+`--gin_param`, then `--hparams` and other flags.
 """
 
 import contextlib
@@ -15,16 +16,23 @@ from pathlib import Path
 from typing import Any
 
 import gin
+from gin.config_parser import BindingStatement
 
 from t2t import registry
-from t2t.data_generators.corpus import is_adopted
+from t2t.data_generators.corpus import is_adopted, problems_in
 from t2t.data_generators.problem import Problem
 from t2t.errors import UserError
-from t2t.experiment import gin_files, growth, usr_dir  # noqa: F401 (gin must know its names)
-from t2t.experiment.settings import Experiment
-from t2t.hparams import HParams
+from t2t.experiment import gin_files, growth, saved_settings, usr_dir  # noqa: F401 (for gin)
+from t2t.experiment.gin_files import Source
+from t2t.experiment.origin import Origin
+from t2t.experiment.saved_settings import SavedSettings
+from t2t.experiment.settings import Experiment, default_tmp_dir
+from t2t.hparams import OLD_NAMES, HParams, split_assignments
 
 _log = logging.getLogger(__name__)
+
+# The settings that say which code to import, and which run to inherit from.
+_EARLY = ("t2t_usr_dir", "server_command", "output_dir", "warm_start_from", "model", "hparams_set")
 
 
 def _collector(name: str, module: str) -> Callable[[], dict[str, Any]]:
@@ -75,13 +83,29 @@ class Configuration:
         """A problem need not be registered if it `adopts` data, or its data is adopted."""
         self._parse_hparams = parse_hparams
         sources = gin_files.read(files, bindings)
-        bound_directory = _bound_usr_dir(sources)
-        if directory := flags.get("t2t_usr_dir", bound_directory):
-            usr_dir.import_usr_dir(directory)
+        own = [x for x in sources if not saved_settings.run_of(x) and not _is_recipe(x)]
+        self._own_hparams = _bound_names(own, "hparams")
+        # Those of a saved config.gin say what its run once did, and not what to do now.
+        wishes = [each for each in sources if not saved_settings.run_of(each)]
+        self.asks_to_generate = "generate_data" in {*flags, *_bound_names(wishes, "Experiment")}
+        sources = [each for source in sources for each in (source, *_moved(source))]
+        early = _bound_early(sources) | {k: v for k, v in flags.items() if k in _EARLY}
+        if early.get("t2t_usr_dir"):
+            usr_dir.import_usr_dir(early["t2t_usr_dir"])
         _expose_problems()
+        self.origin = origin = Origin.find(dataclasses.asdict(Experiment.create(early)))
+        if origin:
+            origin.check_code(early, [x for y in sources for x in saved_settings.imports_of(y)])
+        gin_files.parse([origin.saved.rest] if origin and origin.saved and origin.resumes else [])
         gin_files.parse(sources)
         given = {**_resolved(_experiment_bindings), **flags}
-        self.experiment, self.names_problem = Experiment.create(given), "problem" in given
+        self.experiment = _with_problem(
+            {**(origin.settings if origin else {}), **given}, given, origin
+        )
+        self._inherits_hparams = bool(origin) and (
+            origin.settings.get("hparams_set") == self.experiment.hparams_set  # type: ignore[union-attr]
+            or "hparams_set" not in given
+        )
         self.problem_name, self.reverse = registry.split_problem_name(self.experiment.problem)
         name, data_dir = self.problem_name, Path(self.experiment.data_dir)
         self.problem_class: type[Problem] = Problem
@@ -94,10 +118,19 @@ class Configuration:
 
     def hparams(self, overrides: Sequence[str]) -> HParams:
         hparams = registry.hparams(self.experiment.hparams_set)
-        hparams.override(_resolved(_hparams_bindings))
+        if self.origin and self._inherits_hparams:
+            self.origin.apply_to(hparams)
+        bound = _resolved(_hparams_bindings)
+        hparams.inherit({k: v for k, v in bound.items() if k not in self._own_hparams})
+        hparams.override({k: v for k, v in bound.items() if k in self._own_hparams})
         for text in overrides:
             self._parse_hparams(hparams, text)
         return hparams
+
+    def given_hparams(self, overrides: Sequence[str]) -> set[str]:
+        """Those that the user set by a flag or in a gin file of their own."""
+        names = {*self._own_hparams, *(n for x in overrides for n, _ in split_assignments(x))}
+        return names | {OLD_NAMES[name] for name in names if name in OLD_NAMES}
 
     def warn_of_unused_bindings(self, only_problems: bool = False) -> None:
         """Call it once all that reads gin has been built."""
@@ -109,13 +142,15 @@ class Configuration:
 
     def complete_text(self, hparams: HParams, problem_options: Mapping[str, Any]) -> str:
         """A gin file that gives this experiment with no other setting."""
-        settings = {
-            f.name: getattr(self.experiment, f.name) for f in dataclasses.fields(Experiment)
-        }
-        if self.experiment.data_dir == os.path.join(self.experiment.output_dir, "data"):
-            settings["data_dir"] = ""  # So that it moves with the run.
+        experiment = self.experiment
+        settings = {f.name: getattr(experiment, f.name) for f in dataclasses.fields(Experiment)}
+        # These are left to the place and the user that the run has when it is opened.
+        if experiment.data_dir == os.path.join(experiment.output_dir, "data"):
+            settings["data_dir"] = ""
+        if experiment.tmp_dir == default_tmp_dir():
+            settings["tmp_dir"] = ""
         for selector, values, given in (
-            ("t2t.Experiment", settings, settings),
+            ("t2t.Experiment", settings | {"output_dir": ""}, settings),
             ("t2t.hparams", hparams.values(), {}),
             (self._selector, problem_options, self.problem_options),
         ):
@@ -123,8 +158,46 @@ class Configuration:
                 # An object that gin made keeps the reference that it was bound to.
                 with contextlib.suppress(TypeError):
                     json.dumps(given.get(name))
-                    gin.bind_parameter(f"{selector}.{name}", value)
-        return gin.config_str(max_line_length=100)
+                    # JSON, which a manifest is, has only strings as keys.
+                    is_exact = isinstance(given.get(name), dict)
+                    gin.bind_parameter(f"{selector}.{name}", given[name] if is_exact else value)
+        return gin_files.config_text()
+
+
+def _is_recipe(source: Source) -> bool:
+    return Path(source.name).parent == gin_files.RECIPES
+
+
+def _bound_names(sources: Sequence[Source], configurable: str) -> set[str]:
+    return {
+        each.arg_name
+        for source in sources
+        for each in source.statements
+        if isinstance(each, BindingStatement) and each.selector.rpartition(".")[2] == configurable
+    }
+
+
+def _moved(source: Source) -> list[Source]:
+    """What makes a run's config.gin speak of the directory where it lies."""
+    if not (run := saved_settings.run_of(source)):
+        return []
+    lines = (f"Experiment.{k} = {v!r}" for k, v in SavedSettings.read(run).moved.items())
+    return [Source(source.name, "\n".join(lines))]
+
+
+def _with_problem(
+    settings: dict[str, Any], given: Mapping[str, Any], origin: Origin | None
+) -> Experiment:
+    """With no problem named, it is the one that the data directory holds."""
+    experiment = Experiment.create(settings)
+    if "problem" in given or (origin and origin.resumes) or not experiment.data_dir:
+        return experiment
+    found = problems_in(Path(experiment.data_dir))
+    if not found or (origin and origin.run and origin.run.problem in found):
+        return experiment
+    if found[1:]:
+        raise UserError(f"Pass --problem. {experiment.data_dir} has {', '.join(found)}.")
+    return dataclasses.replace(experiment, problem=found[0])
 
 
 def _problem_class(name: str, data_dir: Path) -> type[Problem]:
@@ -137,15 +210,15 @@ def _problem_class(name: str, data_dir: Path) -> type[Problem]:
         raise UserError(f"{error} {hint}") from None
 
 
-def _bound_usr_dir(sources: Sequence[tuple[str, str]]) -> Any:
-    """A first pass, since the other bindings may name what the directory defines."""
+def _bound_early(sources: Sequence[Source]) -> dict[str, Any]:
+    """A first pass, since the other bindings may name what the user's directory defines."""
     gin.clear_config()
     try:
         gin_files.parse(sources, skip_unknown=True)
-        try:
-            value = gin.query_parameter("t2t.Experiment.t2t_usr_dir")
-        except ValueError:
-            return None
-        return str(_resolved(lambda: copy.deepcopy(value)))  # Copying evaluates a macro.
+        values = {}
+        for name in _EARLY:
+            with contextlib.suppress(ValueError):
+                values[name] = gin.query_parameter(f"t2t.Experiment.{name}")
+        return _resolved(lambda: copy.deepcopy(values))  # Copying evaluates a macro.
     finally:
         gin.clear_config()

@@ -3,17 +3,22 @@
 import contextlib
 import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
 
 from t2t import registry
 from t2t.data_generators import freshness, generation, streams
-from t2t.data_generators.corpus import Corpus, is_adopted, manifest_path
+from t2t.data_generators.corpus import Corpus, has_data, is_adopted
 from t2t.data_generators.generation_tasks import Tasks
-from t2t.data_generators.problem import DatasetSplit, Problem, missing_options
+from t2t.data_generators.problem import DatasetSplit, Problem, given_options, missing_options
 from t2t.errors import UserError
+from t2t.experiment import run_dir
 from t2t.experiment.configuration import Configuration
-from t2t.features import Features
+from t2t.experiment.origin import VOCABULARY_OPTIONS, vocabularies_of
+from t2t.features import Vocabulary
 
 _log = logging.getLogger(__name__)
 
@@ -24,34 +29,69 @@ def data_dir_of(config: Configuration) -> Path:
     return Path(config.experiment.data_dir)
 
 
-def _recipe(config: Configuration, seed: int | None) -> tuple[Problem, Path, Path, int]:
-    """The problem, its directories and its seed. The options given describe the data whole.
+def _options(config: Configuration, saved: dict[str, Any] | None) -> dict[str, Any]:
+    """`saved` are the options that the data directory has, if it has data."""
+    given, origin, kind = config.problem_options, config.origin, config.problem_class
+    saved = saved if kind._remembers_options else None
+    if origin and (origin.resumes or not given) and saved is not None:
+        return saved | given
+    if origin and (origin.resumes or (not given and missing_options(kind, {}))):
+        return origin.options(config.problem_name, kind) | given
+    if origin:
+        return origin.shaping_options(config.problem_name, kind) | given
+    # Outside a run, the options given describe the data whole.
+    return (saved or {}) if not given and missing_options(kind, {}) else given
 
-    The data directory supplies the seed if none is given, and the options if none are given to a
-    problem that cannot do without.
-    """
-    data_dir, options, saved = data_dir_of(config), config.problem_options, {}
+
+def _keeps_vocabulary(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    return all(before.get(name) == now[name] for name in VOCABULARY_OPTIONS if name in now)
+
+
+def _inherited(
+    config: Configuration, problem: Problem, old: Corpus | None
+) -> dict[str, Vocabulary]:
+    """The vocabularies that new data keeps: its run's, or those that a run on the old needs."""
+    origin, name = config.origin, config.problem_name
+    if origin:
+        before = origin.options(name, config.problem_class)
+        if origin.resumes or _keeps_vocabulary(before, config.problem_options):
+            return origin.vocabularies(config.reverse)
+    elif old and (runs := run_dir.runs_on(old)):
+        before, now = old.manifest["given_options"], given_options(problem)
+        # With the old training files among the new, it is more of the same data.
+        files = [set(tf.nest.flatten(each.get("train", []))) for each in (before, now)]
+        if _keeps_vocabulary(before, dict.fromkeys(before) | now) and files[0] <= files[1]:
+            message = "The vocabulary stays as %s needs it. A new --data_dir would get a new one."
+            _log.info(message, runs[0].path)
+            return vocabularies_of(old.stored_features, reverse=False)
+        _log.warning(
+            f"{runs[0].path} needs the vocabulary that is being replaced. To go on with it on the "
+            f"new data: t2t-trainer --output_dir={runs[0].path} --generate_data"
+        )
+    return {}
+
+
+def _recipe(config: Configuration, seed: int | None) -> tuple[Problem, Path, Path, int]:
+    """The problem, its directories and its seed. The data directory supplies what is not given."""
+    data_dir, old = data_dir_of(config), None
     if is_adopted(data_dir, config.problem_name):
         raise UserError(f"{data_dir} has adopted data, which is not replaced. Use a new one.")
     with contextlib.suppress(UserError):
-        saved = Corpus(data_dir, config.problem_name).manifest
-    is_needy = not options and missing_options(config.problem_class, options)
-    if is_needy and config.problem_class._remembers_options:
-        options = saved.get("given_options", {})
-    problem = registry.problem(config.problem_name, **options)
+        old = Corpus(data_dir, config.problem_name)
+    saved = old.manifest if old else {}
+    problem = registry.problem(config.problem_name, **_options(config, saved.get("given_options")))
+    problem._inherited = _inherited(config, problem, old)
     seed = saved.get("seed", generation.DEFAULT_SEED) if seed is None else seed
     return problem, data_dir, Path(config.experiment.tmp_dir), seed
 
 
-def generate_data(
-    config: Configuration,
-    seed: int | None = None,
-    check_features: Callable[[Features], None] = lambda features: None,
-) -> Corpus:
+def generate_data(config: Configuration, seed: int | None = None) -> Corpus:
     if is_adopted(data_dir_of(config), config.problem_name):
         _log.info("The data of %s is adopted, and stays as it is.", config.problem_name)
         return open_data(config)
-    generation.generate(*_recipe(config, seed), check_features)
+    # New data that the run could not use must not replace the data that it can.
+    run = config.origin.run if config.origin and config.origin.resumes else None
+    generation.generate(*_recipe(config, seed), run.check_features if run else lambda _: None)
     return Corpus(data_dir_of(config), config.problem_name, config.reverse)
 
 
@@ -79,7 +119,7 @@ def open_data(config: Configuration) -> Corpus:
 
 def describe_data(config: Configuration, seed: int | None) -> Iterator[str]:
     """The features, the splits, the spread of lengths, the options and a few examples."""
-    exists = manifest_path(data_dir_of(config), config.problem_name).exists()
+    exists = has_data(data_dir_of(config), config.problem_name)
     corpus = open_data(config) if exists else generate_data(config, seed)
     yield f"{corpus.problem}{'_rev' if corpus.reverse else ''} in {corpus.data_dir}"
     yield from corpus.summary()

@@ -41,7 +41,10 @@ def evaluate(
         _log.warning("%s has changed since the data was generated. %s.", changed, corpus.remedy)
     model, checkpoint = run.load_model(checkpoint_path, t2t_usr_dir)
     if found := schema.differences(*map(schema.describe, (model.features, corpus.features))):
-        raise UserError(f"The data in {corpus.data_dir} does not fit the run: {'; '.join(found)}.")
+        raise UserError(
+            f"The data in {corpus.data_dir} does not fit the run: {'; '.join(found)}. This makes "
+            f"data that does: t2t-datagen --warm_start_from={run.path} --data_dir={corpus.data_dir}"
+        )
     model.server = server
     split = DatasetSplit.TEST if eval_use_test_set else DatasetSplit.EVAL
     evaluator = Evaluator(model, corpus, split, options, eval_steps)
@@ -79,12 +82,20 @@ def average(model_dir: str, output_dir: str, count: int) -> None:
     run, destination = RunDir(model_dir), Path(output_dir).expanduser().resolve()
     run_dir.check_unused(destination)
     newest = run.checkpoints.newest()
-    start = newest.state.get("stage", {}).get("start") or -1  # Earlier stages are other models.
-    steps = [step for step in run.checkpoints.steps() if start < step <= newest.step][-count:]
-    if len(steps) < count:
-        _log.warning("--n is %d, but %s has only %d checkpoint(s).", count, model_dir, len(steps))
-    checkpoints = [Checkpoint(run.checkpoints.path(step)) for step in steps]
+    # Earlier stages are other models, and step 0 has learned nothing of this data.
+    start = newest.state.get("stage", {}).get("start", 0)
+    steps = [step for step in run.checkpoints.steps() if start < step < newest.step]
+    earlier = (Checkpoint(run.checkpoints.path(step)) for step in reversed(steps))
+    alike = itertools.takewhile(lambda x: _trained_on(x) == _trained_on(newest), earlier)
+    checkpoints = [newest, *itertools.islice(alike, count - 1)][::-1]
+    if len(steps := [each.step for each in checkpoints]) < count:
+        message = "--n is %d, but %s has only %d checkpoint(s) of its present model and data."
+        _log.warning(message, count, model_dir, len(steps))
     with storage.staged(destination) as staged:
         averaging.save_average(checkpoints, Checkpoints(staged))
-        run.copy_description(staged, destination)
+        run.copy_description(staged)
     _log.info("Wrote the mean of steps %s to %s", ", ".join(map(str, steps)), output_dir)
+
+
+def _trained_on(checkpoint: Checkpoint) -> str | None:
+    return checkpoint.state.get("data", {}).get("train")

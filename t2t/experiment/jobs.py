@@ -5,12 +5,12 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from t2t import logs, registry, storage
 from t2t.bridge import server
-from t2t.data_generators.corpus import Corpus, manifest_path
+from t2t.data_generators.corpus import Corpus, has_data
 from t2t.distribute import devices
 from t2t.distribute.cluster import Cluster
 from t2t.distribute.layouts import Layout
@@ -18,12 +18,12 @@ from t2t.distribute.placement import ONE_DEVICE, Placement
 from t2t.distribute.planning import Plan
 from t2t.distribute.team import Team
 from t2t.errors import UserError
-from t2t.experiment import growth, run_dir
+from t2t.experiment import growth, run_dir, saved_code
 from t2t.experiment.configuration import Configuration
 from t2t.experiment.data_jobs import data_dir_of, generate_data, open_data
 from t2t.hparams import HParams
-from t2t.models.basic_hparams import check_family
-from t2t.models.model import Model, build_model
+from t2t.models.basic_hparams import check_family, why_unread
+from t2t.models.model import Model, build_model, sets_with
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.profiling import Profiler
 from t2t.training.stage import Stage
@@ -35,16 +35,10 @@ _log = logging.getLogger(__name__)
 
 
 def _corpus(config: Configuration, generates: bool) -> Corpus:
-    experiment = config.experiment
-    run = run_dir.trained_run(Path(experiment.output_dir)) if experiment.output_dir else None
-    if run and not config.names_problem and run.problem != config.problem_name:
-        raise UserError(
-            f"{run.path} holds a run on {run.problem}. To go on with it, pass "
-            f"--gin_file={run.path / 'config.gin'}."
-        )
-    # New data that the run could not use must not replace the data that it can.
-    check = run.check_features if run else lambda features: None
-    return generate_data(config, None, check) if generates else open_data(config)
+    if generates and not config.asks_to_generate:  # Only the run's saved settings do.
+        with contextlib.suppress(UserError):
+            return open_data(config)
+    return generate_data(config) if generates else open_data(config)
 
 
 def _layout(hparams: HParams) -> Layout | None:
@@ -84,14 +78,17 @@ def _server(config: Configuration) -> contextlib.AbstractContextManager[server.S
     return server.started(given.server_command, given.server_is_rasr, given.server_timeout_secs)
 
 
-def _warn_of_unused_settings(config: Configuration, hparams: HParams, stage: Stage) -> None:
+def _check_settings_act(
+    config: Configuration, hparams: HParams, stage: Stage, given: Collection[str]
+) -> None:
+    """Refuses an hparam of ours that the user gave in vain. Their own code may read one later."""
     # What an early stage does not read, a later one may.
     for name in (each for each in hparams.unused() if stage.end is None or each in stage.overrides):
-        hint = ""
-        if name.startswith("learning_rate"):
-            hint = f" The schedule is {hparams.learning_rate_schedule}."
-            hint += " learning_rate_constant scales it." if name == "learning_rate" else ""
-        _log.warning("The hparam %s is set but never read, and has no effect.%s", name, hint)
+        message = f"The hparam {name} is set but never read, and has no effect."
+        message = f"{message} {why_unread(name, hparams)}".rstrip()
+        if name in given and sets_with(name):
+            raise UserError(message)
+        _log.warning(message)
     is_served = "served" in hparams and hparams.served != "none"
     if config.experiment.server_command and stage.end is None and not is_served:
         _log.warning("--server_command has no effect while the hparam served is none.")
@@ -103,15 +100,13 @@ def _size(model: Model) -> int:
 
 def train(config: Configuration, hparams_overrides: Sequence[str], profiles: bool = False) -> None:
     experiment, cluster = config.experiment, Cluster.from_environment()
-    make_hparams = functools.partial(config.hparams, hparams_overrides)
     # A mistyped name should not wait for the data.
-    make_hparams()
+    config.hparams(hparams_overrides)
     registry.model(experiment.model)
     if not experiment.output_dir:
         raise UserError("Pass --output_dir, the directory for the run.")
     path = Path(experiment.output_dir)
     path.mkdir(parents=True, exist_ok=True)
-    run_dir.trained_run(path)  # This refuses a directory that is not ours, before we write to it.
     busy = f"Another trainer is writing to {path}. Stop it, or choose another --output_dir."
     lock = contextlib.nullcontext() if cluster.index else storage.locked(path / ".lock", busy)
     log = f"train.worker-{cluster.index}.log" if cluster.index else "train.log"
@@ -123,7 +118,7 @@ def train(config: Configuration, hparams_overrides: Sequence[str], profiles: boo
                 _server(config) as served_by,
                 Profiler(path) if profiles and team.is_chief else contextlib.nullcontext() as hook,
             ):
-                _train(config, make_hparams, team, watchdog, served_by, hook)
+                _train(config, hparams_overrides, team, watchdog, served_by, hook)
         except Exception as error:
             _log.error("%s", error, extra={"file_only": True})
             raise
@@ -131,13 +126,14 @@ def train(config: Configuration, hparams_overrides: Sequence[str], profiles: boo
 
 def _train(
     config: Configuration,
-    make_hparams: Callable[[], HParams],
+    hparams_overrides: Sequence[str],
     team: Team,
     watchdog: Watchdog,
     served_by: server.Server | None,
     profiler: Profiler | None,
 ) -> None:
-    experiment, layout = config.experiment, _layout(make_hparams())
+    make_hparams = functools.partial(config.hparams, hparams_overrides)
+    experiment, layout, origin = config.experiment, _layout(make_hparams()), config.origin
     path = Path(experiment.output_dir)
     with team.connecting():
         placement = devices.start(team, layout, experiment.worker_gpu, experiment.logical_cpus)
@@ -159,13 +155,22 @@ def _train(
             TrainStep(_model(config, hparams, corpus, Plan(layout)))
         model = _model(config, hparams, corpus, placement)
         model.server = served_by
-        trainer = Trainer(experiment.model, model, corpus, experiment, path, team, watchdog, stage)
-        _warn_of_unused_settings(config, hparams, stage)
+        source = origin.source if origin else None
+        trainer = Trainer(
+            experiment.model, model, corpus, experiment, path, team, watchdog, stage, source
+        )
+        _check_settings_act(config, hparams, stage, config.given_hparams(hparams_overrides))
         if is_first:
             config.warn_of_unused_bindings()
+        if is_first and origin and origin.run:
+            state = (source or saved.newest()).state
+            saved_code.compare(origin.run.path, state, experiment.t2t_usr_dir)
         if is_first and team.is_chief:
             text = config.complete_text(make_hparams(), corpus.manifest["given_options"])
             run_dir.write(experiment, make_hparams(), corpus, text)
+            run_dir.enlist(path, corpus)
+        if team.is_chief:
+            trainer.made_by = saved_code.save(path, experiment.t2t_usr_dir)
         _log.info(
             f"Training {experiment.model} ({experiment.hparams_set}, {_size(model):,} weights) "
             f"on {experiment.problem}, in {trainer.update.dtype.name}"
@@ -190,7 +195,7 @@ def dry_run(config: Configuration, hparams_overrides: Sequence[str]) -> Iterator
     experiment, hparams = config.experiment, config.hparams(hparams_overrides)
     plan = Plan(layout) if (layout := _layout(hparams)) else None
     # It generates data that is missing, and replaces none.
-    is_missing = not manifest_path(data_dir_of(config), config.problem_name).exists()
+    is_missing = not has_data(data_dir_of(config), config.problem_name)
     corpus = _corpus(config, experiment.generate_data and is_missing)
     model = _model(config, hparams, corpus, plan or ONE_DEVICE)
     stages = _stages(config, functools.partial(config.hparams, hparams_overrides), corpus)
@@ -200,8 +205,9 @@ def dry_run(config: Configuration, hparams_overrides: Sequence[str]) -> Iterator
         if stages[1:] and saved.steps() and saved.newest().step <= stages[-1].start:
             folder = Path(os.devnull)  # Its checkpoint is not yet of the full model.
         with _server(config) as model.server:
-            Trainer(experiment.model, model, corpus, experiment, folder)
-        _warn_of_unused_settings(config, hparams, stages[-1])
+            source = config.origin.source if config.origin else None
+            Trainer(experiment.model, model, corpus, experiment, folder, source=source)
+        _check_settings_act(config, hparams, stages[-1], config.given_hparams(hparams_overrides))
         config.warn_of_unused_bindings()
     yield config.complete_text(hparams, corpus.manifest["given_options"])
     for path, parameter in model.parameters.items():

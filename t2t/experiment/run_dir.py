@@ -1,5 +1,7 @@
 """The run directory: self-contained, movable, and opened without running code that it names."""
 
+import contextlib
+import functools
 import logging
 import os
 from pathlib import Path
@@ -9,20 +11,22 @@ from t2t import registry, storage
 from t2t.data_generators import schema
 from t2t.data_generators.corpus import Corpus
 from t2t.errors import UserError
-from t2t.experiment import pinned, usr_dir
+from t2t.experiment import pinned, saved_code, saved_settings, usr_dir
 from t2t.experiment.settings import Experiment
 from t2t.features import Features
 from t2t.hparams import HParams
 from t2t.models.basic_hparams import WHEN_ABSENT
 from t2t.models.model import Model, build_model
 from t2t.training.checkpoints import Checkpoint, Checkpoints, describe_model
+from t2t.training.history import Criterion
+from t2t.training.options import TrainerOptions
 
 _log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
 _KEYS = ("model", "problem", "reverse", "data_dir", "t2t_usr_dir", "features")
-_RUN, _HPARAMS, _CONFIG = "run.json", "hparams.json", "config.gin"
+_RUN, _HPARAMS, _CONFIG = "run.json", "hparams.json", saved_settings.FILE
 
 
 def trained_run(path: Path) -> "RunDir | None":
@@ -75,6 +79,33 @@ def write(experiment: Experiment, hparams: HParams, corpus: Corpus | Data, confi
     storage.write_bytes(path / _CONFIG, config.encode())
 
 
+def _list_of_runs(corpus: Corpus) -> Path:
+    return corpus.data_dir / f".{corpus.problem}.runs.json"
+
+
+def runs_on(corpus: Corpus) -> list["RunDir"]:
+    """The trained runs that need this data's vocabularies, as far as its directory knows."""
+    paths = [str(corpus.data_dir.parent)]
+    with contextlib.suppress(UserError, OSError, KeyError):
+        paths += storage.read_json(_list_of_runs(corpus))["runs"]
+    runs = []
+    for path in dict.fromkeys(paths):
+        with contextlib.suppress(UserError, OSError):
+            run = RunDir(path)
+            is_its_data = run.data_dir.samefile(corpus.data_dir) and run.problem == corpus.problem
+            if is_its_data and run.checkpoints.steps() and not run.lost(corpus.stored_features):
+                runs.append(run)
+    return runs
+
+
+def enlist(path: Path, corpus: Corpus) -> None:
+    """Tells the data that a run needs its vocabularies, unless the data is read-only."""
+    if corpus.data_dir.parent != path:
+        with contextlib.suppress(OSError):
+            known = {str(path), *(str(run.path) for run in runs_on(corpus))}
+            storage.write_json(_list_of_runs(corpus), {"runs": sorted(known)})
+
+
 class RunDir:
     """An existing run."""
 
@@ -90,20 +121,49 @@ class RunDir:
         self._run = storage.versioned(run, self.path / _RUN, FORMAT_VERSION, _KEYS)
         self.checkpoints = Checkpoints(self.path)
         self.problem: str = self._run["problem"]
+        self.data_dir: Path = self.path / self._run["data_dir"]
+        self.names = {
+            "model": self._run["model"],
+            "problem": self.problem + "_rev" * self._run["reverse"],
+        }
+
+    @functools.cached_property
+    def features(self) -> Features:
+        return schema.load(self._run["features"], self.path)
+
+    def lost(self, stored: Features) -> list[dict[str, Any]]:
+        """The run's vocabularies that these features lack."""
+        saved = (each["vocabulary"] for each in self._run["features"].values())
+        new = {each.vocabulary.fingerprint for each in stored.values() if each.vocabulary}
+        return [each for each in saved if each and each["sha256"] not in new]
 
     def check_features(self, stored: Features) -> None:
         """Refuses the features of new data, unless the run's vocabularies are among them."""
-        saved = [
-            each["vocabulary"] for each in self._run["features"].values() if each["vocabulary"]
-        ]
-        new = {each.vocabulary.fingerprint for each in stored.values() if each.vocabulary}
-        if lost := [each for each in saved if each["sha256"] not in new]:
+        if lost := self.lost(stored):
+            what = "classes" if lost[0]["kind"] == "labels" else "a vocabulary"
             raise UserError(
-                f"The data would get another vocabulary than the {lost[0]['kind']} vocabulary of "
-                f"{lost[0]['size']} that {self.path} was trained with, so it was left as it is. To "
-                f"keep that, set the problem's vocab_file to '{self.path / lost[0]['file']}'. "
-                "Otherwise use a new --output_dir."
+                f"The new data needs {what} that {self.path} lacks, so the old was left as it is. "
+                f"Use a new --output_dir and --data_dir, with --warm_start_from={self.path} "
+                "--warm_start_mode=matching."
             )
+
+    def checkpoint(self, which: Any = None) -> Checkpoint:
+        """By default the best of a run that stopped early, and the newest of any other."""
+        if which not in (None, ""):
+            return self.checkpoints.find(which)
+        newest = self.checkpoints.newest()
+        stopped_early = newest.state.get("stopped_early")
+        if stopped_early is None:  # Its checkpoints do not say, but its settings and history do.
+            settings = saved_settings.SavedSettings.read(self.path).experiment
+            options = {k: v for k, v in settings.items() if k.startswith("eval_early_stopping")}
+            if (history := newest.state.get("history")) and options.get(
+                "eval_early_stopping_steps"
+            ):
+                criterion = Criterion.create(TrainerOptions(**options), list(history[-1]))
+                stopped_early = criterion.should_stop(history)
+        if stopped_early and newest.state["best_step"] in self.checkpoints.steps():
+            return self.checkpoints.find(newest.state["best_step"])
+        return newest
 
     def hparam_values(self) -> dict[str, Any]:
         """Those of the full model."""
@@ -111,7 +171,7 @@ class RunDir:
 
     def load_model(self, checkpoint_path: Any, t2t_usr_dir: Any) -> tuple[Model, Checkpoint]:
         """Builds the model, with the weights of one checkpoint, which must then not change."""
-        checkpoint, name = self.checkpoints.find(checkpoint_path), self._run["model"]
+        checkpoint, name = self.checkpoint(checkpoint_path), self._run["model"]
         if t2t_usr_dir:
             usr_dir.import_usr_dir(t2t_usr_dir)
         stage = checkpoint.state.get("stage", {})
@@ -127,7 +187,7 @@ class RunDir:
                 raise UserError(
                     f"The {table.kind} {entry!r} is not built in. Pass --t2t_usr_dir={where}."
                 )
-        model = build_model(name, hparams, schema.load(self._run["features"], self.path))
+        model = build_model(name, hparams, self.features)
         if differences := checkpoint.differences(describe_model(name, model)):
             raise UserError(
                 f"{checkpoint.path} is of another model than {self.path} describes: "
@@ -136,21 +196,35 @@ class RunDir:
         checkpoint.restore(model.parameters)
         model.inventory.packed = {}
         _log.info("Using %s", checkpoint.path)
+        saved_code.compare(self.path, checkpoint.state, t2t_usr_dir or self._run["t2t_usr_dir"])
         return model, checkpoint
 
     def corpus(self, data_dir: str = "") -> Corpus:
         """The data that it was trained on, or a copy of that in `data_dir`."""
-        path = Path(data_dir).expanduser() if data_dir else self.path / self._run["data_dir"]
+        path = Path(data_dir).expanduser() if data_dir else self.data_dir
         if not path.is_dir():
             raise UserError(f"There is no data directory {path}. Pass --data_dir.")
         return Corpus(path, self._run["problem"], self._run["reverse"])
 
-    def copy_description(self, destination: Path, final: Path) -> None:
-        """Copies all but the checkpoints, the logs and the data, for a run that will be `final`."""
+    def copy_description(self, destination: Path) -> None:
+        """Copies all but the checkpoints, the logs and the data."""
         for name in (*schema.vocabulary_files(self._run["features"]), _HPARAMS, _CONFIG):
             storage.write_bytes(destination / Path(name).name, (self.path / name).read_bytes())
-        data_dir = (self.path / self._run["data_dir"]).absolute()
+        saved_code.copy(self.path, destination)
+        data_dir = self.data_dir.absolute()
         with (destination / _CONFIG).open("a", encoding="utf-8") as config:
-            config.write(f"\nExperiment.output_dir = {str(final)!r}\n")
-            config.write(f"Experiment.data_dir = {str(data_dir)!r}\n")
+            config.write(f"\nExperiment.data_dir = {str(data_dir)!r}\n")
         storage.write_json(destination / _RUN, self._run | {"data_dir": str(data_dir)})
+
+
+def open_source(source: str) -> tuple[Checkpoint, RunDir | None]:
+    """What `--warm_start_from` names, and the run that it lies in."""
+    path = Path(source)
+    if (path / _RUN).is_file():
+        return (run := RunDir(path)).checkpoint(), run
+    for file in path, Path(f"{source}.npz"):
+        if file.is_file():
+            folder = file.absolute().parent
+            is_in_run = folder.name == "checkpoints" and folder.with_name(_RUN).is_file()
+            return Checkpoint(file), RunDir(folder.parent) if is_in_run else None
+    raise UserError(f"--warm_start_from={source} is neither a run directory nor a checkpoint.")

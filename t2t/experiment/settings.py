@@ -2,10 +2,10 @@
 
 import dataclasses
 import os
-import tempfile
 from collections.abc import Mapping
 from typing import Any
 
+from t2t import storage
 from t2t.errors import UserError, excerpt, unknown_name
 from t2t.experiment import usr_dir
 from t2t.training.options import TrainerOptions, setting
@@ -16,14 +16,14 @@ _WORDS = {bool: "True or False", int: "a whole number from 0 to 2**31 - 1", str:
 
 @dataclasses.dataclass(frozen=True)
 class Experiment(TrainerOptions):
-    problem: str = setting("g2p_cmudict", "The problem. A suffix _rev swaps inputs and targets.")
+    problem: str = setting(
+        "g2p_cmudict", "By default the one in --data_dir, if any. _rev swaps inputs and targets."
+    )
     model: str = setting("transformer", "The model.")
     hparams_set: str = setting("transformer_tiny", "The hparams to start from.")
     output_dir: str = setting("", "The run directory. A run that is there resumes.")
     data_dir: str = setting("", "Where the shards are. The trainer's default: <output_dir>/data.")
-    tmp_dir: str = setting(
-        os.path.join(tempfile.gettempdir(), "t2t_datagen"), "Where problems keep their downloads."
-    )
+    tmp_dir: str = setting("", "Where problems keep downloads. Default: ~/.cache/t2t/downloads.")
     t2t_usr_dir: str = setting(
         "", "Your own problems, models and sets: a directory, or repo@version."
     )
@@ -47,9 +47,15 @@ class Experiment(TrainerOptions):
         paths = {k: os.path.abspath(os.path.expanduser(values[k])) for k in _PATHS if values.get(k)}
         if values.get("t2t_usr_dir"):
             paths["t2t_usr_dir"] = usr_dir.absolute(values["t2t_usr_dir"])
+        paths.setdefault("tmp_dir", default_tmp_dir())
         if "output_dir" in paths:
             paths.setdefault("data_dir", os.path.join(paths["output_dir"], "data"))
         return cls(**{**values, **paths})
+
+
+def default_tmp_dir() -> str:
+    """The user's own, since files there are trusted."""
+    return str(storage.cache_dir() / "downloads")
 
 
 def _fits(value: Any, kind: type) -> bool:

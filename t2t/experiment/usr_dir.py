@@ -18,6 +18,8 @@ stand_ins: dict[str, str] = {}
 _REGISTERS = re.compile(rb"register_(problem|model|hparams)|gin\.configurable")
 
 _loaded: set[Path] = set()
+# The folder that each name, made absolute, was imported from.
+_folders: dict[str, Path] = {}
 
 
 def absolute(directory: str) -> str:
@@ -36,6 +38,7 @@ def import_usr_dir(directory: str | os.PathLike[str]) -> None:
     path = (pin.folder() if pin else Path(directory)).expanduser().resolve()
     if not path.is_dir():
         raise UserError(f"--t2t_usr_dir={directory} is not a directory.")
+    _folders[absolute(os.fspath(directory))] = path
     if path in _loaded:
         return
     if not any(path.glob("*.py")):
@@ -58,6 +61,11 @@ def import_usr_dir(directory: str | os.PathLike[str]) -> None:
         for file in sorted(path.glob("[!_.]*.py")):
             if _REGISTERS.search(file.read_bytes()):
                 importlib.import_module(f"{name}.{file.stem}")
+
+
+def imported_folder(directory: str | os.PathLike[str]) -> Path | None:
+    """Where a user directory lies, if this process has imported it."""
+    return _folders.get(absolute(os.fspath(directory))) if directory else None
 
 
 def _aliases(path: Path) -> private_imports.Aliases | None:

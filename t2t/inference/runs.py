@@ -24,7 +24,7 @@ class Run(NamedTuple):
     def open(cls, output_dirs: Any, checkpoint_path: Any, t2t_usr_dir: Any) -> "Run":
         paths = directories(output_dirs)
         if paths[1:] and checkpoint_path and not _is_in_each(str(checkpoint_path)):
-            raise UserError("For an ensemble, checkpoint_path must be a step or best, not a file.")
+            raise UserError("For an ensemble, checkpoint_path must be a step, best or newest.")
         runs = [RunDir(path) for path in paths]
         loaded = [run.load_model(checkpoint_path, t2t_usr_dir) for run in runs]
         names = (
@@ -54,4 +54,4 @@ def directories(given: Any) -> list[str]:
 
 
 def _is_in_each(checkpoint_path: str) -> bool:
-    return checkpoint_path == "best" or checkpoint_path.isdigit()
+    return checkpoint_path in ("best", "newest") or checkpoint_path.isdigit()

@@ -36,6 +36,21 @@ _FAMILIES = {
     "num_prior_layers": "transformer_ae",
 }
 
+# The hparam that decides whether those with each prefix are read.
+_SWITCHES = {
+    "learning_rate": "learning_rate_schedule",
+    "newbob_": "learning_rate_control",
+    "optimizer_": "optimizer",
+    "moe_": "ffn_layer",
+    "max_relative_position": "self_attention_type",
+    "max_position_offset": "pos",
+    "act_": "recurrence_type",
+    "chunk_step": "chunk_size",
+    "contrastive_": "contrastive_loss_weight",
+    "batch_norm_": "norm_type",
+    "layout": "mesh_shape",
+}
+
 
 def training_hparams() -> HParams:
     """Those that say how to train, and not what."""
@@ -100,6 +115,21 @@ def may_change(name: str) -> bool:
     """Whether the same weights still mean the same under another value of this hparam."""
     is_known = name in training_hparams() or name in _ONLY_TRAINING
     return is_known or bool(re.search("dropout|initializer|low_memory|specaugment", name))
+
+
+def why_unread(name: str, hparams: HParams) -> str:
+    """Says which hparam to set, so that `name` acts or in its place."""
+    values = hparams.values()
+    if name == "learning_rate":
+        return f"Set learning_rate_constant, which scales {values['learning_rate_schedule']}."
+    if name == "learning_rate_constant" and values["learning_rate_schedule"] == "legacy":
+        return "Set learning_rate, which scales the legacy schedule."
+    if name == "num_hidden_layers" and values.get("num_encoder_layers"):
+        return "Set num_encoder_layers and num_decoder_layers, which override it."
+    for prefix, switch in _SWITCHES.items():
+        if name.startswith(prefix) and switch in values:
+            return f"Set {switch} too, which is {values[switch]!r}, or leave it out."
+    return "This model does not use it on this data. Leave it out."
 
 
 def check_family(model: str, hparams_set: str, hparams: HParams) -> None:

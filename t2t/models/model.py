@@ -89,6 +89,12 @@ class Model(Module):
         raise UserError(f"{type(self).__name__} cannot decode. Define its `decode`.")
 
 
+def sets_with(hparam: str) -> list[str]:
+    """The shipped hparam sets that have it."""
+    shipped = (name for name, x in registry.HPARAMS.entries().items() if registry.is_built_in(x))
+    return [name for name in shipped if hparam in registry.hparams(name)]
+
+
 def build_model(
     name: str,
     hparams: HParams,
@@ -101,10 +107,7 @@ def build_model(
         with initialized_from(seed, placement):
             model = registry.model(name)(hparams, features)
     except UnknownHParamError as error:
-        shipped = (
-            n for n, each in registry.HPARAMS.entries().items() if registry.is_built_in(each)
-        )
-        if sets := [each for each in shipped if str(error.name) in registry.hparams(each)]:
+        if sets := sets_with(str(error.name)):
             error.args = (
                 f"The model {name} needs the hparam {error.name}. Pass an --hparams_set that has "
                 f"it, such as {' or '.join(sets[-2:])}.",

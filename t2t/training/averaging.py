@@ -28,6 +28,6 @@ def save_average(checkpoints: Sequence[Checkpoint], destination: Checkpoints) ->
             total = sum(checkpoint.read(path).astype(np.float64) for checkpoint in checkpoints)
             yield WEIGHTS + path, np.asarray(total / len(checkpoints), np.float32)
 
-    kept = "step", "model", "hparams", "features", "layouts", "stage"
+    kept = "step", "model", "hparams", "features", "layouts", "stage", "made_by"
     state = {key: last.state[key] for key in kept if key in last.state}
     destination.save({**state, "averaged_steps": [each.step for each in checkpoints]}, means())

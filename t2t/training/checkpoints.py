@@ -11,7 +11,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,9 @@ class Checkpoint:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+        except (FileNotFoundError, PermissionError, MemoryError):
+            raise
+        except Exception as error:  # One changed bit makes zipfile or NumPy raise nearly anything.
             raise UserError(f"{self.path} is damaged, or is not a checkpoint: {error}.") from None
 
     def verify(self) -> "Checkpoint":
@@ -81,7 +83,10 @@ class Checkpoint:
 
     def read(self, path: str, group: str = WEIGHTS) -> np.ndarray:
         with self._reading(), self._archive.open(f"{group}{path}.npy") as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
+            array = np.lib.format.read_array(member, allow_pickle=False)
+            if member.read(1):  # The checksum is tested only at the member's end.
+                raise ValueError(f"{path} is longer than its shape")
+            return array
 
     def restore(self, parameters: Mapping[str, Parameter], group: str = WEIGHTS) -> None:
         """Sets every variable. The checkpoint must hold exactly these, in the same shapes."""
@@ -150,10 +155,9 @@ class Checkpoints:
                 failure = UserError(f"{self.run_dir} has no whole checkpoint.")
         raise failure
 
-    def find(self, which: str | os.PathLike[str] | None) -> Checkpoint:
-        """Opens a file, a step number, "best", or by default the newest."""
-        which = str(which or "")
-        if not which:
+    def find(self, which: str | int | os.PathLike[str]) -> Checkpoint:
+        """Opens a file, a step number, "best" or "newest"."""
+        if (which := str(which)) == "newest":
             return self.newest()
         if which == "best":
             if (best := self.newest().state.get("best_step")) is None:
@@ -182,10 +186,10 @@ class Checkpoints:
                     np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
         return path
 
-    def prune(self, last_step: int, keep: int, best_step: int | None) -> None:
+    def prune(self, last_step: int, keep: int, best_steps: Container[int | None]) -> None:
         """Keeps the `keep` newest up to `last_step`, and the best. Clears away killed saves."""
         for step in [step for step in self.steps() if step <= last_step][:-keep]:
-            if step != best_step:
+            if step not in best_steps:
                 self.path(step).unlink()
         for partial in self.folder.glob(f".*{storage.PARTIAL_SUFFIX}"):
             partial.unlink()

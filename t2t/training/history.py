@@ -44,11 +44,14 @@ class Criterion:
         steps = set(among)
         return min((x for x in self._errors(history) if x[1] in steps), default=(0, None))[1]
 
-    def should_stop(self, history: History) -> bool:
-        """Whether `patience` steps have passed since the last gain of more than `delta`."""
+    def should_stop(self, history: History, since: int = 0) -> bool:
+        """Whether `patience` steps have passed since the last gain of more than `delta`.
+
+        Steps before `since`, when the training data changed, do not count.
+        """
         lowest, waited, gained_at = math.inf, 0, 0
         for error, step in self._errors(history):
             if error < lowest - self.delta:
                 lowest, gained_at = error, step
-            waited = step - gained_at
+            waited = step - max(gained_at, since)
         return 0 < self.patience <= waited

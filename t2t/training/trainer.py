@@ -75,7 +75,10 @@ class Trainer:
         team: Team | None = None,
         watchdog: Watchdog | None = None,
         stage: Stage | None = None,
+        source: checkpoints.Checkpoint | None = None,
     ) -> None:
+        """`source` has the weights of a warm start."""
+        self.made_by: dict[str, str] = {}  # Each checkpoint records this.
         self._stage = stage = stage or Stage()
         self._last_step = min(stage.end or options.train_steps, options.train_steps)
         self._team, self._watchdog = team or Team(), watchdog or Watchdog(0)
@@ -96,6 +99,8 @@ class Trainer:
         self._saved: tuple[int, int] | None = None  # The step, and the length of the history.
         self._saved_at = time.monotonic()
         self._best_step: int | None = None
+        self._former_bests: list[int] = []  # Under other dev data, or another measure.
+        self._data_since = 0  # The step after which the training data was what it is now.
         if not isinstance(options.hooks, list | tuple) or not all(
             isinstance(hook, Hook) for hook in options.hooks
         ):
@@ -108,8 +113,8 @@ class Trainer:
             # A run that has grown may be resumed with no stages given.
             saved = newest.state.get("stage", {"index": 0, "start": 0})
             self._stage = dataclasses.replace(stage, index=saved["index"], start=saved["start"])
-        is_warm = options.warm_start_from and not newest
-        source = warm_start.open_source(options.warm_start_from) if is_warm else None
+        source = None if newest else source
+        self._starts_warm = bool(source)
         self._check_agreement(newest, source)
         xla, self._is_mesh = _uses_xla(model, options), model.inventory.placement.is_mesh
         # Searches have dynamic shapes, which a mesh cannot run. So evaluation has a whole copy.
@@ -130,7 +135,7 @@ class Trainer:
         if newest:
             (self._grow if grows else self._resume)(newest)
         elif source:
-            warm_start.copy_weights(model, source, options.warm_start_mode, "Warm start")
+            warm_start.start(model, source, options.warm_start_mode)
             if stage.end:
                 _log.warning(
                     "The warm start fills only the first stage's layers. To start the full model "
@@ -178,9 +183,12 @@ class Trainer:
     def _check_resumable(self, checkpoint: checkpoints.Checkpoint) -> None:
         afresh = f"use a new --output_dir, perhaps with --warm_start_from={self._run_dir}"
         if differences := checkpoint.differences(self._description):
+            advice = "leave out the settings that differ"
+            if any(" vocabulary of " in each for each in differences):
+                advice = "pass --generate_data, which gives the data the run's vocabulary"
             raise UserError(
                 f"{self._run_dir} holds another model: {'; '.join(differences)}. To go on with it, "
-                f"pass --gin_file={self._run_dir / 'config.gin'}. Otherwise {afresh}."
+                f"{advice}. Otherwise {afresh} --warm_start_mode=matching."
             )
         if "position" not in checkpoint.state:
             raise UserError(f"{checkpoint.path} holds only weights. To train from them, {afresh}.")
@@ -206,20 +214,26 @@ class Trainer:
         self._step, self._position = checkpoint.step, Position(*state["position"])
         self._history, self._past = state["history"], state.get("past", [])
         self._saved = self._step, len(self._history)
-        self._best_step = state["best_step"]
+        self._best_step, self._former_bests = state["best_step"], state.get("former_bests", [])
+        self._data_since = state.get("data_since", 0)
         _log.info("Resuming from %s", checkpoint.path)
         changes = list(checkpoint.changed_hparams(self._description["hparams"]).values())
         if state["random_seed"] != self._options.random_seed:
             changes.append(f"random_seed: {state['random_seed']} before")
         if state["data"]["train"] != self._data["train"]:
             changes.append("the training data, so a new epoch starts")
-            self._position = Position(self._position.epoch + 1)
+            self._position, self._data_since = Position(self._position.epoch + 1), self._step
         if self._history and state["data"]["eval"] != self._data["eval"]:
             changes.append(
                 "the dev data or how it is measured, so earlier evaluations no longer count"
             )
             self._past.append((self._stage.index, self._history))
             self._history = []
+        best = self._criterion.best_step(self._history, self._checkpoints.steps())
+        if self._evaluator and self._best_step not in (None, best):
+            self._former_bests = sorted({*self._former_bests, state["best_step"]})
+            _log.info("Step %d was the best until now, and is kept.", self._best_step)
+            self._best_step = best
         if changes:
             _log.warning("Changed since that checkpoint: %s.", "; ".join(changes))
 
@@ -250,6 +264,7 @@ class Trainer:
         if self._last_step < options.train_steps:
             return
         best = f" The best is at step {self._best_step}." if self._best_step is not None else ""
+        best += " Decoding will use it." * self._stops_early()
         _log.info("Done. The newest checkpoint is %s.%s", self._checkpoints.path(self._step), best)
 
     def _loop(
@@ -261,7 +276,7 @@ class Trainer:
             # This comes before the step, so that an evaluation that was cut off is made up for.
             if self._evaluation_is_due(is_last):
                 self._evaluate(reporter, check_interrupt)
-            if self._stage.end is None and self._criterion.should_stop(self._history):
+            if self._stops_early():
                 _log.info("Stopping early: %s has stopped improving.", self._criterion.metric)
                 is_last = True
             interrupt, save_is_due = self._agreed(check_interrupt)
@@ -290,6 +305,9 @@ class Trainer:
             reporter.step(self._step, result, rate, seconds, self._step == self._last_step)
             for hook in hooks:
                 hook.after_step(self._step, self._model)
+
+    def _stops_early(self) -> bool:
+        return not self._stage.end and self._criterion.should_stop(self._history, self._data_since)
 
     def _agreed(self, check_interrupt: Callable[[], None]) -> tuple[int, bool]:
         """The exit status of any worker's interrupt, or 0; and whether the chief wants to save."""
@@ -320,7 +338,9 @@ class Trainer:
 
     def _evaluation_is_due(self, is_last: bool) -> bool:
         is_done = bool(self._history) and self._history[-1]["step"] == self._step
-        return not is_done and (is_last or self._is_multiple(self._options.local_eval_frequency))
+        # Where a warm start begins is the mark to beat, and may stay the best.
+        is_edge = is_last or (self._starts_warm and not self._step)
+        return not is_done and (is_edge or self._is_multiple(self._options.local_eval_frequency))
 
     def _save_is_due(self) -> bool:
         waited, period = time.monotonic() - self._saved_at, self._options.save_checkpoints_secs
@@ -363,6 +383,10 @@ class Trainer:
             "past": self._past,
             "stage": {k: getattr(self._stage, k) for k in ("index", "start", "overrides")},
             "best_step": self._best_step,
+            "former_bests": self._former_bests,
+            "stopped_early": self._stops_early(),
+            "data_since": self._data_since,
+            "made_by": self.made_by,
             **self._description,
         }
         arrays = itertools.chain(
@@ -383,7 +407,8 @@ class Trainer:
     def _prune(self) -> None:
         """Only once the newest checkpoint has shown that it gives a finite loss, or at the end."""
         if self._team.is_chief:
-            self._checkpoints.prune(self._step, self._options.keep_checkpoint_max, self._best_step)
+            bests = self._best_step, *self._former_bests
+            self._checkpoints.prune(self._step, self._options.keep_checkpoint_max, bests)
 
     def _diverged(self, what: str) -> UserError:
         # A step's loss comes from the weights of the step before.

@@ -4,7 +4,6 @@ import collections
 import logging
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,25 +11,74 @@ import numpy as np
 from t2t.data_generators import schema
 from t2t.dims import Dim, layouts
 from t2t.errors import UserError, unknown_name
+from t2t.models.basic_hparams import may_change
 from t2t.models.model import Model
-from t2t.training.checkpoints import Checkpoint, Checkpoints
+from t2t.training.checkpoints import Checkpoint
 
 _log = logging.getLogger(__name__)
 
 MODES = ("exact", "matching", "overlap", "none")
 
+# Under another value of these, the weights that still fit keep their meaning.
+_SIZES = {"hidden_size", "filter_size", "num_hidden_layers", "layer_sizes", "filter_sizes"}
+_SIZES |= {"num_encoder_layers", "num_decoder_layers"}
+_TABLES = {"embedding/table": "targets", "input_embedding/table": "inputs"}
 _LAYER = re.compile(r"((?:.*?/)?layer_)([0-9]+)(/.*)")
 
 
-def open_source(source: str) -> Checkpoint:
-    """A run directory gives its newest checkpoint. Anything else names a checkpoint file."""
-    path = Path(source)
-    if path.is_dir():
-        return Checkpoints(path).newest()
-    for file in path, Path(f"{source}.npz"):
-        if file.is_file():
-            return Checkpoint(file)
-    raise UserError(f"--warm_start_from={source} is neither a run directory nor a checkpoint.")
+def start(model: Model, source: Checkpoint, mode: str) -> None:
+    """The mode "auto" is "matching" that loses no table and changes no weight's meaning."""
+    if mode not in ("auto", *MODES):
+        raise unknown_name("copy mode", mode, ("auto", *MODES))
+    losses = [*_changes_of_meaning(model, source), *_lost_tables(model, source)]
+    if losses and mode == "auto":
+        raise UserError(
+            f"A warm start from {source.path} would not keep what it has learned: "
+            f"{'; '.join(losses)}. Leave out what asks for that, and let --generate_data make the "
+            "data. Or, if you mean it, pass --warm_start_mode=matching."
+        )
+    if losses and mode != "none":
+        _log.warning("The warm start does not keep all that was learned: %s.", "; ".join(losses))
+    copy_weights(model, source, "matching" if mode == "auto" else mode, "Warm start")
+
+
+def _changes_of_meaning(model: Model, source: Checkpoint) -> list[str]:
+    changed = source.changed_hparams(model.hparams.values())
+    found = [
+        line
+        for name, line in changed.items()
+        if model.hparams.was_read(name) and not may_change(name) and name not in _SIZES
+    ]
+    for name, now in schema.describe(model.features).items():
+        before = source.state["features"].get(name, {})
+        if "audio" in now and before.get("audio", now["audio"]) != now["audio"]:
+            found += schema.differences({name: before}, {name: now})
+    return found
+
+
+def _lost_tables(model: Model, source: Checkpoint) -> list[str]:
+    """Labels in place of text, or text in place of labels, are a new task and lose nothing."""
+    saved, found = source.state["features"], []
+    for name, now in schema.describe(model.features).items():
+        old, new = saved.get(name, {}).get("vocabulary"), now["vocabulary"]
+        if old and new and old != new and (old["kind"] == "labels") == (new["kind"] == "labels"):
+            what = "other classes" if new["kind"] == "labels" else "another vocabulary"
+            found.append(f"the {name} have {what} ({old['size']:,} before, {new['size']:,} now)")
+    return found
+
+
+def _moved_tables(model: Model, source: Checkpoint) -> dict[str, str]:
+    """For a table that is of another vocabulary there, the one that is of the same."""
+    saved = {k: x["vocabulary"] for k, x in source.state["features"].items()}
+    before = {path: saved.get(name) for path, name in _TABLES.items() if path in source.paths()}
+    now = schema.describe(model.features)
+    return {
+        path: other
+        for path, name in _TABLES.items()
+        if path in model.parameters and name in now and before.get(path) != now[name]["vocabulary"]
+        for other, vocabulary in before.items()
+        if vocabulary == now[name]["vocabulary"]
+    }
 
 
 def destinations(old: Iterable[str], new: Iterable[str], at_input: bool) -> dict[str, str]:
@@ -71,14 +119,17 @@ def copy_weights(
         if entry["vocabulary"] not in (None, saved_features.get(name, {}).get("vocabulary"))
     }
     loaded, skipped = {}, []
-    for source, path in destinations(checkpoint.paths(), model.parameters, at_input).items():
+    tables = _moved_tables(model, checkpoint)
+    places = destinations(checkpoint.paths(), model.parameters, at_input).items()
+    pairs = [(source, path) for source, path in places if path not in tables]
+    for source, path in pairs + [(source, path) for path, source in tables.items()]:
         if path not in model.parameters:
-            skipped.append(f"{source} (not in this model)")
+            skipped += [f"{source} (not in this model)"] * (source not in tables.values())
             continue
         parameter, value = model.parameters[path], checkpoint.read(source)
         note = "" if source == path else f" (from {source})"
-        if any(changed_dims & layouts.plain_dims(dim) for dim in parameter.dims):
-            reason = "another vocabulary; the problem's vocab_file keeps one"
+        if path not in tables and any(changed_dims & layouts.plain_dims(x) for x in parameter.dims):
+            reason = "another vocabulary"
         elif mode == "overlap" and value.ndim == len(parameter.dims):
             note += " (the overlap)" * (value.shape != parameter.shape)
             saved = checkpoint.state.get("layouts", {}).get(source, value.shape)

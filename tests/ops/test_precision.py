@@ -292,7 +292,9 @@ def lstm_reference(x, kernel, recurrent_kernel, bias):
         return tf.sigmoid(o) * tf.tanh(cell), cell
 
     start = (tf.zeros([len(x), len(recurrent_kernel)], tf.float64),) * 2
-    return tf.transpose(tf.scan(step, tf.einsum("btd,dh->tbh", x, kernel) + bias, start)[0], [1, 0, 2])
+    return tf.transpose(
+        tf.scan(step, tf.einsum("btd,dh->tbh", x, kernel) + bias, start)[0], [1, 0, 2]
+    )
 
 
 @covers("LstmCell", "LstmCellGrad", has_twin=False)

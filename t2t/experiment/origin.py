@@ -1,0 +1,135 @@
+"""What a job inherits from the run that it resumes, or from the one that it warm starts from."""
+
+import dataclasses
+import shlex
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from t2t import registry
+from t2t.data_generators.corpus import SWAPPED
+from t2t.data_generators.problem import Problem, default_options, missing_options
+from t2t.errors import UserError
+from t2t.experiment import run_dir
+from t2t.experiment.run_dir import RunDir
+from t2t.experiment.saved_settings import SavedSettings
+from t2t.features import Features, Vocabulary
+from t2t.hparams import HParams
+from t2t.models.basic_hparams import WHEN_ABSENT
+from t2t.training.checkpoints import Checkpoint
+
+VOCABULARY_OPTIONS = (
+    *("vocab_type", "approx_vocab_size", "vocab_file"),
+    *("target_vocab_type", "target_vocab_file"),
+)
+# These were for one job's devices or purpose, and a new run does not take them.
+_OF_ONE_JOB = ("mesh_shape", "layout", "frozen_prefixes", "served")
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The run or checkpoint that a job starts from.
+
+    Attributes:
+        run: None for a checkpoint that lies in no run.
+        settings: Defaults for the Experiment.
+        hparams: The run's, which serve in place of the set's.
+        source: The weights of a warm start.
+    """
+
+    run: RunDir | None
+    saved: SavedSettings | None
+    settings: dict[str, Any]
+    hparams: dict[str, Any]
+    source: Checkpoint | None = None
+
+    @property
+    def resumes(self) -> bool:
+        return self.source is None
+
+    @classmethod
+    def find(cls, given: Mapping[str, Any]) -> "Origin | None":
+        """`given` are the settings that the user gave, with absolute paths."""
+        run = run_dir.trained_run(Path(given["output_dir"])) if given.get("output_dir") else None
+        if run:
+            saved = SavedSettings.read(run.path)
+            return cls(run, saved, run.names | saved.experiment, run.hparam_values())
+        if not given.get("warm_start_from"):
+            return None
+        checkpoint, run = run_dir.open_source(given["warm_start_from"])
+        state = checkpoint.state
+        hparams = WHEN_ABSENT | state["hparams"]
+        if not run:
+            return cls(None, None, {"model": state["model"]}, _lasting(hparams), checkpoint)
+        saved = SavedSettings.read(run.path)
+        settings = run.names | {k: v for k, v in saved.experiment.items() if k == "hparams_set"}
+        if state.get("stage", {}).get("overrides"):  # It fills the first layers of the full model.
+            hparams = run.hparam_values()
+        return cls(run, saved, settings, _lasting(hparams), checkpoint)
+
+    def check_code(self, given: Mapping[str, Any], imports: Collection[str]) -> None:
+        """A run may come from anyone, so only the user can ask for the code that it names."""
+        if not self.run or not self.saved:
+            return
+        saved, needs = self.saved.experiment, []
+        if self.resumes:
+            names = "t2t_usr_dir", "server_command"
+            needs = [
+                f"--{x}={shlex.quote(saved[x])}" for x in names if saved.get(x) and x not in given
+            ]
+            needs += [f'--gin_param="{x}"' for x in self.saved.imports if x not in imports]
+        elif saved.get("t2t_usr_dir") and "t2t_usr_dir" not in given:
+            settings = self.settings | dict(given)
+            tables = {"model": registry.MODELS, "hparams_set": registry.HPARAMS}
+            if any(k in settings and settings[k] not in x.entries() for k, x in tables.items()):
+                needs = [f"--t2t_usr_dir={shlex.quote(saved['t2t_usr_dir'])}"]
+        if needs:
+            raise UserError(
+                f"{self.run.path} was trained with code that is run only if you name it. Pass "
+                f"{' '.join(needs)}."
+            )
+
+    def apply_to(self, hparams: HParams) -> None:
+        """One that the set has lost since is added, unless only another model had it."""
+        for name, value in self.hparams.items():
+            if name in hparams:
+                hparams.inherit({name: value})
+            elif name not in WHEN_ABSENT:
+                hparams.add_hparam(name, value)
+
+    def options(self, name: str, problem: type[Problem]) -> dict[str, Any]:
+        """The run's options, if it was trained on this problem."""
+        if self.run and self.saved and self.run.problem == name and problem._remembers_options:
+            return self.saved.values.get(problem.__name__, {})
+        return {}
+
+    def shaping_options(self, name: str, problem: type[Problem]) -> dict[str, Any]:
+        """The options under which other files give the run's features."""
+        of_files = *problem._file_options, *problem._folder_options, *problem._reading_options
+        options = {k: v for k, v in self.options(name, problem).items() if k not in of_files}
+        defaults, inputs = default_options(problem), self._features().get("inputs")
+        if inputs and (inputs.audio or missing_options(problem, {})):
+            # The dims of recordings, images and clips are named as the options that size them.
+            found = {dim.name: dim.size for dim in inputs.dims}
+            found |= dataclasses.asdict(inputs.audio) if inputs.audio else {}
+            options |= {k: v for k, v in found.items() if defaults.get(k, v) != v}
+        return options
+
+    def vocabularies(self, reverse: bool) -> dict[str, Vocabulary]:
+        """By the name that a feature is stored under."""
+        return vocabularies_of(self._features(), reverse)
+
+    def _features(self) -> Features:
+        return self.run.features if self.run else {}
+
+
+def vocabularies_of(features: Features, reverse: bool) -> dict[str, Vocabulary]:
+    return {
+        SWAPPED.get(name, name) if reverse else name: feature.vocabulary
+        for name, feature in features.items()
+        if feature.vocabulary
+    }
+
+
+def _lasting(hparams: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in hparams.items() if name not in _OF_ONE_JOB}
