@@ -6,15 +6,19 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
 import hypothesis
 import pytest
 
-from t2t import runtime
+from t2t import runtime, storage
 
 os.environ["NO_GCE_CHECK"] = "true"  # Keeps tensorflow-datasets off the network.
+_CACHE = tempfile.TemporaryDirectory()  # For downloads. Compiled ops stay where they are.
+os.environ.setdefault("T2T_OPS_CACHE", str(storage.cache_dir() / "ops"))
+os.environ["XDG_CACHE_HOME"] = _CACHE.name
 runtime.tune_for_command()
 runtime.import_tensorflow()
 # Devices are fixed once TensorFlow has run an op, and some tests need several.

@@ -173,8 +173,8 @@ class Pin:
 
 
 def _cache_dir() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("T2T_IMPORT_CACHE") or home / "t2t/imports").expanduser().resolve()
+    folder = os.environ.get("T2T_IMPORT_CACHE") or storage.cache_dir() / "imports"
+    return Path(folder).expanduser().resolve()
 
 
 def import_module(repo: str, path: str, version: str) -> types.ModuleType:

@@ -31,8 +31,9 @@ _FILE, _RECORD = "library.so", "build.json"
 
 
 def cache_dir() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("T2T_OPS_CACHE") or home / "t2t" / "ops").expanduser().absolute()
+    return (
+        Path(os.environ.get("T2T_OPS_CACHE") or storage.cache_dir() / "ops").expanduser().absolute()
+    )
 
 
 def _digest(parts: Iterable[object]) -> str:

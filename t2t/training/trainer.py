@@ -20,6 +20,7 @@ from t2t.data_generators.problem import DatasetSplit
 from t2t.data_generators.streams import Position, TrainingStream
 from t2t.distribute.team import Team
 from t2t.errors import Interrupted, UserError, excerpt
+from t2t.models.causality import refuse_peeking
 from t2t.models.model import Model, build_model
 from t2t.search.options import DecodeOptions
 from t2t.training import checkpoints, schedules, warm_start
@@ -122,6 +123,8 @@ class Trainer:
         if self._is_mesh and options.local_eval_frequency:
             with tf.device("CPU:0"):
                 self._evaluated = build_model(model_name, model.hparams, model.features)
+        if not self._evaluated.inventory.placement.is_mesh:
+            refuse_peeking(self._evaluated)
         batching = Batching.from_hparams(model.hparams, static_shapes=xla or self._is_mesh)
         self._stream = TrainingStream(
             corpus, batching, options.random_seed, model.hparams.batch_shuffle_size

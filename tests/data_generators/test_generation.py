@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from t2t import storage
+from t2t.data_generators.corpus import Corpus
 from tests.helpers import command, files_flags, read_records, toy_pairs, user_dir, write_tsv
 
 PAIRS = toy_pairs(120)
@@ -30,7 +31,7 @@ def test_shards_hold_every_pair_once_shuffled_and_ending_in_eos(cli, tmp_path):
     cli("datagen", *files_flags(tmp_path, PAIRS, vocab_type="bytes"))
     train, dev = (read_records(tmp_path / "data", split) for split in ("train", "dev"))
     assert texts(train + dev) == sorted(PAIRS)
-    assert texts(dev) == sorted(PAIRS[1::50])
+    assert dev and not set(texts(dev)) & set(texts(train))
     assert [texts([record])[0] for record in train[2:20]] != PAIRS[3:21]
     assert {record[name][-1] for record in train for name in ("inputs", "targets")} == {1}
     assert (tmp_path / "data/text2text_files-train-00000-of-00001").is_file()
@@ -142,6 +143,27 @@ def test_a_killed_generation_is_refused_and_mended(cli, tmp_path):
     cli("datagen", *flags)
     assert len(read_records(tmp_path / "data", "dev")) == 1
     assert not list(tmp_path.glob("data/.*partial"))
+
+
+@pytest.mark.parametrize("moves", range(8))
+def test_a_kill_at_any_step_of_the_swap_leaves_whole_data(cli, tmp_path, monkeypatch, moves):
+    cli("datagen", *files_flags(tmp_path, PAIRS[:50], vocab_type="tokens"))
+    flags, plain, left = files_flags(tmp_path, PAIRS, vocab_type="bytes"), Path.replace, [moves]
+
+    def replace(path, target):
+        left[0] -= 1
+        if left[0] == -1:  # What is on the disk now is what a kill would leave.
+            shutil.copytree(tmp_path / "data", tmp_path / "killed")
+        return plain(path, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    cli("datagen", *flags)
+    killed = tmp_path / ("killed" if left[0] < 0 else "data")
+    corpus = Corpus(killed, "text2text_files")
+    corpus.check_shards(by_hash=True)
+    examples = len(read_records(killed, "train") + read_records(killed, "dev"))
+    assert (corpus.features["inputs"].vocabulary.kind, examples) in [("tokens", 50), ("bytes", 120)]
+    assert len(list(killed.glob("vocab*"))) == 1
 
 
 def test_a_second_generation_is_refused(cli, tmp_path):

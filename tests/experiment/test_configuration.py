@@ -1,8 +1,11 @@
 import json
 import subprocess
 
+import gin
 import pytest
 
+from t2t import UserError
+from t2t.experiment.configuration import Configuration
 from t2t.experiment.gin_files import RECIPES
 from tests import helpers
 from tests.experiment.test_recipes import SMALL_RUNS
@@ -37,6 +40,41 @@ def test_the_last_source_wins_and_repeated_hparams_merge(cli, toy, tmp_path, cap
     assert "Path not found" not in caplog.text
 
 
+def test_an_include_is_its_neighbour_at_any_depth(tmp_path, monkeypatch):
+    files = {
+        "a/exp.gin": "include 'base.gin'",
+        "a/base.gin": "A = 'a'",
+        "b/exp.gin": "B = 'first'\ninclude 'base.gin'\ninclude 'sub/mid.gin'\nE = 'last'",
+        "b/base.gin": "B = 'b'\ninclude 'g2p_demo.gin'",
+        "b/g2p_demo.gin": "include 'g2p_demo.gin'\nD = 'my copy'",
+        "b/sub/mid.gin": "include 'leaf.gin'",
+        "b/sub/leaf.gin": "C = 'leaf'\r\nE = 'early'",
+        "base.gin": "A = 'of the working directory'",
+        "loop.gin": "include 'loop.gin'",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(text.encode("utf-16"))
+    monkeypatch.chdir(tmp_path)
+    config = Configuration(["a/exp.gin", "b/exp.gin"], [], {})
+    found = [gin.query_parameter(f"%{name}") for name in "ABCDE"]
+    assert found == ["a", "b", "leaf", "my copy", "last"] and config.experiment.generate_data
+    with pytest.raises(UserError, match="includes itself"):
+        Configuration(["loop.gin"], [], {})
+
+
+def test_saved_settings_keep_infinity(tmp_path):
+    config = Configuration([], ["LayerByLayer.learning_rate = {'a': [-1e999]}"], {})
+    (tmp_path / "saved.gin").write_text(config.complete_text(config.hparams([]), {}))
+    Configuration([str(tmp_path / "saved.gin")], [], {})
+    assert gin.query_parameter("LayerByLayer.learning_rate") == {"a": [-float("inf")]}
+
+
+def test_downloads_go_to_the_users_own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert Configuration([], [], {}).experiment.tmp_dir == f"{tmp_path}/t2t/downloads"
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
@@ -62,6 +100,7 @@ def test_the_last_source_wins_and_repeated_hparams_merge(cli, toy, tmp_path, cap
         ("--gin_param=Text2TextFiles.train=('a',", "cannot read"),
         ("--gin_param=Experiment.train_steps=__import__('os').getpid()", "cannot read"),
         ("--gin_param=include 'missing.gin'", "missing.gin"),
+        ("--gin_param=hparams.pos={[1]: 2}", "cannot be a dict's key"),
         ("--gin_param=import no_such_module", "no_such_module"),
         ("--gin_file=g2p_dem.gin", "Did you mean g2p_demo.gin"),
         ("--t2t_usr_dir=/no/such/place", "is not a directory"),
@@ -74,14 +113,12 @@ def test_a_mistake_gives_one_short_message(cli, toy, tmp_path, flag, message):
 
 
 def test_settings_with_no_effect_are_named(cli, toy):
-    unused = "--hparams=learning_rate=0.5,optimizer_momentum_nesterov=true"
-    err = cli(
-        "trainer", *toy.flags, "--dry_run", unused, "--gin_param=G2pCmudict.vocab_type='bytes'"
-    ).err
-    assert "learning_rate is set but never read" in err and "learning_rate_constant scales" in err
-    assert "optimizer_momentum_nesterov is set but never read" in err
-    assert "gin binding G2pCmudict.vocab_type is never used" in err
-    assert err.count("Warning") == 3
+    flags = "trainer", *toy.flags, "--dry_run", "--local_eval_frequency=0"
+    assert "Set learning_rate_constant" in cli.fails(*flags, "--hparams=learning_rate=0.5")
+    nesterov = "--gin_param=hparams.optimizer_momentum_nesterov=True"
+    assert "Set optimizer too, which is 'adam'" in cli.fails(*flags, nesterov)
+    err = cli(*flags, "--gin_param=G2pCmudict.vocab_type='bytes'").err
+    assert "gin binding G2pCmudict.vocab_type is never used" in err and err.count("Warning") == 1
     read = "--hparams=learning_rate=0.5,learning_rate_schedule=legacy,pos=none,weight_decay=0.1"
     assert "Warning" not in cli("trainer", *toy.flags[:2], "--dry_run", read).err
 

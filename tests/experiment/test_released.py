@@ -36,8 +36,7 @@ def test_a_run_gives_its_recorded_scores_and_resumes(cli, answers):
     scores = model.score(answers["inputs"], answers["targets"])
     assert scores == pytest.approx(answers["scores"], abs=1e-4)
 
-    flags = "--gin_file=run/config.gin", "--output_dir=run", "--nogenerate_data"
-    resumed = cli("trainer", *flags, "--train_steps=102", "--log_step_count_steps=1")
+    resumed = cli("trainer", "--output_dir=run", "--train_steps=102", "--log_step_count_steps=1")
     assert "Warning" not in resumed.err
     losses = [line["loss"] for line in helpers.metrics_of(Path("run"), "train")[-2:]]
     assert losses == pytest.approx(answers["next_losses"], abs=1e-4)

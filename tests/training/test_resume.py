@@ -6,9 +6,11 @@ import shutil
 import signal
 import subprocess
 
+import numpy as np
 import pytest
 
 import t2t
+from t2t.training.checkpoints import Checkpoint, Checkpoints
 from tests import helpers
 from tests.helpers import arrays_of, assert_identical, command, metrics_of, saved_steps
 
@@ -118,6 +120,23 @@ def test_damaged_checkpoints_are_named(cli, run_copy):
     assert "ckpt-200.npz is damaged" in cli.fails("decoder", *named)
 
 
+def test_any_changed_bit_is_damage_or_changes_nothing(tmp_path):
+    weights = {"a": np.arange(6, dtype="f"), "b": np.ones([2, 2], "f")}
+    state = {"step": 1, "model": "any", "hparams": {}}
+    path = Checkpoints(tmp_path).save(state, ((f"weights/{k}", x) for k, x in weights.items()))
+    whole = path.read_bytes()
+    for bit in range(8 * len(whole)):
+        path.write_bytes((int.from_bytes(whole) ^ 1 << bit).to_bytes(len(whole)))
+        try:
+            checkpoint = Checkpoint(path)
+            found = {name: checkpoint.read(name) for name in weights}
+        except t2t.UserError as error:
+            assert "damaged" in str(error)
+        else:
+            assert checkpoint.step == 1
+            assert_identical(found, weights)
+
+
 def test_a_second_trainer_is_refused(cli, toy, tmp_path):
     flags = *toy.flags, NO_EVALUATION, f"--output_dir={tmp_path}"
     with subprocess.Popen(command("trainer", *flags), stderr=subprocess.PIPE, text=True) as first:
@@ -150,20 +169,10 @@ def test_resuming_with_another_vocabulary_of_the_same_size_is_refused(cli, toy, 
     pairs = [(a.upper(), b) for a, b in helpers.toy_pairs(1500)]
     other = helpers.files_flags(tmp_path, pairs, vocab_type="tokens")
     flags = *toy.flags, *other, f"--output_dir={run_copy}"
-    assert "set the problem's vocab_file" in cli.fails("trainer", *flags, "--generate_data")
+    assert "vocabulary lacks" in cli.fails("trainer", *flags, "--generate_data")
     assert not list(tmp_path.glob("data/[!.]*"))
     cli("datagen", *other)
     assert cli.fails("trainer", *flags).count("a tokens vocabulary of 19 (sha256") == 4
-
-
-def test_a_run_resumes_from_its_config_after_a_move_and_not_from_nothing(cli, tmp_path):
-    data = [x for x in helpers.files_flags(tmp_path, helpers.toy_pairs(60)) if "data_dir" not in x]
-    flags = f"--hparams={helpers.TINY}", NO_EVALUATION, "--generate_data", "--train_steps=1"
-    cli("trainer", *data, *flags, f"--output_dir={tmp_path / 'run'}")
-    moved = shutil.move(tmp_path / "run", tmp_path / "moved")
-    assert f"pass --gin_file={moved}/config.gin" in cli.fails("trainer", f"--output_dir={moved}")
-    cli("trainer", f"--gin_file={moved}/config.gin", f"--output_dir={moved}", "--train_steps=2")
-    assert saved_steps(moved) == [1, 2] and not (tmp_path / "run").exists()
 
 
 def test_evaluations_under_another_measure_are_not_compared(cli, toy, run_copy):

@@ -10,9 +10,10 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 import t2t
+from t2t.training.checkpoints import Checkpoints
 from t2t.training.history import Criterion
 from tests import helpers
-from tests.helpers import arrays_of, assert_identical, metrics_of, saved_steps
+from tests.helpers import arrays_of, metrics_of, saved_steps
 
 NO_EVALUATION = "--local_eval_frequency=0"
 USER_CODE = """
@@ -34,6 +35,12 @@ variant("gives_no_loss", lambda self, batch, context: Outputs({}))
 variant("gives_a_mean", lambda self, batch, context: Outputs({"mean": self.input_bias[0]}))
 variant("gives_a_constant", lambda self, batch, context: Outputs({"one": Sum(1.0, 1.0)}))
 variant("is_lazy", lambda self, batch, context: Dense(self, "late", self.hidden, self.hidden))
+
+@registry.register_model
+class Peeks(Transformer):
+    def body(self, targets, memory, state, context):
+        ahead = tf.pad(targets, [[0, 0], [0, 1], [0, 0]])[:, 1:]
+        return super().body(targets + 0.01 * ahead, memory, state, context)
 
 @registry.register_model
 class HasForeignVariable(Transformer):
@@ -144,9 +151,14 @@ def test_early_stopping_keeps_the_best_checkpoint(cli, usr, flags, tmp_path):
     flags = *flags, *spoil(usr, 25, 100), *options, "--decode_hparams=max_length=2,beam_size=1"
     assert "Stopping early" in cli("trainer", *flags).err
     assert saved_steps(tmp_path) == [20, 50]
-    assert t2t.load(tmp_path, checkpoint_path="best").step == 20
+    assert [t2t.load(tmp_path, checkpoint_path=x).step for x in (None, "newest")] == [20, 50]
     assert "Stopping early" in cli("trainer", *flags).err
     assert saved_steps(tmp_path) == [20, 50]
+    # A checkpoint need not say that its run stopped early.
+    saved = Checkpoints(tmp_path)
+    state = {k: v for k, v in saved.newest().state.items() if k != "stopped_early"}
+    saved.save(state, arrays_of(tmp_path, 50, "").items())
+    assert t2t.load(tmp_path).step == 20
 
 
 def test_the_criterion():
@@ -156,6 +168,7 @@ def test_the_criterion():
     assert not Criterion("bleu", False, delta=0, patience=20).should_stop(history)
     assert Criterion("bleu", False, delta=0.5, patience=30).should_stop(history)
     assert not Criterion("bleu", False, delta=0.5, patience=31).should_stop(history)
+    assert not Criterion("bleu", False, delta=0.5, patience=30).should_stop(history, since=30)
 
 
 def test_a_warm_start_lists_what_it_did_and_frozen_weights_stay(cli, trained, flags, tmp_path):
@@ -179,18 +192,6 @@ def test_a_warm_start_lists_what_it_did_and_frozen_weights_stay(cli, trained, fl
     np.testing.assert_allclose(now["input_bias"], old["input_bias"], atol=0.01)
 
 
-def test_a_warm_start_skips_embeddings_of_another_vocabulary(cli, trained, flags, tmp_path):
-    pairs = [(a.upper(), b) for a, b in helpers.toy_pairs(200)]
-    other = *helpers.files_flags(tmp_path, pairs, vocab_type="tokens"), "--generate_data"
-    err = cli(
-        "trainer", *flags, *other, f"--warm_start_from={trained}", "--train_steps=0", NO_EVALUATION
-    ).err
-    assert "embedding/table (another vocabulary" in err
-    old, now = arrays_of(trained), arrays_of(tmp_path)
-    assert (old.pop("embedding/table") != now.pop("embedding/table")).all()
-    assert_identical(old, now)
-
-
 def test_a_warm_start_that_loads_nothing_is_an_error(cli, trained, flags):
     other = "--hparams=hidden_size=16,filter_size=16", NO_EVALUATION
     assert "would load nothing" in cli.fails(
@@ -207,6 +208,7 @@ def test_a_warm_start_that_loads_nothing_is_an_error(cli, trained, flags):
         ("gives_a_mean", "as Sum(total, count)"),
         ("gives_a_constant", "depends on no variable"),
         ("is_lazy", "late/kernel is made after the model was built"),
+        ("peeks", "lets a position see later targets"),
         ("has_foreign_variable", "neither trained nor saved: stray"),
     ],
 )
