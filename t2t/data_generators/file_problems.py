@@ -26,7 +26,7 @@ def outside_dev(
         places, shares = map(problem._place, samples()), {DatasetSplit.EVAL: _DEV_SHARE}
         vars(problem)["_held_out"] = HeldOut(places, shares, _MOST_HELD_OUT)
     split_of = vars(problem)["_held_out"].split_of
-    return (sample for sample in samples() if split_of(problem._place(sample)) == split)
+    return (x for row, x in enumerate(samples()) if split_of(row, problem._place(x)) == split)
 
 
 class FilesProblem(Text2TextProblem):

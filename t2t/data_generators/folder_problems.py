@@ -1,6 +1,7 @@
 """Users' own images and videos, in a folder for each class, with no Python."""
 
 import functools
+import itertools
 import math
 import os
 import re
@@ -69,8 +70,9 @@ class _FolderProblem(Image2ClassProblem):
             for path, _ in whole
         ]
         rule = held_out.HeldOut(set(places), {DatasetSplit.EVAL: _DEV_SHARE}, _MOST_HELD_OUT)
+        splits = list(itertools.starmap(rule.split_of, enumerate(places)))
         return self._given_files | {
-            split: [x for x, at in zip(whole, places, strict=True) if rule.split_of(at) == split]
+            split: [file for file, its in zip(whole, splits, strict=True) if its == split]
             for split in (DatasetSplit.TRAIN, DatasetSplit.EVAL)
         }
 

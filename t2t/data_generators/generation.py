@@ -226,8 +226,8 @@ class Generation:
         if self.problem.is_generate_per_split:
             samples = self._stream(split)
         else:
-            split_of = self._held_out.split_of
-            samples = (sample for place, sample in self._placed() if split_of(place) == split)
+            split_of, rows = self._held_out.split_of, enumerate(self._placed())
+            samples = (sample for row, (place, sample) in rows if split_of(row, place) == split)
         quiet = not logs.shows_progress()
         with tqdm.tqdm(samples, purpose, unit=" samples", disable=quiet, leave=False) as progress:
             yield from progress

@@ -46,15 +46,21 @@ def _bytes(value: Any) -> bytes:
     return str(value).encode() if isinstance(value, int | float) else b""
 
 
+_BLANK = place_of("")
+
+
 class HeldOut:
-    """Dev has the lowest places and test the highest. Where there are enough, each gets one."""
+    """Dev has the lowest places and test the highest. Where there are enough, each gets one.
+
+    Data of only a few inputs, each many times, has none to spare. Its rows take turns.
+    """
 
     def __init__(self, places: Iterable[float], shares: Mapping[str, float], most: int = 0) -> None:
         """`shares` are those of "eval" and "test". Dev has at most `most` distinct inputs."""
         counts: collections.Counter[float] = collections.Counter()
         lowest: set[float] = set()
         total, room = 0, most + _COUNTED
-        for place in places:
+        for place in (each for each in places if each != _BLANK):
             total += 1
             if len(counts) < _COUNTED or place in counts:
                 counts[place] += 1
@@ -71,8 +77,12 @@ class HeldOut:
             ordered = [place for place in ordered if place < self._test]
         if shares.get("eval") and (spare := len(ordered) - needed) > 0:
             self._dev = min(max(shares["eval"], ordered[0]), ordered[min(spare, most or spare) - 1])
+        self._turns = {} if self._dev >= 0 or self._test <= 1 else shares
 
-    def split_of(self, place: float) -> str:
-        if place in self._common or self._dev < place < self._test:
+    def split_of(self, row: int, place: float) -> str:
+        for turn, split in enumerate(("eval", "test"), 1):
+            if split in self._turns and (row - turn) % max(round(1 / self._turns[split]), 3) == 0:
+                return split
+        if place in self._common or place == _BLANK or self._dev < place < self._test:
             return "train"
         return "eval" if place <= self._dev else "test"

@@ -52,11 +52,12 @@ def test_parallel_files_give_the_same_shards_as_a_table(cli, tmp_path):
 
 def test_empty_and_overlong_pairs_are_counted(cli, tmp_path):
     pairs = [*PAIRS[:5], ("", "x"), ("x", " "), ("x", "y" * 70_000)]
-    err = cli("datagen", *files_flags(tmp_path, pairs, vocab_type="bytes")).err
+    dev = str(write_tsv(tmp_path / "dev.tsv", PAIRS[5:7]))
+    err = cli("datagen", *files_flags(tmp_path, pairs, vocab_type="bytes", dev=dev)).err
     assert "skipped 2 sample(s) with an empty side" in err
     assert "skipped 1 sample(s) longer than 65536" in err
     out = cli("datagen", *files_flags(tmp_path), "--describe").out
-    assert "train: 4 examples" in out and "2 skipped as empty, 1 skipped as too long" in out
+    assert "train: 5 examples" in out and "2 skipped as empty, 1 skipped as too long" in out
     assert "bytes vocabulary of 258" in out and "example 3 targets: '" in out
 
 
@@ -183,7 +184,8 @@ def test_data_opens_after_a_move_and_without_its_sources(cli, tmp_path):
     cli("datagen", *files_flags(tmp_path, PAIRS))
     (tmp_path / "train.tsv").unlink()
     moved = Path(shutil.move(tmp_path / "data", tmp_path / "new [place]" / "data"))
-    assert "train: 117 examples" in cli("datagen", *files_flags(moved.parent), "--describe").out
+    count = len(read_records(moved, "train"))
+    assert f"train: {count} ex" in cli("datagen", *files_flags(moved.parent), "--describe").out
 
 
 @pytest.mark.parametrize(

@@ -35,11 +35,12 @@ def test_dev_and_test_inputs_that_are_also_in_train_are_counted(cli, tmp_path):
         ("ab", {"eval": 0.02, "test": 0.02}, 0, [1, 1, 0]),
         ("abc", {"eval": 0.5, "test": 0.5}, 0, [1, 1, 1]),
         ("a" * 50 + "b" * 50 + "c", {"eval": 0.02}, 0, [100, 1, 0]),
+        ("ab" * 50, {"eval": 0.1}, 0, [90, 10, 0]),
         (range(5000), {"eval": 0.5}, 100, [4900, 100, 0]),
         (range(5000), {"eval": 0.1, "test": 0.2}, 0, pytest.approx([3500, 500, 1000], rel=0.1)),
     ],
 )
 def test_the_sizes_of_the_splits(inputs, shares, most, expected):
     places = [*map(place_of, inputs)]
-    found = [*map(HeldOut(places, shares, most).split_of, places)]
+    found = [*map(HeldOut(places, shares, most).split_of, range(len(places)), places)]
     assert [found.count(split) for split in ("train", "eval", "test")] == expected

@@ -132,7 +132,7 @@ def test_added_features_are_written_and_trained_through(cli, usr, tmp_path):
 def test_each_sample_is_checked(cli, usr, tmp_path, third, message):
     flags = usr, "--problem=with_frames", f"--data_dir={tmp_path}"
     found = cli.fails("datagen", *flags, f"--gin_param=WithFrames.third={third}")
-    assert message in found and "train sample 2" in found
+    assert message in found and "sample 3" in found
 
 
 def test_a_problem_that_the_user_made_configurable(cli, usr, tmp_path):
@@ -198,7 +198,7 @@ def test_a_stream_that_changes_between_splits_is_refused(cli, tmp_path):
                 return ({"targets": str(n)} for n in self._generator.permutation(200))
         """
     flags = user_dir(tmp_path, code), "--problem=reshuffled", f"--data_dir={tmp_path / 'data'}"
-    assert "its splits would overlap" in cli.fails("datagen", *flags)
+    assert "cannot be dealt out" in cli.fails("datagen", *flags)
 
 
 def test_helpers_count_as_code_and_options_are_saved_as_given(cli, tmp_path):

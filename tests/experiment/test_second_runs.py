@@ -1,4 +1,4 @@
-"""A run knows its settings, vocabulary and best checkpoint, and what starts from it inherits them."""
+"""What starts from a run inherits its settings, its vocabulary and its best checkpoint."""
 
 import json
 import re
