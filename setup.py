@@ -46,6 +46,7 @@ setup(
         "tensorflow>=2.21,<2.22",
         "tensorflow-datasets>=4.9.9,<5",
         "tqdm>=4.66",
+        "xopen>=2.1",
     ],
     extras_require={**EXTRAS, "dev": [*TOOLS, *(x for each in EXTRAS.values() for x in each)]},
     entry_points={

@@ -110,6 +110,7 @@ class Feature:
         role: "input" is given when decoding, "target" is predicted, and "extra" is for models
             that read it in training.
         audio: Set where the values are filter banks.
+        whitespace: What its training texts had, of "line_breaks" and "margins" around them.
     """
 
     dims: tuple[Dim, ...]
@@ -117,6 +118,7 @@ class Feature:
     vocabulary: Vocabulary | None = None
     role: str = "extra"
     audio: FilterBank | None = None
+    whitespace: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dims", tuple(self.dims))
@@ -133,6 +135,10 @@ class Feature:
                 "A feature with a vocabulary is int64 and has one dim. An input may also be "
                 "[sentences, words], with a dynamic first dim and at least 2 words."
             )
+
+    def trimmed(self, text: str) -> str:
+        """Without the whitespace around it, unless training had that."""
+        return text if "margins" in self.whitespace else text.strip()
 
     @property
     def has_sentences(self) -> bool:

@@ -1,12 +1,16 @@
 """Metric names, BLEU, error rates and the statistics of codes."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sacrebleu.metrics import BLEU
 
+from t2t import logs
 from t2t.errors import unknown_name
+
+_log = logs.said_once(__name__)
 
 # These come from a pass with the true previous tokens given.
 TEACHER_FORCED = ("log_perplexity", "accuracy", "accuracy_per_sequence")
@@ -18,7 +22,12 @@ HIGHER_IS_BETTER = frozenset(
 )
 
 # sacreBLEU's other tokenizers need more packages, or download a model.
-BLEU_TOKENIZERS = ("13a", "intl", "zh", "char", "none")
+BLEU_TOKENIZERS = ("auto", "13a", "intl", "zh", "char", "none")
+
+_HAN = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+# Thai, Lao, Tibetan, Burmese, Khmer and kana, which are also written with no space between words.
+_OTHERS = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\uff66-\uff9f"
+UNSPACED = re.compile(f"[{_HAN}{_OTHERS}]")
 
 
 class Bleu(NamedTuple):
@@ -29,14 +38,41 @@ class Bleu(NamedTuple):
 def bleu(
     translations: Sequence[str],
     references: Sequence[Sequence[str]],
-    tokenize: str = "13a",
+    tokenize: str = "auto",
     lowercase: bool = False,
 ) -> Bleu:
-    """Corpus BLEU by sacreBLEU. Each item of `references` is a whole reference translation."""
+    """Corpus BLEU by sacreBLEU. Each item of `references` is a whole reference translation.
+
+    A blank line in one of several is a reference that is missing.
+    """
     if tokenize not in BLEU_TOKENIZERS:
         raise unknown_name("BLEU tokenizer", tokenize, BLEU_TOKENIZERS)
-    metric = BLEU(lowercase=lowercase, tokenize=tokenize, force=tokenize == "none")
-    return Bleu(metric.corpus_score(translations, references).score, str(metric.get_signature()))
+    if tokenize == "auto":
+        tokenize = _tokenizer_for([line for each in references for line in each])
+    if tokenize != "none" and sum(line.endswith(" .") for line in translations) >= 100:
+        _log.warning(
+            "The translations look tokenized, so BLEU cannot be compared with that of plain text. "
+            "If that is meant, set tokenize to none."
+        )
+    rows = zip(*references, strict=True)
+    given = (
+        [x if x.strip() else None for x in row] if "".join(row).strip() else row for row in rows
+    )
+    metric = BLEU(lowercase=lowercase, tokenize=tokenize, force=True)
+    score = metric.corpus_score(translations, list(zip(*given, strict=True))).score
+    return Bleu(score, str(metric.get_signature()))
+
+
+def _tokenizer_for(lines: Sequence[str]) -> str:
+    text = "\n".join(lines)
+    runs = re.findall(f"{UNSPACED.pattern}+", text)
+    unspaced, others = sum(map(len, runs)), len(re.findall(f"[{_OTHERS}]", text))
+    # A word of another script counts as two characters.
+    is_rare = unspaced <= 2 * len(re.findall(rf"[^\W\d_{_HAN}{_OTHERS}]+", text))
+    is_segmented = 4 * len(re.findall(f"{UNSPACED.pattern} {UNSPACED.pattern}", text)) > unspaced
+    if is_rare or is_segmented:
+        return "13a"
+    return "char" if 10 * others > unspaced else "zh"
 
 
 def code_statistics(counts: Sequence[float]) -> dict[str, float]:

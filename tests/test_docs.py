@@ -97,7 +97,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_hparam_and_registered_name_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    names = set(vars(DecodeOptions.create()))
+    names = set(DecodeOptions.create().values())
     for table in registry.PROBLEMS, registry.MODELS, registry.HPARAMS, registry.BOTTLENECKS:
         for name, entry in table.entries().items():
             if registry.is_built_in(entry):

@@ -11,7 +11,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = Command("t2t-bleu", __doc__)
     command.add("translation", "", "The file to score, one sentence a line.", required=True)
     command.add("reference", [], "A file of references. Repeats.", required=True)
-    command.add("tokenize", "13a", "13a, intl, zh, char, or none for tokenized text.")
+    command.add("tokenize", "auto", "auto goes by the script. Or 13a, intl, zh, char, none.")
     command.add("lowercase", False, "Ignore case.")
     command.add("encoding", "utf-8", "Of files with no byte-order mark.")
     flags = command.flags

@@ -12,10 +12,11 @@ from t2t.search.options import DecodeOptions
 def main(argv: Sequence[str] | None = None) -> int:
     command = Command("t2t-decoder", __doc__)
     command.add_run_flags(takes_several=True)
-    command.add("decode_from_file", "", "A file of inputs, one a line.")
+    command.add("decode_from_file", "", "A file of inputs, one a line, or a table of them.")
     command.add("decode_to_file", "", "Where to write. It appears only when it is whole.")
     command.add("decode_interactive", False, "Answer each line as soon as it is typed.")
-    command.add("score_file", "", "Print the log-probability of each line, input<TAB>target.")
+    command.add("score_file", "", "Print the log-probability of each input<TAB>target, or row.")
+    command.add("columns", "", "A table's input, and target to score: names, or positions from 0.")
     command.add("encoding", "utf-8", "Of input with no byte-order mark. Output is always UTF-8.")
     command.add("escape_newlines", False, r"Read and write a line feed as \n, and \ as \\.")
     command.add("rescore_with", "", "Another run, which chooses among the beam_size candidates.")
@@ -55,6 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             source="" if source == "-" else source,
             destination=flags.decode_to_file,
             encoding=flags.encoding,
+            columns=flags.columns,
             scoring=bool(flags.score_file),
             interactive=flags.decode_interactive or (not source and sys.stdin.isatty()),
             rescore_with=flags.rescore_with,

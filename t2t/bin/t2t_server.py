@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise UserError("--model_name must be ASCII letters, digits, _, - and dots.")
         if flags.port > 65535 or not (flags.max_body_bytes and flags.max_queue and flags.host):
             raise UserError("--port is at most 65535, and no other flag can be 0 or empty.")
-        options = DecodeOptions.create(*flags.decode_hparams)
+        DecodeOptions.create(*flags.decode_hparams)  # A mistake should not wait for the model.
         for module in "fastapi", "uvicorn":
             import_extra(module, "serve")
         from t2t.inference.serving import listening
@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             from t2t.inference.serving import routes, service
 
             run = Run.open(flags.output_dir, flags.checkpoint_path, flags.t2t_usr_dir)
-            with service.Service(run, options, flags.max_queue) as served:
+            with service.Service(run, flags.decode_hparams, flags.max_queue) as served:
                 app = routes.make_app(served, flags.model_name, flags.max_body_bytes)
                 listening.serve(app, socket)
 

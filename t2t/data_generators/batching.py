@@ -9,11 +9,27 @@ import tensorflow as tf
 from t2t.data_generators import records
 from t2t.data_generators.corpus import Corpus
 from t2t.errors import UserError
-from t2t.features import SEGMENTS, Feature, Padded
+from t2t.features import EOS_ID, SEGMENTS, Feature, Features, Padded
 from t2t.hparams import HParams
 
 # Records are measured this many at a time, which is far cheaper than one by one.
 _MEASURED_TOGETHER = 256
+
+
+def longest_example(hparams: HParams) -> int:
+    by_batch = records.LONGEST_SEQUENCE if hparams.use_fixed_batch_size else hparams.batch_size
+    return min(hparams.max_length or by_batch, records.LONGEST_SEQUENCE)
+
+
+def input_cut(hparams: HParams, features: Features) -> int:
+    """The length that inputs are cut to, in training and decoding alike. 0 is none."""
+    inputs, targets = features.get("inputs"), features.get("targets")
+    is_text = inputs and inputs.vocabulary and not inputs.has_sentences
+    if is_text and targets and not targets.is_sequence and hparams.cut_class_inputs:
+        return min(
+            hparams.max_input_seq_length or records.LONGEST_SEQUENCE, longest_example(hparams)
+        )
+    return hparams.max_input_seq_length if inputs and inputs.is_sequence else 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,15 +55,16 @@ class Batching:
     static_shapes: bool = False
 
     @classmethod
-    def from_hparams(cls, hparams: HParams, static_shapes: bool = False) -> "Batching":
-        cuts = {"inputs": hparams.max_input_seq_length, "targets": hparams.max_target_seq_length}
+    def from_hparams(
+        cls, hparams: HParams, features: Features, static_shapes: bool = False
+    ) -> "Batching":
+        cuts = {"inputs": input_cut(hparams, features), "targets": hparams.max_target_seq_length}
         cuts[SEGMENTS] = cuts["targets"]
-        by_batch = records.LONGEST_SEQUENCE if hparams.use_fixed_batch_size else hparams.batch_size
         return cls(
             hparams.batch_size,
             hparams.use_fixed_batch_size,
             hparams.min_length,
-            min(hparams.max_length or by_batch, records.LONGEST_SEQUENCE),
+            longest_example(hparams),
             hparams.min_length_bucket,
             hparams.length_bucket_step,
             {name: length for name, length in cuts.items() if length},
@@ -63,14 +80,18 @@ class Batching:
         return bounds, [max(1, self.batch_size // (1 if self.fixed_size else n)) for n in bounds]
 
     def census(self, corpus: Corpus, split: str) -> dict[str, int]:
-        """How many examples of a split are "kept", "cut" (of those kept), "short" and "long"."""
-        counts = dict.fromkeys(("kept", "cut", "short", "long"), 0)
+        """How many examples of a split are "kept", "cut" (of those kept), "short" and "long".
+
+        Also the length of the "longest".
+        """
+        counts = dict.fromkeys(("kept", "cut", "short", "long", "longest"), 0)
         for lengths, count in corpus.length_counts(split):
             after = {name: min(n, self.cuts.get(name, n)) for name, n in lengths.items()}
             length = max(after.values(), default=1)
             fate = "short" if length < self.min_length else "kept"
             fate = "long" if length > self.max_length else fate
             counts[fate] += count
+            counts["longest"] = max(counts["longest"], length)
             counts["cut"] += count * (fate == "kept" and after != lengths)
         return counts
 
@@ -108,6 +129,12 @@ class Batching:
         for name, feature in corpus.features.items():
             values, lengths = records.padded(flat[name], feature)
             if feature.is_sequence and name in self.cuts:
+                # Without its end, a target would teach the model never to stop. A packed row
+                # goes on in another.
+                if name == "targets" and feature.vocabulary and SEGMENTS not in flat:
+                    is_last = tf.range(tf.shape(values)[1]) == self.cuts[name] - 1
+                    is_cut = (lengths > self.cuts[name])[:, None]
+                    values = tf.where(is_last & is_cut, tf.constant(EOS_ID, tf.int64), values)
                 values, lengths = values[:, : self.cuts[name]], self._cut(name, lengths)
             batch[name] = Padded(values, lengths)
         if not self.static_shapes:

@@ -1,6 +1,5 @@
 """Splits the lines of a CSV or TSV file into cells, with or without quoting."""
 
-import csv
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -11,8 +10,7 @@ from t2t.data_generators.table_file import TableFile
 
 _log = logs.said_once(__name__)
 
-# The csv module would end a row at a CR inside a line, so one travels as this lone surrogate.
-_CR = "\udc0d"
+_QUOTED = re.compile(r'(?:[^"]|"")*+')
 
 
 class Row(NamedTuple):
@@ -28,35 +26,45 @@ class Row(NamedTuple):
 def read_rows(
     table: TableFile, lines: Iterable[str], delimiter: str, quoted: bool
 ) -> Iterator[Row]:
-    if not quoted:
-        yield from (Row(n, line.split(delimiter)) for n, line in enumerate(lines, 1))
-        return
-    csv.field_size_limit(max(csv.field_size_limit(), text_files.LONGEST_LINE))
-    reader = csv.reader(
-        _for_csv(lines),
-        delimiter=delimiter,
-        strict=True,
-        skipinitialspace=delimiter != " ",
-    )
-    start = 1
-    try:
-        for cells in reader:
-            yield Row(start, [cell.replace(_CR, "\r") for cell in cells])
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise table.error(
-            start,
-            f"a quoted cell is not closed properly ({error}). If quotes are plain text in this "
-            f"file, set {table.options.owner}quoted to False.",
-        ) from None
+    """A quoted cell stays as it is, and any other loses the whitespace around it.
+
+    The csv module does not tell which cells were quoted.
+    """
+    numbered = enumerate(lines, 1)
+    for number, line in numbered:
+        if not quoted or '"' not in line:
+            yield Row(number, [cell.strip() for cell in line.split(delimiter)])
+        elif cells := _cells(line, delimiter, (each for _, each in numbered)):
+            yield Row(number, cells)
+        else:
+            raise table.error(
+                number,
+                "a quoted cell is not closed properly. If quotes are plain text in this file, set "
+                f"{table.options.owner}quoted to False.",
+            )
 
 
-def _for_csv(lines: Iterable[str]) -> Iterator[str]:
-    is_open = False
-    for line in lines:
-        is_open ^= line.count('"') % 2 == 1
-        # The csv module would refuse blanks after a row's last quote.
-        yield (line if is_open else line.rstrip(" ")).replace("\r", _CR) + "\n"
+def _cells(line: str, delimiter: str, more: Iterator[str]) -> list[str] | None:
+    """A quoted cell may take `more` lines. None if one is not closed, or text follows it."""
+    cells, position, opening = [], 0, re.compile('"' if delimiter == " " else ' *"')
+    while position <= len(line):
+        if opened := opening.match(line, position):
+            parts, position, size = [], opened.end(), 0
+            while (end := _QUOTED.match(line, position).end()) == len(line):  # type: ignore[union-attr]
+                parts.append(line[position:])
+                following, size = next(more, None), size + len(line) + 1
+                if following is None or size > text_files.LONGEST_LINE:
+                    return None
+                line, position = following, 0
+            cells.append("\n".join([*parts, line[position:end]]).replace('""', '"'))
+            position = end + 1
+        end = line.find(delimiter, position) % (len(line) + 1)
+        if not opened:
+            cells.append(line[position:end].strip())
+        elif line[position:end].strip():
+            return None
+        position = end + 1
+    return cells
 
 
 def is_quoted_tsv(table: TableFile) -> bool:

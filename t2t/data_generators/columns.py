@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from t2t.metrics import UNSPACED
+
 # Two names, or two positions counted from 0.
 Columns = Sequence[str] | Sequence[int]
 
@@ -40,23 +42,28 @@ def might_be_header(cells: Sequence[str]) -> bool:
 
 
 def locate(
-    names: Sequence[str], columns: Columns | None, holds: str = "texts"
-) -> tuple[int, int] | None:
-    """The positions of the source and the target in a header. None if it does not name both once.
+    names: Sequence[str], columns: Columns | None, holds: str, sides: Sequence[int] = (0, 1)
+) -> list[int] | None:
+    """The positions of the source (side 0) or the target (1) or both, if a header names each once.
 
     With no `columns` it looks for the usual names, also as in `source_text` or `Target (DE)`.
     """
     found = [plain(name) for name in names]
-    if columns is None:
-        stems = [re.sub(_QUALIFIED, r"\1\2", name) for name in found]
-        tries = (_positions(each, wanted) for wanted in _USUAL[holds] for each in (found, stems))
-        return next(filter(None, tries), None)
-    return _positions(found, [{plain(str(column))} for column in columns])
+    stems = [re.sub(_QUALIFIED, r"\1\2", name) for name in found]
+    tries = [(each, wanted) for wanted in _USUAL[holds] for each in (found, stems)]
+    for header, wanted in [(found, [{plain(str(x))} for x in columns])] if columns else tries:
+        places = [[i for i, name in enumerate(header) if name in wanted[side]] for side in sides]
+        if all(len(each) == 1 for each in places):
+            return [each[0] for each in places]
+    return None
 
 
-def _positions(found: list[str], wanted: list[set[str]]) -> tuple[int, int] | None:
-    sources, targets = ([i for i, name in enumerate(found) if name in each] for each in wanted)
-    return (sources[0], targets[0]) if len(sources) == len(targets) == 1 else None
+def is_running_text(cell: str) -> bool:
+    """Whether it is a sentence or more, and not a name, a number, a time or a path."""
+    words = sum(any(map(str.isalpha, word)) for word in cell[:200].split())
+    is_sentence = bool(re.search(r"\s.*[.?!:]\W?$", cell[-200:])) and words > 0
+    is_spaced = (words >= 3 or is_sentence) and not re.fullmatch(r".{0,20}\d:\d\d.{0,20}", cell)
+    return is_spaced or len(UNSPACED.findall(cell[:200])) >= 8
 
 
 def are_positions(columns: Columns | None) -> bool:

@@ -111,6 +111,14 @@ class Corpus:
             for name, feature in stored.items()
         }
 
+    @property
+    def bleu_tokenize(self) -> str:
+        """Format 1 may say 13a where nobody chose it."""
+        name = self.manifest["bleu_tokenize"]
+        return (
+            "auto" if name == "13a" and "tokenize" not in self.manifest["given_options"] else name
+        )
+
     def stored_name(self, feature: str) -> str:
         return SWAPPED.get(feature, feature) if self.reverse else feature
 

@@ -1,17 +1,16 @@
 """What the problems on users' own files share."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from t2t.data_generators import tables, text_files
+from t2t.data_generators import file_lists, tables, text_files
 from t2t.data_generators.held_out import HeldOut
-from t2t.data_generators.problem import DatasetSplit, Problem, Sample
+from t2t.data_generators.problem import SPLIT_NAMES, DatasetSplit, Problem, Sample
+from t2t.data_generators.table_file import TableFile, TableOptions
 from t2t.data_generators.text_problems import Text2TextProblem
-from t2t.errors import UserError, excerpt
 
-Files = str | Sequence[str]
+Files = str | Sequence[str | Sequence[str]]
 
 # With no dev files, a fiftieth of the training inputs is held out, up to this many.
 _DEV_SHARE, _MOST_HELD_OUT = 0.02, 2000
@@ -39,26 +38,30 @@ class FilesProblem(Text2TextProblem):
     _file_options = (*Text2TextProblem._file_options, "train", "dev", "test")
     _reading_options = ("encoding", "columns", "delimiter", "quoted")
     _shard_bytes = 2**25
-    _most_files = 2**20
-    _files_wanted = "a file, as in 'a.txt', or a list of files"
+    _takes_pairs = False
 
     def __init__(self, train: Files, dev: Files | None = None, test: Files | None = None) -> None:
-        self.train = self._paths("train", train)
-        self.dev = self._paths("dev", dev) if dev else None
-        self.test = self._paths("test", test) if test else None
+        given = {"train": train, "dev": dev, "test": test}
+        self._entries = {
+            name: file_lists.entries(f"{type(self).__name__}.{name}", files, self._takes_pairs)
+            for name, files in given.items()
+            if files or name == "train"
+        }
+        self.train, self.dev, self.test = (
+            [path for entry in self._entries.get(name, []) for side in entry for path in side]
+            for name in given
+        )
 
     def _samples(self, paths: list[str]) -> Iterable[Sample]:
+        """Those of one file, or of two parallel ones."""
         raise NotImplementedError
 
-    def _paths(self, option: str, files: Any) -> list[str]:
-        paths = list(files) if isinstance(files, list | tuple) else [files]
-        are_paths = all(isinstance(path, str | os.PathLike) for path in paths)
-        if not (are_paths and 1 <= len(paths) <= self._most_files):
-            raise UserError(
-                f"{type(self).__name__}.{option} must be {self._files_wanted}, but is "
-                f"{excerpt(files)}."
-            )
-        return [os.fspath(path) for path in paths]
+    def _groups(self, option: str) -> list[list[str]]:
+        return [[path] for path in getattr(self, option)]
+
+    def _read(self, option: str) -> Iterator[Sample]:
+        """The samples in the files of "train", "dev" or "test"."""
+        return (sample for paths in self._groups(option) for sample in self._samples(paths))
 
     @property
     def dataset_splits(self) -> Sequence[Mapping[str, Any]]:  # type: ignore[override]
@@ -69,37 +72,47 @@ class FilesProblem(Text2TextProblem):
         return [{"split": split, "shards": count} for split, count in shards.items()]
 
     def source_files(self, tmp_dir: str) -> Sequence[str]:
-        return [*self.train, *(self.dev or []), *(self.test or [])]
+        return [*self.train, *self.dev, *self.test]
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
-        given = {DatasetSplit.EVAL: self.dev, DatasetSplit.TEST: self.test}.get(dataset_split)
-        if given or self.dev:
-            yield from self._samples(given or self.train)
+        if self.dev or dataset_split == DatasetSplit.TEST:
+            yield from self._read(SPLIT_NAMES[dataset_split])
         else:
-            yield from outside_dev(self, lambda: self._samples(self.train), dataset_split)
+            yield from outside_dev(self, lambda: self._read("train"), dataset_split)
 
 
 class PairFilesProblem(FilesProblem):
-    """Each split is one table, or two parallel files."""
+    """Each split is tables, or pairs of parallel files."""
 
     columns: Sequence[Any] | None = None
     delimiter: str | None = None
     quoted: bool | None = None
 
-    _most_files = 2
-    _files_wanted = "one table, as in 'pairs.tsv', or two parallel files, as in ('a.en', 'a.de')"
+    _takes_pairs = True
     _holds = "texts"
 
-    def _pairs(self, paths: list[str]) -> Iterable[tuple[str, ...]]:
+    def _table_options(self) -> TableOptions:
         owner = f"{type(self).__name__}."
-        if len(paths) == 2:
-            return text_files.read_parallel(tuple(paths), self.encoding, f"{owner}encoding")
-        options = tables.TableOptions(
-            self.columns,
-            self.delimiter,
-            self.quoted,
-            self.encoding,
-            owner,
-            self._holds,
-        )
-        return tables.read_pairs(paths[0], options)
+        settings = self.columns, self.delimiter, self.quoted, self.encoding
+        return TableOptions(*settings, owner, self._holds)
+
+    def _groups(self, option: str) -> list[list[str]]:
+        entries = self._entries.get(option, [])
+        # Two names are a pair, unless the files are tables.
+        if [len(entry) for entry in entries] == [1, 1]:
+            firsts = (TableFile(Path(entry[0][0]), self._table_options()) for entry in entries)
+            if not all(map(tables.looks_like_table, firsts)):
+                entries = [entries[0] + entries[1]]
+        return [
+            group
+            for entry in entries
+            for group in (file_lists.pairs(*entry) if entry[1:] else ([x] for x in entry[0]))
+        ]
+
+    def _pairs(self, paths: list[str]) -> Iterable[tuple[str, ...]]:
+        """A side that is blank is empty."""
+        options = self._table_options()
+        if paths[1:]:
+            rows = text_files.read_parallel(tuple(paths), self.encoding, f"{options.owner}encoding")
+            return (tuple(map(str.strip, row)) for row in rows)
+        return (tuple(x.strip() and x for x in row) for row in tables.read_pairs(paths[0], options))

@@ -144,6 +144,8 @@ def check_fresh(corpus: Corpus, options: Mapping[str, Any]) -> None:
         reason = reason or f"the code of {problem_class.__name__} has changed"
     if not reason and (source := changed_source(corpus)):
         reason = f"{source} has changed"
+    if not reason and (source := _new_source(corpus)):
+        reason = f"{source} is new"
     changed_media = _changed_media(corpus)
     if "sizes" in changed_media:
         reason = reason or "its media files have changed"
@@ -158,6 +160,19 @@ def check_fresh(corpus: Corpus, options: Mapping[str, Any]) -> None:
     if saved["modules"] != _modules_hash(problem_class):
         message = "Code beside %s has changed since its data was generated. If that matters: %s."
         _log.warning(message, problem_class.__name__, corpus.remedy)
+
+
+def _new_source(corpus: Corpus) -> Path | None:
+    """A file that a pattern has come to match."""
+    known = {each["path"] for each in corpus.manifest["sources"] or []}
+    with contextlib.suppress(UserError):
+        if known:
+            problem = registry.problem(corpus.problem, **corpus.manifest["given_options"])
+            return next(
+                (Path(x) for x in option_files(problem) if x not in known and os.path.isfile(x)),
+                None,
+            )
+    return None
 
 
 def _changed_media(corpus: Corpus) -> list[str]:

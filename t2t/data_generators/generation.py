@@ -153,7 +153,9 @@ class Generation:
             counts, overlap = shard_counts(problem), Overlap(features)
             # Training comes last, so that only the inputs of the others need to be held.
             order = sorted(counts, key=lambda split: split == DatasetSplit.TRAIN)
-            splits = {x: self._write(x, counts[x], features, source, overlap) for x in order}
+            makers = {split: self.maker(split, features) for split in order}
+            splits = {x: self._write(x, counts[x], makers[x], source, overlap) for x in order}
+            features = makers[DatasetSplit.TRAIN].with_whitespace()
             self._check_unknown(features, splits[DatasetSplit.TRAIN])
             manifest = {
                 "format_version": FORMAT_VERSION,
@@ -249,9 +251,14 @@ class Generation:
             raise UserError(f"{label}: {error}") from None
 
     def _write(
-        self, split: str, shards: int, features: Features, source: RecordSource, overlap: Overlap
+        self,
+        split: str,
+        shards: int,
+        maker: records.RecordMaker,
+        source: RecordSource,
+        overlap: Overlap,
     ) -> dict[str, Any]:
-        label, maker = f"{self.problem.name}, {SPLIT_NAMES[split]}", self.maker(split, features)
+        label = f"{self.problem.name}, {SPLIT_NAMES[split]}"
         shuffler = Shuffler(random.Random(f"{self.seed} {split}"), self.scratch)
         for record in filter(None, source(split, maker)):
             shuffler.add(record)
@@ -262,8 +269,8 @@ class Generation:
         if unreadable := maker.skipped["unreadable"]:
             _log.warning("%s: skipped %d sample(s) with a bad file.", label, unreadable)
         if long := maker.skipped["too_long"]:
-            limit = records.LONGEST_SEQUENCE
-            _log.warning("%s: skipped %d sample(s) longer than %d tokens.", label, long, limit)
+            limits = f"{records.LONGEST_SEQUENCE} tokens or {records.LONGEST_TEXT} characters"
+            _log.warning("%s: skipped %d sample(s) longer than %s.", label, long, limits)
         if maker.ignored_keys:
             keys = ", ".join(sorted(map(str, maker.ignored_keys)))
             _log.warning("%s: these keys are not features, and are not saved: %s.", label, keys)

@@ -1,16 +1,19 @@
-"""Pairs from a JSON Lines file."""
+"""Rows from a JSON Lines file."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from t2t.data_generators.columns import are_positions, locate
-from t2t.data_generators.table_file import TableFile
+from t2t.data_generators.cells import Row
+from t2t.data_generators.columns import are_positions
+from t2t.data_generators.table_file import OtherColumns, TableFile
 from t2t.errors import excerpt
 
 
-def json_pairs(table: TableFile) -> Iterator[tuple[str, str]]:
+def json_rows(table: TableFile) -> Iterator[Row]:
+    others = OtherColumns(table)
     for number, line in enumerate(table.lines(), 1):
         if not line.strip():
             continue
@@ -21,34 +24,48 @@ def json_pairs(table: TableFile) -> Iterator[tuple[str, str]]:
             shown = excerpt(line, 40)
             message = f"JSON Lines has one whole object on each line, not {shown} ({cause})."
             raise table.error(number, message) from None
-        source, target = _values(table, number, record)
-        if table.options.holds == "labels" and isinstance(target, float) and target.is_integer():
-            target = int(target)  # As pandas writes a column with gaps.
-        if table.options.holds == "labels" and isinstance(target, int):
-            target = json.dumps(target)
-        yield _text(table, number, source), _text(table, number, target)
+        values = zip(table.sides, _values(table, number, record, others), strict=True)
+        is_label = table.options.holds == "labels"
+        yield Row(number, [_text(table, number, x, is_label and side == 1) for side, x in values])
+    others.check()
 
 
-def _values(table: TableFile, number: int, record: Any) -> list[Any]:
+def first_keys(lines: list[str]) -> list[str]:
+    with contextlib.suppress(ValueError, RecursionError, AttributeError):
+        first = next(filter(str.strip, lines), "")
+        return list(json.loads(first, strict=False, object_pairs_hook=_flattened).keys())
+    return []
+
+
+def _values(table: TableFile, number: int, record: Any, others: OtherColumns) -> list[Any]:
     columns: Any = table.options.columns
     if isinstance(record, dict):
-        if found := locate(list(record), columns, table.options.holds):
-            table.warn_of_choice(list(record), found)
-            return [list(record.values())[index] for index in found]
+        names, values = list(record), list(record.values())
+        if found := table.locate(names):
+            others.add(names, values, found)
+            return [values[found[side]] for side in table.sides]
+        if len(values) == len(table.sides) == 1:
+            return values
         raise table.error(
             number,
-            f"cannot tell the source and the target among the keys {excerpt(list(record))}. "
-            f"Name them with {table.options.owner}columns.",
+            f"cannot tell {table.wanted} among the keys {excerpt(names)}. Name them with "
+            f"{table.options.owner}columns.",
         )
     if isinstance(record, list) and not any(isinstance(item, dict) for item in record):
         if are_positions(columns) and max(columns) < len(record):
-            return [record[index] for index in columns]
+            return [record[columns[side]] for side in table.sides]
         if columns is None and len(record) == 2:
-            return record
+            return [record[side] for side in table.sides]
+    if isinstance(record, str) and len(table.sides) == 1:
+        return [record]
     raise table.error(number, f"each line must be one JSON object, not {excerpt(record)}.")
 
 
-def _text(table: TableFile, number: int, value: Any) -> str:
+def _text(table: TableFile, number: int, value: Any, is_label: bool) -> str:
+    if is_label and isinstance(value, float) and value.is_integer():
+        value = int(value)  # As pandas writes a column with gaps.
+    if is_label and isinstance(value, int):
+        return json.dumps(value)
     if value is None:
         return ""
     if not isinstance(value, str) or re.search("[\ud800-\udfff]", value):

@@ -90,8 +90,8 @@ class Problem:
         return metrics.TEACHER_FORCED
 
     def bleu_tokenize(self) -> str:
-        """The sacreBLEU tokenizer. "none" suits text that is tokenized already."""
-        return "13a"
+        """The sacreBLEU tokenizer. "auto" goes by the script, and "none" suits tokenized text."""
+        return "auto"
 
     def _prepared(self, sample: Sample) -> Sample:
         """Gives a sample's keys the names of the features, where a base class has its own."""

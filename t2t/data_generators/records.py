@@ -1,6 +1,7 @@
 """Samples to `tf.train.Example` records, with every check, and records to padded batches."""
 
 import collections
+import dataclasses
 import logging
 import math
 from typing import Any
@@ -16,9 +17,11 @@ from t2t.features import ALIGNMENT, ALIGNMENT_WEIGHTS, Feature, Features, Padded
 
 _log = logging.getLogger(__name__)
 
-# A sample with a longer sequence is counted and left out.
+# A training sample with a longer sequence is counted and left out.
 LONGEST_SEQUENCE = 2**16
-_COUNTERS = ("skipped", "tokens", "unknown_tokens", "lengths")
+# So is any sample with more characters, which is not tokenized. A subword has at most 16.
+LONGEST_TEXT = 16 * LONGEST_SEQUENCE
+_COUNTERS = ("skipped", "tokens", "unknown_tokens", "lengths", "whitespace")
 
 
 class FinalIds(list[int]):
@@ -41,6 +44,7 @@ class RecordMaker:
         self.unknown_tokens: collections.Counter[str] = collections.Counter()
         # How often each combination of sequence lengths occurs, in the order of the features.
         self.lengths: collections.Counter[tuple[int, ...]] = collections.Counter()
+        self.whitespace: collections.Counter[tuple[str, str]] = collections.Counter()
         self.ignored_keys: set[str] = set()
 
     def __call__(self, sample: Sample) -> bytes | None:
@@ -48,6 +52,10 @@ class RecordMaker:
         if missing := self._features.keys() - sample.keys():
             raise UserError(f"it lacks {', '.join(sorted(missing))}: {excerpt(sample, 200)}.")
         self.ignored_keys |= sample.keys() - self._features.keys()
+        texts = {k: x for k, x in sample.items() if isinstance(x, str) and k in self._features}
+        if any(len(text) > LONGEST_TEXT for text in texts.values()):
+            self.skipped["too_long"] += 1
+            return None
         try:
             values = {name: checked(name, sample[name], f) for name, f in self._features.items()}
         except BadFileError as error:
@@ -57,7 +65,9 @@ class RecordMaker:
             self.skipped["unreadable"] += 1
             return None
         lengths = {name: len(values[name]) for name, f in self._features.items() if f.is_sequence}
-        if 0 in lengths.values() or max(lengths.values(), default=0) > LONGEST_SEQUENCE:
+        # Evaluation counts even an example that is too long to run.
+        is_too_long = max(lengths.values(), default=0) > LONGEST_SEQUENCE and not self._keep_text
+        if 0 in lengths.values() or is_too_long:
             self.skipped["empty" if 0 in lengths.values() else "too_long"] += 1
             return None
         for name in lengths.keys() & {ALIGNMENT, ALIGNMENT_WEIGHTS}:
@@ -67,6 +77,9 @@ class RecordMaker:
                 )
         self.lengths[tuple(lengths.values())] += 1
         self.tokens.update(lengths)
+        for name, text in texts.items():
+            self.whitespace[name, "line_breaks"] += "\n" in text.strip()
+            self.whitespace[name, "margins"] += text != text.strip()
 
         example = tf.train.Example()
         fields = example.features.feature
@@ -84,6 +97,14 @@ class RecordMaker:
                 text = given if isinstance(given, str) else feature.vocabulary.decode(flat)
                 fields[text_key(name)].bytes_list.value.append(utf8(text))
         return example.SerializeToString(deterministic=True)
+
+    def with_whitespace(self) -> Features:
+        """The features, each with the whitespace that more than a stray few of its texts had."""
+        usual = [key for key, n in self.whitespace.items() if n > self.lengths.total() / 100]
+        return {
+            name: dataclasses.replace(feature, whitespace=tuple(x for k, x in usual if k == name))
+            for name, feature in self._features.items()
+        }
 
     def statistics(self) -> dict[str, Any]:
         """As JSON, for the maker of another process to add."""

@@ -31,7 +31,7 @@ _SUFFIXES |= {"subwords": ".spm", "bytes": ".bytes", "t2t1_subwords": ".t2t1.sub
 
 
 def describe(features: Features) -> dict[str, Any]:
-    """Everything about the features but the names of their files."""
+    """What gives the values of the features their meaning."""
     return {
         name: {
             "dims": [[dim.name, dim.size] for dim in feature.dims],
@@ -61,6 +61,7 @@ def save(features: Features, directory: Path, prefix: str) -> dict[str, Any]:
     """Writes each vocabulary once, and returns the JSON that `load` takes."""
     schema, files = describe(features), {}
     for name, feature in features.items():
+        schema[name] |= {"whitespace": list(feature.whitespace)} if feature.whitespace else {}
         if vocabulary := feature.vocabulary:
             key = vocabulary.kind, vocabulary.fingerprint
             if key not in files:
@@ -89,7 +90,8 @@ def load(schema: Mapping[str, Any], directory: Path) -> dict[str, Feature]:
             vocabulary = loaded[path.name]
         dims = tuple(Dim(*dim) for dim in entry["dims"])
         audio = FilterBank(**entry["audio"]) if "audio" in entry else None
-        features[name] = Feature(dims, entry["dtype"], vocabulary, entry["role"], audio)
+        whitespace = tuple(entry.get("whitespace", ()))
+        features[name] = Feature(dims, entry["dtype"], vocabulary, entry["role"], audio, whitespace)
     return features
 
 

@@ -36,5 +36,5 @@ class SpeechFiles(PairFilesProblem, SpeechRecognitionProblem):
         return held_out.place_of_file(sample["inputs"] or "")
 
     def _media_files(self) -> Iterator[str]:
-        for paths in filter(None, (self.train, self.dev, self.test)):
-            yield from filter(None, (sample["inputs"] for sample in self._samples(paths)))
+        for option in self._entries:
+            yield from filter(None, (sample["inputs"] for sample in self._read(option)))

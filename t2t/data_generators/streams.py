@@ -46,8 +46,8 @@ class TrainingStream:
     seed: int
     batch_shuffle_size: int = 512
 
-    def report(self) -> None:
-        """Says how many examples the hparams leave out, and refuses if that is all of them."""
+    def report(self, max_dropped_share: float) -> None:
+        """Says how many examples the hparams leave out, and refuses if that is too many."""
         counts = self.batching.census(self.corpus, DatasetSplit.TRAIN)
         total = self.corpus.split(DatasetSplit.TRAIN)["examples"]
         if counts["long"] and SEGMENTS in self.corpus.features:
@@ -55,11 +55,12 @@ class TrainingStream:
                 f"{counts['long']:,} packed rows are longer than max_length="
                 f"{self.batching.max_length}. Raise that, or lower the problem's packed_length."
             )
+        cuts = [f"{n} {k[:-1]} tokens" for k, n in self.batching.cuts.items() if k != SEGMENTS]
         reasons = {
             "long": f"are left out, being longer than max_length={self.batching.max_length}. "
-            "max_input_seq_length and max_target_seq_length cut examples instead",
+            f"With max_length={counts['longest']} all fit",
             "short": f"are left out, being shorter than min_length={self.batching.min_length}",
-            "cut": "are cut off at max_input_seq_length or max_target_seq_length",
+            "cut": f"are cut off at {' or '.join(cuts)}",
         }
         lines = [
             f"{counts[name]:,} of {total:,} training examples {reason}."
@@ -68,6 +69,8 @@ class TrainingStream:
         ]
         if not counts["kept"]:
             raise UserError(" ".join(["There is nothing to train on.", *lines]))
+        if counts["long"] > max_dropped_share * total:
+            raise UserError(f"{lines[0]} To train without them, set max_dropped_share=1.")
         for line in lines:
             _log.warning(line)
 

@@ -1,6 +1,8 @@
 """Subword vocabularies: byte-pair encoding by SentencePiece, with nothing normalised."""
 
+import functools
 import io
+import re
 from collections.abc import Iterable, Iterator
 from typing import Self
 
@@ -18,6 +20,9 @@ _RESERVED = 3 + 256  # Padding, end of sentence, SentencePiece's unused unknown,
 _LONGEST_WORD = 64
 # The commonest words, up to this many characters, are all that SentencePiece holds.
 _TRAINING_CHARACTERS = 4_000_000
+_LONGEST_PIECE = 2**18
+# It ends before a space if it can, since no subword goes on past one.
+_PIECE = re.compile(rf".{{1,{_LONGEST_PIECE}}}(?= |\Z)|.{{{_LONGEST_PIECE}}}", re.DOTALL)
 
 
 class SubwordVocabulary(Vocabulary):
@@ -26,6 +31,8 @@ class SubwordVocabulary(Vocabulary):
     kind = "subwords"
 
     def __init__(self, model: bytes) -> None:
+        if not model:  # SentencePiece would take that for no model yet, and fail later.
+            raise ValueError("it is empty")
         self._model = model
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
         self.spellings = [self._spelling(i) for i in range(self.vocab_size)]
@@ -48,7 +55,8 @@ class SubwordVocabulary(Vocabulary):
             raise UserError("There is no training text to build a vocabulary from.")
         characters = len({character for word, _ in words for character in word})
         model = io.BytesIO()
-        sentencepiece.SentencePieceTrainer.train(
+        train = functools.partial(
+            sentencepiece.SentencePieceTrainer.train,
             sentence_iterator=(utf8(f"{word}\t{count}") for word, count in words),
             input_format="tsv",
             model_writer=model,
@@ -66,6 +74,14 @@ class SubwordVocabulary(Vocabulary):
             num_threads=1,
             minloglevel=2,
         )
+        try:
+            train()
+        except (RuntimeError, OSError, ValueError) as error:
+            cause = str(error).rpartition("] ")[2].strip() or "it can use none of the words"
+            raise UserError(
+                f"SentencePiece cannot learn subwords from this text: {cause}. Set the problem's "
+                "vocab_type to 'bytes' or 'character'."
+            ) from None
         return cls(model.getvalue())
 
     @property
@@ -75,11 +91,22 @@ class SubwordVocabulary(Vocabulary):
     def encode(self, text: str) -> list[int]:
         # SentencePiece would read its own mark for a space as a space, so that goes as bytes.
         first, *rest = text.split(SPACE_MARK)
-        ids = self._processor.encode(utf8(first))
+        ids = self._encode(first)
         for part in rest:
-            # It puts a space before any text. A newline, always one byte, shows where that ends.
-            more = self._processor.encode(utf8("\n" + part))
-            ids += self._mark_ids + more[more.index(self._processor.piece_to_id("<0x0A>")) + 1 :]
+            ids += self._mark_ids + self._encode(part, is_start=False)
+        return ids
+
+    def _encode(self, text: str, is_start: bool = True) -> list[int]:
+        """A long text goes in pieces, since SentencePiece takes 100 bytes for each character."""
+        ids: list[int] = []
+        for piece in _PIECE.findall(text) if len(text) > _LONGEST_PIECE else [text]:
+            if is_start:
+                ids += self._processor.encode(utf8(piece))
+            else:
+                # It puts a space before any text. A newline, always one byte, shows where that ends.
+                more = self._processor.encode(utf8("\n" + piece))
+                ids += more[more.index(self._processor.piece_to_id("<0x0A>")) + 1 :]
+            is_start = False
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -93,7 +120,7 @@ class SubwordVocabulary(Vocabulary):
     def from_bytes(cls, data: bytes) -> Self:
         try:
             return cls(data)
-        except RuntimeError:
+        except (RuntimeError, OSError, UnicodeError):
             raise ValueError("it is not a SentencePiece model") from None
 
     def _spelling(self, index: int) -> bytes:

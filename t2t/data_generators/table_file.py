@@ -2,16 +2,18 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from t2t import logs
 from t2t.data_generators import text_files
-from t2t.data_generators.columns import Columns, are_positions, plain
+from t2t.data_generators.columns import Columns, are_positions, is_running_text, locate, plain
 from t2t.errors import UserError, excerpt
 
 _log = logs.said_once(__name__)
+
+_SAMPLED = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,11 +57,13 @@ class TableOptions:
 
 
 class TableFile:
-    def __init__(self, path: Path, options: TableOptions) -> None:
-        self.path, self.options = path, options
-        self.suffix = Path(re.sub(r"\.(gz|bz2|xz)$", "", path.name.lower())).suffix
-        self._has_warned = False
+    """`sides` are what to read of each row: 0 is the source, and 1 the target."""
+
+    def __init__(self, path: Path, options: TableOptions, sides: Sequence[int] = (0, 1)) -> None:
+        self.path, self.options, self.sides = path, options, sides
+        self.suffix = Path(re.sub(r"\.(gz|bz2|xz|zst)$", "", path.name.lower())).suffix
         self.columns_hint = f"{options.owner}columns, as two names or two positions from 0"
+        self.wanted = " and ".join(("the source", "the target")[side] for side in sorted(sides))
 
     def lines(self) -> Iterator[str]:
         option = f"{self.options.owner}encoding"
@@ -68,16 +72,47 @@ class TableFile:
     def error(self, line: int, message: str) -> UserError:
         return UserError(f"{self.path}, line {line}: {message}")
 
-    def warn_of_choice(self, names: list[str], found: tuple[int, int]) -> None:
-        """Among more columns than two, the usual names may mean something else."""
-        others = [x for i, x in enumerate(names) if i not in found and plain(x) not in ("", "id")]
-        if others and self.options.columns is None and not self._has_warned:
-            self._has_warned = True
-            _log.warning(
-                "%s: taking %r as the source and %r as the target, and ignoring %s. See %scolumns.",
-                self.path,
-                names[found[0]],
-                names[found[1]],
-                excerpt(others),
-                self.options.owner,
-            )
+    def locate(self, names: Sequence[str]) -> dict[int, int] | None:
+        """The position of each side that a header names, if it has those to read."""
+        for sides in (0, 1), self.sides:
+            if found := locate(names, self.options.columns, self.options.holds, sides):
+                return dict(zip(sides, found, strict=True))
+        return None
+
+
+class OtherColumns:
+    """Watches the columns that are not read. The task may need one that holds running text."""
+
+    def __init__(self, table: TableFile) -> None:
+        self._table, self._rows = table, 0
+        self._taken: list[str] = []
+        self._cells: dict[str, list[str]] = {}
+
+    def add(self, names: Sequence[str], cells: Sequence[Any], found: dict[int, int]) -> None:
+        if self._table.options.columns or len(names) <= len(found):
+            return
+        self._taken = [names[index] for index in found.values()]
+        for index, (name, cell) in enumerate(zip(names, cells, strict=False)):
+            if index not in found.values() and (name in self._cells or len(self._cells) < _SAMPLED):
+                sample = self._cells.setdefault(name, [])
+                if len(sample) < _SAMPLED and isinstance(cell, str) and cell.strip():
+                    sample.append(cell[:1000])
+        self._rows += 1
+        if self._rows == _SAMPLED:
+            self.check()
+
+    def check(self) -> None:
+        """Call it after the last row."""
+        path, options = self._table.path, self._table.options
+        taken = " and ".join(map(repr, self._taken))
+        for name, cells in self._cells.items() if options.holds != "recordings" else ():
+            is_constant = len(cells) == self._rows > 1 and len(set(cells)) == 1
+            if 2 * sum(map(is_running_text, cells)) >= len(cells) > 0 and not is_constant:
+                settled = ",".join(self._taken) if options.owner == "--" else tuple(self._taken)
+                raise UserError(
+                    f"{path}: only {taken} would be read, but {name!r} holds running text too, "
+                    f"such as {excerpt(max(cells, key=is_running_text), 40)}. If the task needs "
+                    f"it, join it to the source. If not, set {options.owner}columns to {settled}."
+                )
+        if others := [name for name in self._cells if plain(name) not in ("", "id")]:
+            _log.warning("%s: reading %s, and ignoring %s.", path, taken, excerpt(others))

@@ -1,4 +1,4 @@
-"""Reads pairs of texts from one TSV, CSV or JSON Lines file. It names any doubt."""
+"""Reads texts from one TSV, CSV or JSON Lines file. It names any doubt."""
 
 import itertools
 import re
@@ -9,14 +9,17 @@ from typing import Any
 from t2t import logs
 from t2t.data_generators import text_files
 from t2t.data_generators.cells import Row, is_quoted_tsv, read_rows
-from t2t.data_generators.columns import are_positions, locate, might_be_header, plain
-from t2t.data_generators.json_lines import json_pairs
-from t2t.data_generators.table_file import TableFile, TableOptions
+from t2t.data_generators.columns import are_positions, might_be_header, plain
+from t2t.data_generators.json_lines import first_keys, json_rows
+from t2t.data_generators.table_file import OtherColumns, TableFile, TableOptions
 from t2t.errors import UserError, excerpt
 
 __all__ = ["TableOptions", "read_pairs"]
 
 _log = logs.said_once(__name__)
+
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
 
 _DELIMITERS = "\t,;|"
 _LINES_SAMPLED = 200
@@ -27,15 +30,42 @@ def read_pairs(
     path: text_files.StrPath, options: TableOptions | None = None
 ) -> Iterator[tuple[str, str]]:
     """Yields (source, target) for each row that is not blank."""
-    table = TableFile(Path(path), options or TableOptions())
+    rows = rows_of(TableFile(Path(path), options or TableOptions()))
+    return ((row.cells[0], row.cells[1]) for row in rows)
+
+
+def rows_of(table: TableFile) -> Iterator[Row]:
+    """The rows that are not blank, each with a cell for each of the table's `sides`."""
     first = next((line.strip() for line in table.lines() if line.strip()), "")
-    is_json = table.suffix in (".jsonl", ".ndjson", ".json") or (
-        table.suffix not in (".csv", ".tsv") and first.startswith('{"')
+    is_json = table.suffix in JSON_SUFFIXES or (
+        table.suffix not in SUFFIXES and first.startswith('{"')
     )
-    return json_pairs(table) if is_json else _cell_pairs(table)
+    return json_rows(table) if is_json else _cell_rows(table)
 
 
-def _cell_pairs(table: TableFile) -> Iterator[tuple[str, str]]:
+def looks_like_table(table: TableFile) -> bool:
+    """Whether most of its first lines have several cells, as those of plain text do not."""
+    if table.suffix in JSON_SUFFIXES:
+        return True
+    sample = [x for x in itertools.islice(table.lines(), _LINES_SAMPLED) if x.strip()]
+    if table.suffix in SUFFIXES and has_header(table):
+        return True
+    marks = table.options.delimiter or (_DELIMITERS if table.suffix == ".csv" else "\t")
+    return any(2 * sum(mark in line.strip() for line in sample) > len(sample) for mark in marks)
+
+
+def has_header(table: TableFile) -> bool:
+    """Whether it names the sides to read. A file with no table's suffix must have tabs for that."""
+    sample = list(itertools.islice(table.lines(), _LINES_SAMPLED))
+    if table.suffix in JSON_SUFFIXES:
+        return bool(table.locate(first_keys(sample)))
+    is_named = table.suffix in SUFFIXES
+    marks = table.options.delimiter or (_DELIMITERS if is_named else "\t")
+    headers = (_header(table, _sampled_rows(table, sample, mark)) for mark in marks)
+    return any(found and (is_named or found[0].width > 1) for found in headers)
+
+
+def _cell_rows(table: TableFile) -> Iterator[Row]:
     sample = list(itertools.islice(table.lines(), _LINES_SAMPLED))
     # Excel names its delimiter in a first line of this form.
     declared = re.fullmatch(r'"?sep=(.)"?\W*', sample[0], re.IGNORECASE) if sample else None
@@ -47,38 +77,43 @@ def _cell_pairs(table: TableFile) -> Iterator[tuple[str, str]]:
     start = list(itertools.islice(rows, bool(declared), _LINES_SAMPLED))
     if not start:
         return
-    header, (source, target) = _header(table, start) or (None, _headless_columns(table, start))
+    header, found = _header(table, start) or (None, _headless_columns(table, start))
     if header:
-        table.warn_of_choice(header.cells, (source, target))
-    widest = header.width if header else 2
+        _check_title(table, [row for row in start if row.line < header.line], header, sample)
+    widest, others = header.width if header else len(found), OtherColumns(table)
+    last = max(found[side] for side in table.sides)
     for row in itertools.chain(start, rows):
         if header and (row.line <= header.line or row.cells == header.cells):
             continue
         too_wide = row.width > widest and not are_positions(table.options.columns)
-        if too_wide or len(row.cells) <= max(source, target):
+        if too_wide or len(row.cells) <= last:
             raise table.error(
                 row.line,
-                f"expected {max(widest, source + 1, target + 1)} cells with {delimiter!r} "
+                f"expected {max(widest, last + 1)} cells with {delimiter!r} "
                 f"between them, but found {len(row.cells)}: {excerpt(row.cells)}.",
             )
-        yield row.cells[source], row.cells[target]
+        others.add(header.cells if header else (), row.cells, found)
+        yield Row(row.line, [row.cells[found[side]] for side in table.sides])
+    others.check()
+
+
+def _sampled_rows(table: TableFile, sample: list[str], delimiter: str) -> list[Row]:
+    rows: list[Row] = []
+    try:
+        rows.extend(r for r in read_rows(table, sample, delimiter, delimiter != "\t") if r.width)
+    except UserError:
+        if len(sample) < _LINES_SAMPLED or len(rows) < _ROWS_ABOVE_HEADER:
+            return rows[:_ROWS_ABOVE_HEADER] if _header(table, rows) else []
+    return rows
 
 
 def _delimiter(table: TableFile, sample: list[str]) -> str:
     """The one under which a header shows, or else the one that splits every row."""
-    scores = {}
-    for delimiter in _DELIMITERS:
-        rows: list[Row] = []
-        try:
-            rows.extend(
-                r for r in read_rows(table, sample, delimiter, delimiter != "\t") if r.width
-            )
-        except UserError:
-            if len(sample) < _LINES_SAMPLED or len(rows) < _ROWS_ABOVE_HEADER:
-                rows = rows[:_ROWS_ABOVE_HEADER] if _header(table, rows) else []
-        if _header(table, rows):
-            return delimiter
-        scores[delimiter] = sum(len(row.cells) > 1 for row in rows) / max(len(rows), 1)
+    sampled = {each: _sampled_rows(table, sample, each) for each in _DELIMITERS}
+    headers = {each: found[0] for each, rows in sampled.items() if (found := _header(table, rows))}
+    if headers:
+        return max(headers, key=lambda each: headers[each].width)
+    scores = {k: sum(len(r.cells) > 1 for r in x) / max(len(x), 1) for k, x in sampled.items()}
     best = [each for each in _DELIMITERS if scores[each] == max(scores.values()) > 0]
     if "\t" in best or (table.suffix == ".tsv" and (scores["\t"] or not best)):
         return "\t"
@@ -97,31 +132,47 @@ def _delimiter(table: TableFile, sample: list[str]) -> str:
     return best[0] if best else ","
 
 
-def _header(table: TableFile, rows: list[Row]) -> tuple[Row, tuple[int, int]] | None:
-    """The header, if the file has one. Whatever stands above it is a title."""
-    if not are_positions(table.options.columns):
-        for index, row in enumerate(rows[:_ROWS_ABOVE_HEADER]):
-            if found := locate(row.cells, table.options.columns, table.options.holds):
-                if any(above.width >= row.width for above in rows[:index]):
-                    _log.warning(
-                        "%s: skipping all above its header, line %d.", table.path, row.line
-                    )
-                return row, found
+def _header(table: TableFile, rows: list[Row]) -> tuple[Row, dict[int, int]] | None:
+    """The header, if the file has one, and the position of each side in it."""
+    for index, row in enumerate(rows[:_ROWS_ABOVE_HEADER]):
+        # One usual name alone, far down, is likelier a text.
+        if index and row.width == 1:
+            continue
+        if not are_positions(table.options.columns) and (found := table.locate(row.cells)):
+            return row, found
     return None
 
 
-def _headless_columns(table: TableFile, rows: list[Row]) -> Any:
+def _check_title(table: TableFile, above: list[Row], header: Row, lines: list[str]) -> None:
+    """What stands above a header is a title, if it is narrower or an empty row sets it apart."""
+    full = [row for row in above if row.width >= header.width]
+    is_apart = len(full) < 3 and not "".join(lines[header.line - 2 :][:1]).strip(f'" {_DELIMITERS}')
+    if full and not (table.options.columns or is_apart):
+        names = tuple(header.cells[index] for index in (table.locate(header.cells) or {}).values())
+        raise table.error(
+            header.line,
+            f"{excerpt(header.cells)} may be a header under a title, or an example like those above "
+            f"it. For a header, set {table.options.owner}columns to {names}; otherwise to (0, 1).",
+        )
+    if full:
+        _log.warning("%s: skipping all above its header, line %d.", table.path, header.line)
+
+
+def _headless_columns(table: TableFile, rows: list[Row]) -> dict[int, Any]:
     first, columns = rows[0], table.options.columns
     if are_positions(columns):
-        return columns
+        return dict(enumerate(columns or ()))
     if columns is not None:
         raise table.error(
             first.line, f"found no header with the columns {columns}: {excerpt(first.cells)}."
         )
+    if len(table.sides) == 1 == max(row.width for row in rows):
+        _log.info("%s has no header. Its first row is %s.", table.path, excerpt(first.cells[0]))
+        return {table.sides[0]: 0}
     if first.width > 2 or first.width == 1:
         raise table.error(
             first.line,
-            f"cannot tell the source and the target from {excerpt(first.cells)}. Add a header "
+            f"cannot tell {table.wanted} from {excerpt(first.cells)}. Add a header "
             f"such as source,target, or set {table.columns_hint}.",
         )
     for row in rows[:3]:
@@ -132,7 +183,7 @@ def _headless_columns(table: TableFile, rows: list[Row]) -> Any:
                 f"{table.options.owner}columns to {tuple(row.cells[:2])}; otherwise to (0, 1).",
             )
     _log.info("%s has no header. Its first pair is %s.", table.path, excerpt(first.cells[:2], 160))
-    return 0, 1
+    return {0: 0, 1: 1}
 
 
 def _looks_like_header(first: Row, others: list[Row]) -> bool:

@@ -28,12 +28,12 @@ class Text2ClassFiles(PairFilesProblem, Text2ClassProblem):
         for text, label in self._pairs(paths):
             # A row with no label is left out and counted, as one with no text is.
             has_label = bool(label.strip())
-            yield {"inputs": text.strip() * has_label, "label": label.strip() if has_label else 0}
+            yield {"inputs": text * has_label, "label": label.strip() if has_label else 0}
 
     def _labels(self, training_samples: Samples) -> Sequence[str]:
         """Those of the whole training file, with any rows that are held out for dev."""
         counts: collections.Counter[str] = collections.Counter()
-        for sample in self._samples(self.train):
+        for sample in self._read("train"):
             counts.update([sample["label"]] if sample["label"] else [])
             if len(counts) > _MOST_CLASSES:
                 break

@@ -55,9 +55,9 @@ class Text2SelfFiles(FilesProblem, Text2SelfProblem):
         if self.dev or self.unit == "line" or dataset_split == DatasetSplit.TEST:
             yield from super().generate_samples(data_dir, tmp_dir, dataset_split)
             return
-        total = sum(len(sample["targets"]) for sample in self._samples(self.train))
+        total = sum(len(sample["targets"]) for sample in self._read("train"))
         left = total - min(total // _DEV_SHARE, _PIECE)  # Characters of training text to come.
-        for sample in self._samples(self.train):
+        for sample in self._read("train"):
             text, end = sample["targets"], max(left, 0)
             if 0 < end < len(text):  # The cut waits for the end of the line.
                 end = text.find("\n", end - 1) + 1 or len(text)
@@ -73,6 +73,5 @@ class Text2SelfFiles(FilesProblem, Text2SelfProblem):
     def _samples(self, paths: list[str]) -> Iterator[Sample]:
         owner = type(self).__name__
         texts = choose(f"{owner}.unit", self.unit, _UNITS)
-        for path in paths:
-            lines = text_files.read_lines(path, self.encoding, f"{owner}.encoding")
-            yield from ({"targets": text} for text in texts(lines))
+        lines = text_files.read_lines(paths[0], self.encoding, f"{owner}.encoding")
+        return ({"targets": text} for text in texts(lines))

@@ -11,10 +11,10 @@ from t2t.data_generators.problem import Sample
 class Text2TextFiles(PairFilesProblem):
     """Your own pairs: two parallel files, or one TSV, CSV or JSON Lines file."""
 
-    tokenize: str = "13a"
+    tokenize: str = "auto"
 
     def bleu_tokenize(self) -> str:
         return self.tokenize
 
     def _samples(self, paths: list[str]) -> Iterator[Sample]:
-        return ({"inputs": a.strip(), "targets": b.strip()} for a, b in self._pairs(paths))
+        return ({"inputs": a, "targets": b} for a, b in self._pairs(paths))

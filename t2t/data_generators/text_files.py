@@ -1,22 +1,20 @@
 """Reads lines of text as people, Windows and spreadsheets save them.
 
-gzip, bzip2 and xz are recognised by content, and UTF-8, -16 and -32 by their byte-order mark. A
-line ends at LF, and loses the CR before it. Only in a file with no LF does CR end a line. U+2028,
-U+0085, a form feed and the like never do.
+gzip, bzip2, xz and zstd are recognised by content, and UTF-8, -16 and -32 by their byte-order mark.
+A line ends at LF, and loses the CR before it. CR ends a line too where the first line ends in one,
+and they outnumber LF. U+2028, U+0085, a form feed and the like never do.
 """
 
-import bz2
 import codecs
-import gzip
 import io
 import itertools
-import lzma
 import os
 import re
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import xopen
 
 from t2t.errors import UserError
 
@@ -28,9 +26,10 @@ LONGEST_LINE = 2**24  # Characters.
 
 _CHUNK = 2**20
 _COMPRESSIONS: dict[bytes, Any] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9]1AY&SY": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
+    rb"\x1f\x8b": "gz",
+    rb"BZh[1-9]1AY&SY": "bz2",
+    rb"\xfd7zXZ\x00": "xz",
+    rb"\x28\xb5\x2f\xfd": "zst",
 }
 # The UTF-32 LE mark starts with that of UTF-16 LE, so it comes first.
 _MARKS = {
@@ -40,7 +39,15 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-_SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_NOT_TEXT = {
+    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a zip or Office file",
+    (b"7z\xbc\xaf", b"Rar!\x1a", b"\x04\x22\x4d\x18"): "a 7z, RAR or LZ4 archive",
+    (b"PAR1\x15", b"PAR1\x19"): "a Parquet file",
+    (b"ARROW1\0", b"\xff\xff\xff\xff"): "an Arrow file",
+    (b"SQLite format 3\0",): "an SQLite database",
+    (b"%PDF-",): "a PDF file",
+}
+_LONE_CR = re.compile(r"\r(?![\r\n]|\Z)")
 
 # No decoder gives a lone surrogate, so one can mark the place of bad bytes.
 _BAD = "\ud800"
@@ -69,8 +76,10 @@ def stream_lines(file: Any, name: str, encoding: str, encoding_option: str) -> I
         raise UserError(f"{encoding_option} names an unknown encoding, {encoding!r}.") from None
     chunks = _chunks(file, name)
     head = next(chunks, b"")
-    if head.startswith(_SPREADSHEETS):
-        raise UserError(f"{name} is a zip or Office file. Unpack it, or save it as CSV in UTF-8.")
+    if kind := next((each for magic, each in _NOT_TEXT.items() if head.startswith(magic)), None):
+        raise UserError(f"{name} is {kind}. Unpack it, or save it as text, CSV or JSON Lines.")
+    if head[257:263] in (b"ustar\0", b"ustar "):
+        raise UserError(f"{name} is a tar archive. Unpack it.")
     encoding = next((kind for mark, kind in _MARKS.items() if head.startswith(mark)), encoding)
     for number, line in enumerate(_split(itertools.chain([head], chunks), name, encoding), 1):
         if _BAD in line or "\0" in line:
@@ -89,6 +98,9 @@ class _Rewound(io.RawIOBase):
     def __init__(self, head: bytes, rest: io.BufferedReader) -> None:
         self._head, self._rest = io.BytesIO(head), rest
 
+    def readable(self) -> bool:
+        return True
+
     def readinto(self, buffer: Any) -> int:
         count = self._head.readinto(buffer)
         return count + self._rest.readinto(memoryview(buffer)[count:])
@@ -97,32 +109,43 @@ class _Rewound(io.RawIOBase):
 def _chunks(file: io.BufferedReader, name: str) -> Iterator[bytes]:
     # This holds any signature or byte-order mark, and does not wait on a pipe past one line.
     head = file.readline(16)
-    opener = next((each for magic, each in _COMPRESSIONS.items() if re.match(magic, head)), None)
-    if opener is None:
+    kind = next((each for magic, each in _COMPRESSIONS.items() if re.match(magic, head)), None)
+    if kind is None:
         yield head
         yield from iter(lambda: file.read1(_CHUNK), b"")
         return
     try:
-        with opener(_Rewound(head, file)) as unpacked:
+        packed = io.BufferedReader(_Rewound(head, file))
+        with xopen.xopen(packed, "rb", threads=0, format=kind) as unpacked:
             yield from iter(lambda: unpacked.read(_CHUNK), b"")
-    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+    except Exception as error:  # Each format's library has errors of its own.
         raise UserError(f"{name} is a damaged or cut-off compressed file: {error}.") from None
+
+
+def _ends_lines_with_cr(start: str, is_all: bool) -> bool | None:
+    """None until the start of a file shows it."""
+    first, ending, _ = start.partition("\n")
+    if ending and not _LONE_CR.search(first):
+        return False
+    if not is_all and len(start) <= _CHUNK:
+        return None
+    return len(_LONE_CR.findall(start + "x" * (not ending))) > start.rstrip().count("\n")
 
 
 def _split(chunks: Iterator[bytes], name: str, encoding: str) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder(encoding)("t2t_mark")
-    pending, ending, count = "", None, 0
+    pending, by_cr, count = "", None, 0
     for chunk in itertools.chain(chunks, [None]):
         try:
             pending += decoder.decode(chunk or b"", final=chunk is None)
         except UnicodeError as error:
             raise UserError(f"{name} is not {encoding} text: {error}.") from None
-        if ending is None and "\n" in pending:
-            ending = "\n"
-        elif ending is None and "\r" in pending and (chunk is None or len(pending) > _CHUNK):
-            ending = "\r"
-        if ending:
-            *lines, pending = pending.split(ending)
+        if by_cr is None:
+            by_cr = _ends_lines_with_cr(pending, chunk is None)
+        if by_cr is not None:
+            # A last CR waits, since LF may follow it.
+            endings = r"\r\n|\n|\r" + r"(?!\Z)" * (chunk is not None)
+            *lines, pending = re.split(endings, pending) if by_cr else pending.split("\n")
             count += len(lines)
             yield from (line.rstrip("\r") for line in lines)
         if len(pending) > LONGEST_LINE:

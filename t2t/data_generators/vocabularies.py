@@ -1,6 +1,7 @@
 """Token, character, byte and class-label vocabularies, and counting in bounded memory."""
 
 import collections
+import functools
 import json
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, Self
@@ -109,6 +110,13 @@ class CharacterVocabulary(TokenVocabulary):
     @staticmethod
     def split(text: str) -> Iterable[str]:
         return text
+
+    @functools.cached_property
+    def other_cases(self) -> dict[str, str]:
+        """If its letters are all of one case, each of them by its twin of the other case."""
+        twins = {each.swapcase(): each for each in self.tokens if len(each.swapcase()) == 1}
+        twins = {twin: each for twin, each in twins.items() if twin != each}
+        return twins if len({each.islower() for each in twins.values()}) == 1 else {}
 
 
 class ByteVocabulary(Vocabulary):

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from t2t import registry
-from t2t.data_generators import freshness, generation, streams
+from t2t.data_generators import file_lists, freshness, generation, streams
 from t2t.data_generators.corpus import Corpus, has_data, is_adopted
 from t2t.data_generators.generation_tasks import Tasks
 from t2t.data_generators.problem import DatasetSplit, Problem, given_options, missing_options
@@ -59,7 +59,8 @@ def _inherited(
     elif old and (runs := run_dir.runs_on(old)):
         before, now = old.manifest["given_options"], given_options(problem)
         # With the old training files among the new, it is more of the same data.
-        files = [set(tf.nest.flatten(each.get("train", []))) for each in (before, now)]
+        names = (map(str, tf.nest.flatten(each.get("train", []))) for each in (before, now))
+        files = [{path for name in each for path in file_lists.matches(name)} for each in names]
         if _keeps_vocabulary(before, dict.fromkeys(before) | now) and files[0] <= files[1]:
             message = "The vocabulary stays as %s needs it. A new --data_dir would get a new one."
             _log.info(message, runs[0].path)

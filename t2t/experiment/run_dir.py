@@ -121,10 +121,11 @@ class RunDir:
         self._run = storage.versioned(run, self.path / _RUN, FORMAT_VERSION, _KEYS)
         self.checkpoints = Checkpoints(self.path)
         self.problem: str = self._run["problem"]
+        self.reverse: bool = self._run["reverse"]
         self.data_dir: Path = self.path / self._run["data_dir"]
         self.names = {
             "model": self._run["model"],
-            "problem": self.problem + "_rev" * self._run["reverse"],
+            "problem": self.problem + "_rev" * self.reverse,
         }
 
     @functools.cached_property

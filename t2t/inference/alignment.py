@@ -28,7 +28,7 @@ class Aligner:
         if not isinstance(model, CtcModel) or not inputs or not inputs.audio:
             raise UserError("--align needs a run of lstm_ctc or transformer_ctc on recordings.")
         self._text_model, self._options, self._source = text_model, options, source
-        self._decoding, self._stride = decoding.Decoding(model), model.input_stride
+        self._decoding, self._stride = text_model.decoding, model.input_stride
         self._vocabulary = text_model.vocabulary("targets")
         frames = model.input_stride / model.hparams.upsample_inputs
         self._seconds = frames * inputs.audio.hop / inputs.audio.sample_rate
@@ -39,7 +39,7 @@ class Aligner:
 
     def lines(self, lines: Sequence[str], start: int) -> list[str]:
         """A line for each word: the recording, channel 1, the start, the duration and the word."""
-        paths, texts, examples = [], [], []
+        paths, texts, examples, keys = [], [], [], []
         for number, line in enumerate(lines, start + 1):
             path, _, text = line.partition("\t")
             if line.strip() and (not path.strip() or "\t" in text.strip()):
@@ -47,12 +47,15 @@ class Aligner:
                     f"{self._source}, line {number}: expected path<TAB>transcript, but found "
                     f"{excerpt(line)}."
                 )
-            if line.strip() and (example := self._text_model.source(path)):
+            if line.strip() and (example := self._text_model.source(path, self._options)):
                 paths.append(media.typed_path(path))
                 texts.append(" ".join(text.split()))
                 examples.append(example)
-        unheard = [index for index, text in enumerate(texts) if not text]
-        heard = self._decoding.decode([examples[i] for i in unheard], self._options, unheard)
+                keys.append(number - 1)
+        fit = (self._text_model.fits(each, self._options) for each in examples)
+        unheard = [index for index, fits in enumerate(fit) if fits and not texts[index]]
+        asked = [examples[i] for i in unheard]
+        heard = self._decoding.decode(asked, self._options, [keys[i] for i in unheard])
         for index, outputs in zip(unheard, heard, strict=True):
             texts[index] = " ".join(self._vocabulary.decode(outputs[0].ids).split())
         for example, text in zip(examples, texts, strict=True):
@@ -66,7 +69,7 @@ class Aligner:
 
     def _spans(self, examples: list[dict]) -> dict[int, np.ndarray | str]:
         """For each, the first and the last frame of every token, or why it has none."""
-        most = self._options.max_input_size * self._stride
+        most = self._decoding.limit(self._options)
         found: dict[int, np.ndarray | str] = {
             index: "it is too long for the decode hparam max_input_size"
             for index, example in enumerate(examples)
@@ -111,8 +114,9 @@ class Aligner:
             text = self._vocabulary.decode(ids[:count])
             yield len(text.split()) - 1 if text[-1:].strip() else -1
 
-    def warn(self) -> None:
-        self._decoding.warn()
-        if self._failures:
-            _log.warning("%d recording(s) could not be aligned.", self._failures)
-        self._failures = 0
+    def warn(self) -> int:
+        """Returns how many recordings could not be aligned."""
+        failures, self._failures = self._failures, 0
+        if failures:
+            _log.warning("%d recording(s) could not be aligned.", failures)
+        return failures

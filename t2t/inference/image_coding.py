@@ -23,8 +23,9 @@ class ImageCoder:
     def __init__(self, model: AutoencoderVq) -> None:
         self._model, self.files = model, MediaFiles()
 
-    def warn(self) -> None:
+    def warn(self) -> int:
         self.files.warn()
+        return 0
 
     def lines(
         self,

@@ -35,16 +35,14 @@ def text_model(model: TextModel | ImageCoder) -> TextModel:
     return model
 
 
-def formatted(candidates: Sequence[Candidate], options: DecodeOptions) -> str:
+def formatted(model: TextModel, candidates: Sequence[Candidate], options: DecodeOptions) -> str:
     """The text; or with `return_beams` or `write_beam_scores`, fields with tabs between them."""
     if not (options.return_beams or options.write_beam_scores):
         return candidates[0].text if candidates else ""
     fields = []
-    for text, score in candidates:
-        fields += [
-            text.replace("\t", " "),
-            *([f"{score:.6f}"] if options.write_beam_scores else []),
-        ]
+    for each in candidates:
+        number = each.probability if model.is_classifier else each.score
+        fields += [each.text.replace("\t", " "), *[f"{number:.6f}"] * options.write_beam_scores]
     return "\t".join(fields)
 
 
@@ -77,10 +75,13 @@ class Predictor:
         options = DecodeOptions.create(values=decode_hparams)
         if isinstance(self._model, ImageCoder):
             return self._model.lines(_texts("inputs", inputs), options)
-        return [formatted(each, options) for each in self._n_best(inputs, options)]
+        return [formatted(self._model, each, options) for each in self._n_best(inputs, options)]
 
     def n_best(self, inputs: Iterable[str], **decode_hparams: Any) -> list[list[Candidate]]:
-        """Returns up to `beam_size` pairs (text, score) for each input, the best first."""
+        """Returns up to `beam_size` pairs (text, score) for each input, the best first.
+
+        A classifier gives every class, and each pair has its `probability`.
+        """
         return self._n_best(
             inputs, DecodeOptions.create("return_beams=true", values=decode_hparams)
         )
@@ -97,13 +98,13 @@ class Predictor:
         if len(sources) != len(scored):
             raise UserError(f"There are {len(sources)} inputs but {len(scored)} targets.")
         scores = self._text_model.score(
-            sources, scored, DecodeOptions.create(values=decode_hparams)
+            sources, scored, DecodeOptions.create(values=decode_hparams), range(len(sources))
         )
         self._text_model.warn()
         return scores
 
     def _n_best(self, inputs: Iterable[str], options: DecodeOptions) -> list[list[Candidate]]:
-        results = self._text_model.n_best(_texts("inputs", inputs), options)
+        results = self._text_model.n_best(_texts("inputs", inputs), options, refuses=True)
         self._text_model.warn()
         return results
 

@@ -19,6 +19,7 @@ class Run(NamedTuple):
     model: Model
     step: int  # Of the first member's checkpoint.
     model_id: str  # <run>_<step>, with + between an ensemble's.
+    problem: str = ""
 
     @classmethod
     def open(cls, output_dirs: Any, checkpoint_path: Any, t2t_usr_dir: Any) -> "Run":
@@ -34,7 +35,7 @@ class Run(NamedTuple):
         if paths[1:]:
             model = Ensemble([(path, each) for path, (each, _) in zip(paths, loaded, strict=True)])
             _log.info("These %d runs are an ensemble.", len(paths))
-        return cls(model, checkpoint.step, "+".join(names))
+        return cls(model, checkpoint.step, "+".join(names), runs[0].names["problem"])
 
 
 def directories(given: Any) -> list[str]:

@@ -22,6 +22,8 @@ WHEN_ABSENT = {
     "label_prior_scale": 0.0,
     "served": "none",
     "num_frame_classes": 0,
+    "cut_class_inputs": False,
+    "max_dropped_share": 1.0,
 }
 
 _ONLY_TRAINING = {"act_halting_bias_init", "act_loss_weight", "prior_scale", "unmasked_percentage"}
@@ -64,6 +66,8 @@ def training_hparams() -> HParams:
     hparams.add_hparam("batch_shuffle_size", 512, minimum=1)
     hparams.add_hparam("min_length", 0, minimum=0)
     hparams.add_hparam("max_length", 256, minimum=0)
+    hparams.add_hparam("max_dropped_share", 0.02, minimum=0)
+    hparams.add_hparam("cut_class_inputs", True)
     hparams.add_hparam("max_input_seq_length", 0, minimum=0)
     hparams.add_hparam("max_target_seq_length", 0, minimum=0)
     hparams.add_hparam("min_length_bucket", 8, minimum=1)

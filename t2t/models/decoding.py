@@ -1,36 +1,44 @@
 """Runs a model's search or scoring over lists of examples, in batches of like length."""
 
 import collections
+import dataclasses
 import logging
 import math
+import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from t2t.data_generators.batching import input_cut
 from t2t.errors import UserError
 from t2t.features import Padded, batch_signature
 from t2t.models.model import Model
 from t2t.models.prediction import Prediction
-from t2t.search.options import DecodeOptions
-from t2t.search.task import Request
+from t2t.search.options import WIDEST_BEAM, DecodeOptions
+from t2t.search.task import KEYS_A_SEED, Request
 
 _log = logging.getLogger(__name__)
 
-# A batch has fewer rows where they are longer than this, which bounds its memory.
-_TOKENS_A_ROW = 128
+# A batch has fewer rows where they are longer or their beam is wider, which bounds its memory.
+_TOKENS_A_ROW, _BEAM_A_ROW = 128, 8
+_MOST_NAMED = 20
+_GRAPHS_KEPT = 16
+# These act outside the graph, so a graph serves for any value of them.
+_OUTSIDE = {"seed": 0, "extra_length": None, "max_length": None, "max_input_size": 0}
+_OUTSIDE |= {"batch_size": 0, "truncate": False, "write_beam_scores": False}
 
-_WARNINGS = {
-    "long_inputs": "%d input(s) were cut to max_input_size tokens. That decode hparam raises it.",
-    "long_frames": "%d recording(s) were cut to max_input_size times subsample_inputs frames, and "
-    "their ends are lost. The decode hparam max_input_size raises that.",
-    "cut_as_trained": "%d input(s) were cut to max_input_seq_length tokens, as in training.",
-    "long_outputs": "%d output(s) were cut at the length limit. The decode hparams extra_length "
-    "and max_length raise it.",
-    "long_targets": "%d target(s) exceed max_input_size tokens and scored nan. That decode hparam "
-    "raises it.",
-    "unknown": "%d input(s) hold tokens that are not in the vocabulary.",
+_NOTES = {
+    "refused": "%d input(s) exceed max_input_size, and got no output: %s. Raise that decode hparam, "
+    "or set truncate=true.",
+    "long_targets": "%d target(s) exceed max_input_size tokens and scored nan: %s. That decode "
+    "hparam raises it.",
+    "truncated": "%d input(s) were cut to max_input_size, as truncate allows: %s.",
+    "cut_as_trained": "%d input(s) were cut to the length that training cut them to: %s.",
+    "long_outputs": "%d output(s) were cut at the length limit: %s. The decode hparams "
+    "extra_length and max_length raise it.",
+    "unknown": "%d input(s) hold tokens that are not in the vocabulary: %s.",
 }
 
 # The ids or values of each feature. For a language model, "targets" is the prompt when decoding.
@@ -40,17 +48,38 @@ Example = Mapping[str, Any]
 class Output(NamedTuple):
     ids: list[int]  # With no prompt and no end of sentence.
     score: float
+    is_cut: bool = False
+
+
+def is_classifier(model: Model) -> bool:
+    targets = model.features.get("targets")
+    return bool(targets and targets.vocabulary and targets.vocabulary.eos_id is None)
+
+
+def fitted(model: Model, options: DecodeOptions) -> DecodeOptions:
+    """By default an input may be as long as in training, and a list holds every class."""
+    changes = {}
+    if "max_input_size" in options.unset:
+        trained = math.ceil(model.hparams.max_length / model.input_stride)
+        changes["max_input_size"] = max(options.max_input_size, trained)
+    is_list = options.return_beams and not options.temperature
+    if "beam_size" in options.unset and is_list and is_classifier(model):
+        changes["beam_size"] = min(model.vocab_dim("targets").size or 0, WIDEST_BEAM)
+    return dataclasses.replace(options, **changes)  # type: ignore[arg-type]
 
 
 class Decoding:
-    """Traces once for each set of options, and counts whatever it had to cut."""
+    """Traces once for each set of options, and notes by their keys the examples that had trouble."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
         self._inputs = {n: f for n, f in model.features.items() if f.role == "input"}
+        self.trained_cut = input_cut(model.hparams, model.features)
         self._searches: dict[DecodeOptions, Callable] = {}
         self._scorers: dict[tuple[str, int], Callable] = {}
         self._counts: collections.Counter[str] = collections.Counter()
+        self._names: dict[str, list[str]] = collections.defaultdict(list)
+        self.name_of: Callable[[int], str] = lambda key: f"input {key}"
 
     def decode(
         self,
@@ -59,47 +88,63 @@ class Decoding:
         keys: Sequence[int],
         before_batch: Callable[[], None] = lambda: None,
     ) -> list[list[Output]]:
-        """Returns each example's outputs, the best first. Its key seeds its sampling."""
-        targets = self._model.features["targets"]
+        """Returns each example's outputs, the best first, or none if it is too long.
+
+        Its key and the seed fix its sampling. With no seed, each call draws one.
+        """
+        targets, options = self._model.features["targets"], fitted(self._model, options)
         eos_id = targets.vocabulary.eos_id if targets.vocabulary else None
-        examples = [self.bounded(example, options) for example in examples]
+        seed = secrets.randbelow(2**31) if "seed" in options.unset else options.seed
         results: list[list[Output]] = [[] for _ in examples]
-        for rows in batches(examples, options.batch_size, self._model.input_stride):
+        for rows, fits in self._batches(examples, options, keys, options.beam_size):
             before_batch()
-            batch = self.batch([{n: examples[i][n] for n in self._inputs} for i in rows])
-            prompts = [examples[i].get("targets", ()) for i in rows]
+            batch = self.batch([{name: each[name] for name in self._inputs} for each in fits])
+            prompts = [each.get("targets", ()) for each in fits]
             limits = [
-                targets.dims[0].size or options.output_limit(self._positions(examples[i]))
-                for i in rows
+                targets.dims[0].size or options.output_limit(self._positions(x)) for x in fits
             ]
-            request = Request(
-                Padded.from_rows(prompts), tf.constant(limits), tf.constant([keys[i] for i in rows])
-            )
+            seeded = tf.constant([keys[row] + seed * KEYS_A_SEED for row in rows], tf.int64)
+            request = Request(Padded.from_rows(prompts), tf.constant(limits), seeded)
             ids, lengths, scores = (x.numpy() for x in self.search(options)(batch, request))
             if np.isnan(scores).any() or (scores[:, 0] == -math.inf).any():
                 raise UserError("The model gives no finite scores. Are its weights damaged?")
             for row, index in enumerate(rows):
                 for beam in range(options.beam_size if options.return_beams else 1):
                     found = ids[row, beam, len(prompts[row]) : lengths[row, beam]].tolist()
-                    if found[-1:] == [eos_id]:
+                    if has_end := found[-1:] == [eos_id]:
                         found.pop()
-                    elif beam == 0 and eos_id is not None:
-                        self._counts["long_outputs"] += 1
-                    if scores[row, beam] > -math.inf:
-                        results[index].append(Output(found, float(scores[row, beam])))
+                    if (score := float(scores[row, beam])) > -math.inf:
+                        results[index].append(Output(found, score, not has_end and bool(eos_id)))
+                if results[index][0].is_cut:
+                    self.note("long_outputs", keys[index])
         return results
 
-    def score(self, examples: Sequence[Example], options: DecodeOptions) -> list[float]:
-        """Returns the log-probability of each example's targets."""
-        scores = [math.nan] * len(examples)
-        fits = [i for i, x in enumerate(examples) if len(x["targets"]) <= options.max_input_size]
-        self._counts["long_targets"] += len(examples) - len(fits)
-        examples = [self.bounded(examples[index], options) for index in fits]
-        for rows in batches(examples, options.batch_size, self._model.input_stride):
-            batch = self.batch([examples[i] for i in rows])
-            for row, score in zip(rows, self._scorer(options)(batch).numpy(), strict=True):
-                scores[fits[row]] = float(score)
+    def score(
+        self, examples: Sequence[Example], options: DecodeOptions, keys: Sequence[int]
+    ) -> list[float]:
+        """Returns the log-probability of each example's targets, or NaN if it is too long."""
+        scores, options, kept = [math.nan] * len(examples), fitted(self._model, options), []
+        for index, example in enumerate(examples):
+            if len(example["targets"]) > options.max_input_size:
+                self.note("long_targets", keys[index])
+            else:
+                kept.append(index)
+        given, keys = [examples[i] for i in kept], [keys[i] for i in kept]
+        for rows, fits in self._batches(given, options, keys, 1):
+            found = self._scorer(options)(self.batch(fits)).numpy()
+            for row, score in zip(rows, found, strict=True):
+                scores[kept[row]] = float(score)
         return scores
+
+    def _batches(
+        self, examples: Sequence[Example], options: DecodeOptions, keys: Sequence[int], beam: int
+    ) -> Iterator[tuple[list[int], list[Example]]]:
+        """The indices of examples that are not too long, and those examples after any cut."""
+        bounded = (self.bounded(x, options, key) for x, key in zip(examples, keys, strict=True))
+        fits = [(index, each) for index, each in enumerate(bounded) if each is not None]
+        size = options.batch_size * _BEAM_A_ROW // max(beam, _BEAM_A_ROW)
+        for rows in batches([each for _, each in fits], size, self._model.input_stride):
+            yield [fits[row][0] for row in rows], [fits[row][1] for row in rows]
 
     def batch(self, examples: Sequence[Example]) -> dict[str, Padded]:
         return {
@@ -110,45 +155,66 @@ class Decoding:
     def _positions(self, example: Example) -> int:
         return math.ceil(len(example.get("inputs", ())) / self._model.input_stride)
 
-    def warn(self) -> None:
-        """Reports what was cut or unknown since the last report."""
-        for name, count in (+self._counts).items():
-            _log.warning(_WARNINGS[name], count)
-        self._counts.clear()
+    def note(self, kind: str, key: int) -> None:
+        self._counts[kind] += 1
+        if len(self._names[kind]) < _MOST_NAMED:
+            self._names[kind].append(self.name_of(key))
 
-    def bounded(self, example: Example, options: DecodeOptions) -> Example:
-        """An input keeps its start and its end of sentence. A prompt keeps its end."""
-        bounded, limit = {}, options.max_input_size
-        trained_limit = self._model.hparams.max_input_seq_length
+    def warn(self) -> int:
+        """Reports the notes since the last report. Returns how many examples got no result."""
+        for kind, count in self._counts.items():
+            names = sorted(self._names[kind], key=lambda name: (len(name), name))
+            _log.warning(_NOTES[kind], count, ", ".join(names) + ", ..." * (count > len(names)))
+        failures = self._counts["refused"] + self._counts["long_targets"]
+        self._counts.clear()
+        self._names.clear()
+        return failures
+
+    def limit(self, options: DecodeOptions) -> int:
+        """The most tokens or frames that the model is given."""
+        return fitted(self._model, options).max_input_size * self._model.input_stride
+
+    def cuts(self, options: DecodeOptions) -> bool:
+        """Whether an input of any length is cut to fit, and not refused."""
+        return options.truncate or 0 < self.trained_cut <= self.limit(options)
+
+    def bounded(self, example: Example, options: DecodeOptions, key: int) -> Example | None:
+        """None if it is too long. A cut input keeps its start, and a cut prompt its end."""
+        bounded, limit, notes = {}, self.limit(options), set()
         for name, ids in example.items():
             feature = self._model.features[name]
-            vocabulary = feature.vocabulary
-            self._counts["unknown"] += bool(vocabulary and vocabulary.unknown_id in np.ravel(ids))
-            if name == "inputs" and feature.is_sequence and 0 < trained_limit < len(ids):
-                self._counts["cut_as_trained"] += 1
-                ids = ids[:trained_limit]
-            if feature.is_frames:
-                self._counts["long_frames"] += len(ids) > limit * self._model.input_stride
-                ids = ids[: limit * self._model.input_stride]
-            elif feature.is_sequence and len(ids) > limit:
-                self._counts["long_inputs"] += 1
-                ids = ids[-limit:] if name == "targets" else [*ids[: limit - 1], ids[-1]]
+            if name == "inputs" and 0 < self.trained_cut < len(ids):
+                notes.add("cut_as_trained")
+                ids = ids[: self.trained_cut]
+            if feature.is_sequence and len(ids) > limit:
+                if not options.truncate:
+                    self.note("refused", key)
+                    return None
+                notes.add("truncated")
+                end = [ids[-1]] if feature.vocabulary else []
+                ids = ids[-limit:] if name == "targets" else [*ids[: limit - len(end)], *end]
+            if feature.vocabulary and feature.vocabulary.unknown_id in np.ravel(ids):
+                notes.add("unknown")
             bounded[name] = ids
+        for kind in sorted(notes):
+            self.note(kind, key)
         return bounded
 
     def search(self, options: DecodeOptions) -> Callable:
-        if options not in self._searches:
-            each = tf.TensorSpec([None], tf.int32)
+        options = dataclasses.replace(fitted(self._model, options), **_OUTSIDE, unset=frozenset())  # type: ignore[arg-type]
+        if (search := self._searches.pop(options, None)) is None:
+            each, keys = (tf.TensorSpec([None], dtype) for dtype in (tf.int32, tf.int64))
             prompts = tf.TensorSpec([None, 0 if self._inputs else None], tf.int64)
-            self._searches[options] = Prediction(
+            search = Prediction(
                 self._model,
                 options,
                 lambda batch, request, context: self._model.decode(
                     batch, request, options, context
                 ),
-                [batch_signature(self._inputs), Request(Padded(prompts, each), each, each)],
+                [batch_signature(self._inputs), Request(Padded(prompts, each), each, keys)],
             )
-        return self._searches[options]
+        self._searches = dict([*self._searches.items(), (options, search)][-_GRAPHS_KEPT:])
+        return search
 
     def _scorer(self, options: DecodeOptions) -> Callable:
         if (key := (options.precision, options.crops)) not in self._scorers:

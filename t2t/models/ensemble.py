@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from t2t.data_generators.batching import input_cut
 from t2t.errors import UserError
 from t2t.features import Batch, Feature
 from t2t.layers.module import Context
@@ -94,6 +95,6 @@ def _traits(model: Model) -> dict[str, Any]:
         vocabulary = feature.vocabulary if feature else None
         traits[f"the vocabulary of the {name}"] = vocabulary and vocabulary.fingerprint
     return traits | {
-        "max_input_seq_length": model.hparams.max_input_seq_length,
+        "the length that inputs are cut to": input_cut(model.hparams, model.features),
         "subsample_inputs": model.input_stride,
     }

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from t2t.search import loop
 from t2t.search.options import DecodeOptions
-from t2t.search.task import Hypotheses, Task, take
+from t2t.search.task import KEYS_A_SEED, Hypotheses, Task, take
 from t2t.state import State
 
 
@@ -24,8 +24,10 @@ def sample(task: Task) -> Hypotheses:
     options, request = task.options, task.request
     shape = [tf.maximum(tf.reduce_max(request.limits), 1), options.beam_size]
     draws = tf.map_fn(
-        lambda key: tf.random.stateless_uniform(shape, [options.seed, key], alg="philox"),
-        tf.pad(request.keys, [[0, 1]]),  # It cannot map over an empty batch.
+        lambda key: tf.random.stateless_uniform(
+            shape, [options.seed + key // KEYS_A_SEED, key % KEYS_A_SEED], alg="philox"
+        ),
+        tf.pad(tf.cast(request.keys, tf.int64), [[0, 1]]),  # It cannot map over an empty batch.
         fn_output_signature=tf.float32,
     )[:-1]
 

@@ -10,6 +10,8 @@ from t2t.hparams import HParams
 
 _PRECISIONS = ("float32", "bfloat16", "int8")
 _DEFAULT_EXTRA_LENGTH = 100
+_DEFAULT_INPUT_SIZE = 1024
+WIDEST_BEAM = 1024
 # The most tokens in one output. A cache that long takes gigabytes at base size.
 _LENGTH_LIMIT = 2**16
 
@@ -17,25 +19,29 @@ _LENGTH_LIMIT = 2**16
 def _declared() -> HParams:
     """A default that depends on other values is written as 0, or as -1 where 0 has a meaning."""
     hparams = HParams(precision="float32", return_beams=False, write_beam_scores=False)
-    hparams.add_hparam("beam_size", 0, minimum=0, below=1025)
+    hparams.add_hparam("truncate", False)
+    hparams.add_hparam("beam_size", 0, minimum=0, below=WIDEST_BEAM + 1)
     hparams.add_hparam("alpha", 0.6, minimum=0, below=10)
     hparams.add_hparam("batch_size", 32, minimum=0)
     hparams.add_hparam("extra_length", -1, minimum=-1, below=_LENGTH_LIMIT)
     hparams.add_hparam("min_length", 0, minimum=0, below=_LENGTH_LIMIT)
     hparams.add_hparam("max_length", 0, minimum=0, below=_LENGTH_LIMIT)
-    hparams.add_hparam("max_input_size", 1024, minimum=2)
+    hparams.add_hparam("max_input_size", 0, minimum=0)
     hparams.add_hparam("temperature", 0.0, minimum=0)
     hparams.add_hparam("top_k", 0, minimum=0)
     hparams.add_hparam("top_p", 1.0)
     hparams.add_hparam("insertion_penalty", 0.0)
     hparams.add_hparam("crops", 1)
-    hparams.add_hparam("seed", 0, minimum=0, below=2**31)
+    hparams.add_hparam("seed", -1, minimum=-1, below=2**31)
     return hparams
 
 
 @dataclasses.dataclass(frozen=True)
 class DecodeOptions:
-    """Checked decode hparams, with every default resolved. `docs/decoding.md` explains each."""
+    """Checked decode hparams, with every default resolved. `docs/decoding.md` explains each.
+
+    `unset` names those that nobody gave and whose default depends on the model or the call.
+    """
 
     alpha: float
     batch_size: int
@@ -52,7 +58,9 @@ class DecodeOptions:
     temperature: float
     top_k: int
     top_p: float
+    truncate: bool
     write_beam_scores: bool
+    unset: frozenset[str] = frozenset()
 
     @classmethod
     def create(cls, *texts: str, values: Mapping[str, Any] | None = None) -> "DecodeOptions":
@@ -73,6 +81,12 @@ class DecodeOptions:
             raise UserError(
                 f"min_length ({given['min_length']}) exceeds max_length ({given['max_length']})."
             )
+        if given["max_input_size"] == 1:
+            raise UserError("max_input_size must be at least 2, but is 1.")
+        blanks = {"beam_size": 0, "max_input_size": 0, "seed": -1}
+        unset = frozenset(name for name, blank in blanks.items() if given[name] == blank)
+        given["max_input_size"] = given["max_input_size"] or _DEFAULT_INPUT_SIZE
+        given["seed"] = max(given["seed"], 0)
         if given["top_k"] or given["top_p"] < 1:
             given["temperature"] = given["temperature"] or 1.0
         given["beam_size"] = given["beam_size"] or (1 if given["temperature"] else 4)
@@ -80,7 +94,10 @@ class DecodeOptions:
         given["max_length"] = given["max_length"] or None
         if given["extra_length"] < 0:
             given["extra_length"] = None if given["max_length"] else _DEFAULT_EXTRA_LENGTH
-        return cls(**given)
+        return cls(**given, unset=unset)
+
+    def values(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "unset"}
 
     def output_limit(self, input_length: int) -> int:
         """The most tokens to generate, end of sentence included. It is at least 1."""

@@ -17,6 +17,10 @@ from t2t.state import State, StateLayout
 StepFunction = Callable[[tf.Tensor, Any, State], tuple[tf.Tensor, State]]
 
 
+# A key's multiples of this add to the seed, so that a new seed needs no new graph.
+KEYS_A_SEED = 2**31
+
+
 class Request(NamedTuple):
     """What differs between the examples of a batch."""
 

@@ -27,7 +27,7 @@ from t2t.search.options import DecodeOptions
 
 _log = logging.getLogger(__name__)
 
-# Attention over longer examples could exhaust memory. A larger max_length raises this.
+# Attention over more positions could exhaust memory. A larger max_length raises this.
 _LONGEST_EXAMPLE = 4096
 _IMAGES_KEPT = 8
 _SUMS = ("losses", "metrics", "skipped", "codes")
@@ -46,12 +46,16 @@ class Evaluator:
         self, model: Model, corpus: Corpus, split: str, options: DecodeOptions, max_batches: int = 0
     ) -> None:
         self._model, self._corpus, self._split = model, corpus, split
-        self._options = dataclasses.replace(options, return_beams=False)
+        # Samples are seeded, so that evaluations can be compared.
+        unset = options.unset - {"seed"}
+        self._options = dataclasses.replace(options, return_beams=False, unset=unset)
         self._max_batches = max_batches or None
-        batching = Batching.from_hparams(model.hparams)
-        longest = max(batching.max_length, _LONGEST_EXAMPLE)
+        batching = Batching.from_hparams(model.hparams, model.features)
+        positions = max(_LONGEST_EXAMPLE, options.max_input_size)
+        longest = max(batching.max_length, positions * model.input_stride)
         self._batching = dataclasses.replace(batching, min_length=0, max_length=longest)
         self._decoding = Decoding(model)
+        self._decoding.name_of = lambda key: f"example {key + 1}"
         self._sums = Prediction(model, options, self._traced, [batch_signature(model.features)])
         self.images: dict[str, tf.Tensor] = {}
 
@@ -70,15 +74,15 @@ class Evaluator:
         self.metric_names += _code_metrics({path: np.ones(1) for path in codes})
 
         census = self._batching.census(corpus, split)
-        self.examples = census["kept"]
+        self.examples, self._too_long = census["kept"] + census["long"], census["long"]
         if census["long"]:
-            message = "Evaluation leaves out %d example(s) longer than %d tokens (see max_length)."
-            _log.warning(message, census["long"], longest)
-        if census["cut"]:
-            message = (
-                "Evaluation cuts %d example(s) at max_input_seq_length or max_target_seq_length."
+            _log.warning(
+                f"{census['long']} example(s) of up to {census['longest']} positions are too long "
+                "to evaluate. They count as wrong, and are not in the loss. The decode hparam "
+                "max_input_size raises the limit."
             )
-            _log.warning(message, census["cut"])
+        if census["cut"]:
+            _log.info("Evaluation cuts %d example(s), as training does.", census["cut"])
 
     def _traced(self, batch: Batch, context: Context) -> tuple[dict[str, Any], ...]:
         outputs = checked_outputs(self._model, batch, context)
@@ -115,7 +119,9 @@ class Evaluator:
         for each in team.gather(tf.nest.map_structure(np.ndarray.tolist, dict(own))):
             _add(totals, each)
         losses, others, skipped, codes = (totals[group] for group in _SUMS)
-        if any(skipped.values()) and not any(count for _, count in losses.values()):
+        wrong = self._add_too_long(others) if self._too_long and not self._max_batches else []
+        skipped |= {"too_long": np.array(len(wrong))} if wrong else {}
+        if (any(skipped.values()) or not examples) and not any(n for _, n in losses.values()):
             reasons = ", ".join(f"{int(n)} as {reason}" for reason, n in skipped.items())
             raise UserError(f"Evaluation has no loss, since it skipped every example: {reasons}.")
         results: dict[str, Any] = {"loss": sum(map(_mean, losses.values()))}
@@ -124,17 +130,30 @@ class Evaluator:
         if not all(map(math.isfinite, results.values())):
             raise UserError(f"Evaluation gave values that are not finite: {results}.")
         if self._decodes:
-            results |= self._compare(self._translate(inputs, check_interrupt, team), references)
-        if examples < self.examples:
+            outputs = self._translate(inputs, check_interrupt, team) + [""] * len(wrong)
+            results |= self._compare(outputs, references + wrong)
+        if (examples := examples + len(wrong)) < self.examples:
             _log.info("--eval_steps limited this to %d of %d examples.", examples, self.examples)
         return (
             results | {f"skipped_{k}": int(n) for k, n in skipped.items()} | {"examples": examples}
         )
 
+    def _add_too_long(self, sums: dict[str, np.ndarray]) -> list[str]:
+        """Counts each example that is too long to run as wholly wrong. Returns their references."""
+        least, references = self._batching.max_length + 1, []
+        batching = Batching(1, True, least, 2**31 - 1, least, 2.0, self._batching.cuts)
+        for batch, texts in streams.one_pass(self._corpus, self._split, batching):
+            lengths = {name: int(each.lengths[0]) for name, each in batch.items()}
+            counts = {"accuracy": lengths.get("targets", 0), "accuracy_per_sequence": 1}
+            for name, count in (counts | {"frame_accuracy": lengths.get("inputs", 0)}).items():
+                sums[name] = sums.get(name, 0) + np.array([0, count])
+            references += texts
+        return references
+
     def _compare(self, outputs: list[str], references: list[str]) -> dict[str, Any]:
         results: dict[str, Any] = {}
         if "bleu" in self._decodes:
-            bleu = metrics.bleu(outputs, [references], self._corpus.manifest["bleu_tokenize"])
+            bleu = metrics.bleu(outputs, [references], self._corpus.bleu_tokenize)
             results |= {"bleu": bleu.score, "bleu_signature": bleu.signature}
         rates = {"wer": metrics.word_error_rate, "cer": metrics.character_error_rate}
         return results | {
@@ -150,7 +169,7 @@ class Evaluator:
         examples = [{"inputs": inputs[index]} for index in own]
         found = self._decoding.decode(examples, self._options, own, check_interrupt)
         self._decoding.warn()
-        texts = team.gather([vocabulary.decode(outputs[0].ids) for outputs in found])
+        texts = team.gather([vocabulary.decode(each[0].ids) if each else "" for each in found])
         return [texts[index % team.size][index // team.size] for index in range(len(inputs))]
 
 

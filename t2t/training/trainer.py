@@ -14,7 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from t2t import runtime
-from t2t.data_generators.batching import Batching
+from t2t.data_generators.batching import Batching, input_cut
 from t2t.data_generators.corpus import Corpus
 from t2t.data_generators.problem import DatasetSplit
 from t2t.data_generators.streams import Position, TrainingStream
@@ -91,6 +91,8 @@ class Trainer:
         # Evaluations can be compared only while all of this stays the same.
         measure = [corpus.fingerprint("eval"), options.eval_steps, options.decode_hparams]
         measure += [hparams[name] for name in _SHAPE_EVALUATION]
+        if (cut := input_cut(model.hparams, model.features)) != hparams["max_input_seq_length"]:
+            measure += [cut] * bool(cut)
         self._data = {"train": corpus.fingerprint("train"), "eval": measure}
         self._step, self._position = 0, Position()
         self._history: list[dict[str, Any]] = []
@@ -125,11 +127,11 @@ class Trainer:
                 self._evaluated = build_model(model_name, model.hparams, model.features)
         if not self._evaluated.inventory.placement.is_mesh:
             refuse_peeking(self._evaluated)
-        batching = Batching.from_hparams(model.hparams, static_shapes=xla or self._is_mesh)
+        batching = Batching.from_hparams(model.hparams, model.features, xla or self._is_mesh)
         self._stream = TrainingStream(
             corpus, batching, options.random_seed, model.hparams.batch_shuffle_size
         )
-        self._stream.report()
+        self._stream.report(model.hparams.max_dropped_share)
         self._rate(1)
         self._evaluator, self._criterion = self._make_evaluator(corpus)
         names = self._evaluator.metric_names if self._evaluator else ()

@@ -7,14 +7,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from t2t.data_generators.batching import input_cut
 from t2t.errors import UserError
 from t2t.features import EOS_ID, Feature, Padded
 from t2t.inference.export import tokenizers
 from t2t.models.autoencoder import AutoencoderVq
+from t2t.models.decoding import fitted
 from t2t.models.model import Model
 from t2t.models.prediction import predict
 from t2t.search.options import DecodeOptions
-from t2t.search.task import Request
+from t2t.search.task import KEYS_A_SEED, Request
 
 Tensors = dict[str, tf.Tensor]
 # A function of named tensors, with their specs.
@@ -38,8 +40,8 @@ def padded(feature: Feature, values: tf.Tensor, lengths: tf.Tensor | None = None
 
 
 def as_trained(model: Model, inputs: Padded) -> Padded:
-    limit = model.hparams.max_input_seq_length
-    return _start_of(inputs, limit) if limit and model.features["inputs"].is_sequence else inputs
+    limit = input_cut(model.hparams, model.features)
+    return _start_of(inputs, limit) if limit else inputs
 
 
 def _start_of(x: Padded, limit: int) -> Padded:
@@ -77,9 +79,10 @@ class Graphs(tf.Module):
 
         def signature(search: Callable[..., Tensors], given: Any, is_n_best: bool) -> Signature:
             def run(*tensors: tf.Tensor) -> Tensors:
-                found = search(dataclasses.replace(options, return_beams=is_n_best), *tensors)
+                own = fitted(model, dataclasses.replace(options, return_beams=is_n_best))
+                found = search(own, *tensors)
                 if is_n_best:
-                    return found
+                    return found if own.temperature else _distinct(found)
                 return {name: x[:, 0] for name, x in found.items() if name != "scores"}
 
             return run, given
@@ -104,15 +107,16 @@ class Graphs(tf.Module):
         texts, feature = tokenizers.repaired(texts), self._model().features.get("inputs")
         if feature is None:
             return self._continued(options, self.reader.encode(texts))
-        texts = tokenizers.stripped(texts)
+        is_blank = (stripped := tokenizers.stripped(texts)) == ""
+        texts = texts if "margins" in feature.whitespace else stripped
         if feature.has_sentences:
             # A blank input has no sentence, and what is said for it is dropped below.
-            filled = tf.where(texts == "", ".", texts)
+            filled = tf.where(is_blank, ".", texts)
             rows = tokenizers.sentence_rows(filled, self.reader, feature.frame_shape[0])
         else:
             rows = tokenizers.with_end(self.reader.encode(texts))
         found = self._media(options, rows.to_tensor(), tf.cast(rows.row_lengths(), tf.int32))
-        is_blank = (texts == "")[:, None]
+        is_blank = is_blank[:, None]
         return {
             "outputs": tf.where(is_blank, "", found["outputs"]),
             "scores": tf.where(is_blank, -math.inf, found["scores"]),
@@ -149,10 +153,10 @@ class Graphs(tf.Module):
         if targets.is_sequence and options.extra_length is not None:
             wanted = tf.maximum(positions + options.extra_length, options.min_length + 1)
             limits = tf.minimum(limits, wanted)
-        batch, request = (
-            {"inputs": given} if source else {},
-            Request(prompts, limits, tf.range(rows)),
-        )
+        keys = tf.range(tf.cast(rows, tf.int64))
+        if options.temperature and "seed" in options.unset:
+            keys += KEYS_A_SEED * tf.random.uniform([], 0, 2**31, tf.int64)
+        batch, request = {"inputs": given} if source else {}, Request(prompts, limits, keys)
         ids, lengths, scores = predict(model, options, model.decode, batch, request, options)
 
         start = prompts.lengths[:, None]
@@ -176,10 +180,15 @@ class Graphs(tf.Module):
         model, limit = self._model(), options.max_input_size
         feature = model.features.get("inputs")
         x = as_trained(model, x) if feature else x
-        if feature and feature.is_frames:
-            return _start_of(x, limit * model.input_stride)
         if feature and not feature.is_sequence:
             return x
+        if not options.truncate:
+            long = tf.where(x.lengths > limit * model.input_stride)[:, 0]
+            message = f"These inputs exceed max_input_size, {limit}. Export with more, or truncate:"
+            with tf.control_dependencies([tf.Assert(tf.size(long) == 0, [message, long], 20)]):
+                return Padded(*map(tf.identity, x))
+        if feature and feature.is_frames:
+            return _start_of(x, limit * model.input_stride)
         width = tf.shape(x.values)[1]
         places, excess = tf.range(tf.minimum(width, limit)), tf.maximum(x.lengths - limit, 0)
         places += excess[:, None] * (tf.cast(places == limit - 1, tf.int32) if feature else 1)
@@ -195,6 +204,21 @@ def _checked(feature: Feature, values: tf.Tensor, lengths: tf.Tensor | None = No
             (lengths >= least) & (lengths <= tf.shape(values)[1]), True, message
         )
     return padded(feature, values, lengths)
+
+
+def _distinct(found: Tensors) -> Tensors:
+    """A text that other ids have spelled already goes to the end, as a place with no hypothesis."""
+    texts, scores = found["outputs"], found["scores"]
+    if texts.dtype != tf.string:
+        return found
+    places = tf.range(tf.shape(texts)[1])
+    repeats = (texts[:, :, None] == texts[:, None, :]) & (places < places[:, None])
+    is_spare = tf.reduce_any(repeats, 2) | (scores == -math.inf)
+    order = tf.argsort(places + tf.size(places) * tf.cast(is_spare, tf.int32))
+    texts, scores = tf.where(is_spare, "", texts), tf.where(is_spare, -math.inf, scores)
+    return {
+        k: tf.gather(x, order, batch_dims=1) for k, x in (("outputs", texts), ("scores", scores))
+    }
 
 
 def _ragged(found: Tensors) -> tf.RaggedTensor:

@@ -26,7 +26,11 @@ def write(model: Model, options: DecodeOptions, model_id: str, folder: Path) -> 
     """Returns what the export's description should say of it."""
     root, functions, traced = Graphs(model, options), {}, {}
     signatures = root.signatures()
-    signatures["model_id"] = lambda: {"model_id": tf.constant(model_id)}, []
+    # TensorFlow Serving's REST route refuses a signature with no input. This one has a default.
+    unused = tf.TensorSpec(None, tf.string, "inputs")
+    functions["model_id"] = tf.function(
+        lambda inputs="": {"model_id": tf.fill(tf.shape(inputs), model_id)}, [unused], False
+    )
     for name, (function, specs) in signatures.items():
         if function not in traced:
             traced[function] = _traced(function, specs)

@@ -1,7 +1,7 @@
 """The vocabularies as TensorFlow ops. Each gives the ids and the text that its Python twin does."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
@@ -68,10 +68,16 @@ class _Tokens(Tokenizer):
     """Words, or with no separator characters."""
 
     def __init__(
-        self, spellings: list[str], first_id: int, unknown_id: int | None, separator: str
+        self,
+        spellings: list[str],
+        first_id: int,
+        unknown_id: int | None,
+        separator: str,
+        aliases: Mapping[str, str],
     ) -> None:
         super().__init__(spellings, separator)
         ids = {token: index for index, token in enumerate(spellings) if index >= first_id}
+        ids |= {alias: ids[token] for alias, token in aliases.items()}
         values = tf.constant([*ids.values()], tf.int64)
         self._table = tf.lookup.StaticHashTable(
             tf.lookup.KeyValueTensorInitializer([*ids], values),
@@ -120,11 +126,12 @@ def tokenizer_of(vocabulary: Vocabulary | None) -> Tokenizer | None:
             return _Bytes()
         case vocabularies.TokenVocabulary():
             spellings = ["", "", vocabularies.UNKNOWN, *vocabulary.tokens]
-            return _Tokens(spellings, vocabulary.first_id, 2, vocabulary.separator)
+            aliases = getattr(vocabulary, "other_cases", {})
+            return _Tokens(spellings, vocabulary.first_id, 2, vocabulary.separator, aliases)
         case vocabularies.ClassLabels():
             return Tokenizer(vocabulary.tokens, " ")
         case OldTokens():
-            return _Tokens(vocabulary.tokens, 0, vocabulary.unknown_id, " ")
+            return _Tokens(vocabulary.tokens, 0, vocabulary.unknown_id, " ", {})
     assert vocabulary is None or isinstance(vocabulary, OldSubwords)
     return None
 

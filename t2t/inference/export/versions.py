@@ -1,6 +1,5 @@
 """What `t2t-exporter` does: adds a numbered version to an export directory."""
 
-import dataclasses
 import logging
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from t2t._version import __version__
 from t2t.data_generators import schema
 from t2t.inference.export import onnx, saved_model
 from t2t.inference.runs import Run
+from t2t.models.decoding import fitted
 from t2t.ops import libraries
 from t2t.search.options import DecodeOptions
 
@@ -19,6 +19,7 @@ _WRITERS = {"saved_model": saved_model.write, "onnx": onnx.write}
 
 def export(run: Run, options: DecodeOptions, kind: str, export_dir: Path) -> Path:
     """A version appears whole or not at all, since TensorFlow Serving takes the highest at once."""
+    options = fitted(run.model, options)
     export_dir.mkdir(parents=True, exist_ok=True)
     busy = f"Another exporter is writing to {export_dir}."
     with storage.locked(export_dir / ".lock", busy):
@@ -32,7 +33,7 @@ def export(run: Run, options: DecodeOptions, kind: str, export_dir: Path) -> Pat
                 "model_id": run.model_id,
                 "t2t_version": __version__,
                 **facts,
-                "decode_hparams": dataclasses.asdict(options),
+                "decode_hparams": options.values(),
                 "features": schema.save(features, extra, "vocab"),
             }
             storage.write_json(extra / "t2t.json", description)

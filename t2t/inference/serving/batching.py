@@ -49,7 +49,14 @@ class Batcher:
             self._waiting += len(items)
             if len(self._jobs) == 1:
                 self._changed.notify()
+        job.future.add_done_callback(lambda future: future.cancelled() and self._drop([job]))
         return job.future
+
+    def _drop(self, jobs: list[_Job]) -> None:
+        with self._changed:
+            gone = set(map(id, jobs))
+            self._jobs = collections.deque(job for job in self._jobs if id(job) not in gone)
+            self._waiting = sum(len(job.items) for job in self._jobs)
 
     def close(self) -> None:
         """Finishes the jobs that it has."""
@@ -59,20 +66,23 @@ class Batcher:
         self._thread.join()
 
     def _run(self) -> None:
-        while jobs := self._take():
+        while (jobs := self._take()) or not self._is_closed:
             self._do([job for job in jobs if job.future.set_running_or_notify_cancel()])
 
     def _take(self) -> list[_Job]:
-        """All that are of the oldest's kind. None are left only once it is closed."""
+        """Enough of the oldest's kind. The rest wait, and can still be cancelled."""
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._is_closed)
             deadline, seen = time.monotonic() + _PATIENCE_SECONDS, 0
             while seen < self._waiting < self._enough and time.monotonic() < deadline:
                 seen = self._waiting
                 self._changed.wait(_PAUSE_SECONDS)
-            jobs = [job for job in self._jobs if job.kind == self._jobs[0].kind]
-            self._jobs = collections.deque(job for job in self._jobs if job.kind != jobs[0].kind)
-            self._waiting -= sum(len(job.items) for job in jobs)
+            jobs, count = [], 0
+            for job in self._jobs:
+                if job.kind == self._jobs[0].kind and count < self._enough:
+                    jobs.append(job)
+                    count += len(job.items)
+            self._drop(jobs)
         return jobs
 
     def _do(self, jobs: list[_Job]) -> None:

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from t2t.errors import UserError, excerpt, unknown_name
+from t2t.inference.text_model import Candidate
 
 SIGNATURES = ("serving_default", "n_best")
 
-Candidates = Sequence[tuple[str, float]]
+_KEYS = ("instances", "inputs", "signature_name", "parameters")
 
 
 class Query(NamedTuple):
     inputs: list[Any]
     signature: str
     is_columnar: bool  # It came as `inputs` and not `instances`, and is answered likewise.
+    parameters: dict[str, Any]
 
 
 def parse(body: bytes) -> Query:
@@ -25,6 +27,10 @@ def parse(body: bytes) -> Query:
         raise UserError(f"The body is not JSON: {str(error)[:200]}.") from None
     if not isinstance(given, dict) or ("instances" in given) == ("inputs" in given):
         raise UserError('The body must have "instances" or "inputs": {"instances": ["a text"]}.')
+    for key in given.keys() - set(_KEYS):
+        raise unknown_name("key", key, _KEYS, 'Decode hparams go in "parameters".')
+    if not isinstance(parameters := given.get("parameters") or {}, dict):
+        raise UserError('"parameters" must be an object, such as {"beam_size": 2}.')
     signature = given.get("signature_name") or SIGNATURES[0]
     if signature not in SIGNATURES:
         raise unknown_name("signature_name", signature, SIGNATURES)
@@ -32,7 +38,7 @@ def parse(body: bytes) -> Query:
     inputs = _unnamed(given["inputs"]) if is_columnar else given["instances"]
     if not isinstance(inputs, list):
         raise UserError(f"Expected a list of inputs, but found {excerpt(inputs)}.")
-    return Query(inputs, signature, is_columnar)
+    return Query(inputs, signature, is_columnar, parameters)
 
 
 def _unnamed(value: Any) -> Any:
@@ -51,13 +57,17 @@ def string_of(instance: Any) -> str | bytes:
     raise UserError(f'It must be a string, or {{"inputs": a string}}, but is {excerpt(instance)}.')
 
 
-def reply(query: Query, results: Sequence[Candidates], is_n_best: bool) -> dict[str, Any]:
+def reply(
+    query: Query, results: Sequence[Sequence[Candidate]], is_n_best: bool, are_classes: bool
+) -> dict[str, Any]:
     if not is_n_best:
-        texts = [each[0][0] if each else "" for each in results]
+        texts = [each[0].text if each else "" for each in results]
         return {"outputs" if query.is_columnar else "predictions": texts}
-    rows = [{"outputs": [x[0] for x in each], "scores": [x[1] for x in each]} for each in results]
+    fields = {"outputs": "text", "scores": "score"}
+    fields |= {"probabilities": "probability"} if are_classes else {}
+    rows = [{k: [getattr(x, v) for x in each] for k, v in fields.items()} for each in results]
     if query.is_columnar:
-        return {"outputs": {key: [row[key] for row in rows] for key in ("outputs", "scores")}}
+        return {"outputs": {key: [row[key] for row in rows] for key in fields}}
     return {"predictions": rows}
 
 

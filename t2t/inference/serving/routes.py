@@ -6,6 +6,7 @@ import json
 import logging
 import re
 import secrets
+from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from t2t.errors import UserError, excerpt
-from t2t.inference.serving import protocol
+from t2t.inference.serving import page_words, protocol
 from t2t.inference.serving.batching import FullError
-from t2t.inference.serving.service import Service, TooLongError
+from t2t.inference.serving.service import Input, Service, TooLongError
+from t2t.inference.text_model import Found
+from t2t.search.options import DecodeOptions
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +38,8 @@ def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
     version, options = service.run.step, service.options
     lists = options.return_beams or options.write_beam_scores
     n_best_signatures = protocol.SIGNATURES[not lists :]
+    limit_of_text = f" An input may have {service.model.limit_in_words(options)}."
+    limit_of_text *= not service.model.takes_files
     template = Path(__file__).with_name("page.html").read_text("utf-8")
 
     @app.exception_handler(HTTPException)
@@ -44,7 +49,7 @@ def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
     async def page(request: Request) -> Response:
         nonce = secrets.token_urlsafe()
         values = {"name": name, "model_id": service.run.model_id, "nonce": nonce}
-        values["takes"] = "file" if service.takes_files else "text"
+        values |= page_words.of(service) | {"max_bytes": str(max_body_bytes)}
         text = re.sub(r"\{\{(\w+)\}\}", lambda match: html.escape(values[match[1]]), template)
         policy = f"default-src 'none'; connect-src 'self'; script-src 'nonce-{nonce}'; "
         policy += f"style-src 'nonce-{nonce}'; img-src data:"
@@ -64,52 +69,83 @@ def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
             allowed = "POST" if match[3] == ":predict" else "GET"
             raise HTTPException(405, f"This route takes {allowed}.", {"Allow": allowed})
         if match[3] == ":predict":
-            return _json(await predict(await _body(request, max_body_bytes)))
+            body = await _body(request, max_body_bytes, limit_of_text)
+            return _json(await _unless_gone(request, predict(body)))
         if match[3]:
             return _json(protocol.metadata(name, version, n_best_signatures))
         return _json(protocol.status(version))
 
-    def prepared(body: bytes) -> tuple[protocol.Query, list[Any]]:
-        place, examples = "", []
+    def prepared(body: bytes) -> tuple[protocol.Query, DecodeOptions, list[Input]]:
+        place, inputs = "", []
         try:
             query = protocol.parse(body)
+            own = service.options_for(query.parameters, query.signature in n_best_signatures)
             if len(query.inputs) > service.max_queue:
                 raise TooLongError(f"A request has at most {service.max_queue:,} inputs.")
             if not service.batcher.has_room(len(query.inputs)):
                 raise FullError
             for index, instance in enumerate(query.inputs):
                 place = f"Input {index}: "
-                examples.append(service.example(protocol.string_of(instance)))
+                inputs.append(service.input(protocol.string_of(instance), own))
         except UserError as error:
             raise HTTPException(
                 413 if isinstance(error, TooLongError) else 400, f"{place}{error}"
             ) from None
-        return query, examples
+        return query, own, inputs
 
     async def predict(body: bytes) -> dict[str, Any]:
+        query = None
         try:
-            is_quick = len(body) < _QUICK_BYTES and not service.takes_files
-            query, examples = (
+            is_quick = len(body) < _QUICK_BYTES and not service.model.takes_files
+            query, own, inputs = (
                 prepared(body) if is_quick else await asyncio.to_thread(prepared, body)
             )
-            is_n_best = query.signature in n_best_signatures
-            results = await asyncio.wrap_future(service.batcher.submit(is_n_best, examples))
+            found = await asyncio.wrap_future(service.submit(inputs, own))
         except FullError:
             raise HTTPException(503, "The queue is full.", {"Retry-After": "1"}) from None
         except HTTPException:
             raise
         except Exception as error:
+            if isinstance(error, UserError) and query and query.parameters:
+                raise HTTPException(400, str(error)) from None  # Such as sampling from CTC.
             _log.error("A request failed: %s", error)
             raise HTTPException(500, "Decoding failed. The server's log has the cause.") from None
-        return protocol.reply(query, results, is_n_best)
+        results = [[each.candidate for each in row] for row in found]
+        reply = protocol.reply(query, results, own.return_beams, service.model.is_classifier)
+        warnings = [
+            f"Input {index}: {warning}"
+            for index, (given, row) in enumerate(zip(inputs, found, strict=True))
+            for warning in (*given.warnings, *_cut_outputs(row))
+        ]
+        return reply | ({"warnings": warnings} if warnings else {})
 
     app.add_route("/", page)
     app.add_route("/v1/models/{rest:path}", model, ["GET", "POST"])
     return app
 
 
-async def _body(request: Request, limit: int) -> bytes:
-    too_large = HTTPException(413, f"The body has more than {limit:,} bytes (--max_body_bytes).")
+def _cut_outputs(found: list[Found]) -> list[str]:
+    cut = [str(rank) for rank, each in enumerate(found, 1) if each.is_cut]
+    which = f"Output {', '.join(cut)}" if found[1:] else "The output"
+    return [f"{which} reached the length limit, and is cut off."] if cut else []
+
+
+async def _unless_gone(request: Request, work: Coroutine[Any, Any, Any]) -> Any:
+    """Cancels the work if its client leaves. With the body read, only that can be received."""
+    task, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([task, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if task.done():
+            return task.result()
+        raise HTTPException(408, "The client has gone.")
+    finally:
+        task.cancel()
+        leaving.cancel()
+
+
+async def _body(request: Request, limit: int, hint: str) -> bytes:
+    message = f"The body has more than {limit:,} bytes (--max_body_bytes).{hint}"
+    too_large = HTTPException(413, message)
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()

@@ -1,41 +1,53 @@
-"""A run behind a queue: what the server checks of each input, and how it decodes them."""
+"""A run behind a queue: what the server checks of each request, and how it decodes them."""
 
 import dataclasses
+import secrets
 import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from t2t.data_generators import media
 from t2t.data_generators.vocabularies import utf8
-from t2t.errors import BadFileError, UserError
+from t2t.errors import BadFileError, UserError, excerpt, unknown_name
 from t2t.inference.runs import Run
 from t2t.inference.serving.batching import Batcher
-from t2t.inference.text_model import Candidate, TextModel
+from t2t.inference.text_model import Found, TextModel
 from t2t.models.autoencoder import AutoencoderVq
 from t2t.search.options import DecodeOptions
+from t2t.search.task import KEYS_A_SEED
 
-# For each token that an input may have. It keeps a huge text from being tokenized at all.
-_CHARACTERS_A_TOKEN = 64
+# The decode hparams that a request may set. Some may be up to this, or to the server's own value.
+_BOUNDED = {"beam_size": 16, "max_length": 1024, "extra_length": 1024, "min_length": 1024}
+_FREE = ("alpha", "temperature", "top_k", "top_p", "seed", "truncate", "insertion_penalty")
+_UNKNOWN_NAMED = 20
 
 
 class TooLongError(UserError):
-    """The decoder would cut such an input and warn, but a client would never see the warning."""
+    """An input or a request that is past a limit of size."""
+
+
+class Input(NamedTuple):
+    example: dict[str, Any]
+    warnings: list[str]
 
 
 class Service:
-    """It traces both searches first, so that no request waits for that."""
+    """It traces both searches first, so that no request with its own settings waits for that."""
 
-    def __init__(self, run: Run, options: DecodeOptions, max_queue: int) -> None:
+    def __init__(self, run: Run, decode_hparams: Sequence[str], max_queue: int) -> None:
         if isinstance(run.model, AutoencoderVq) or not run.model.has_text_outputs:
             raise UserError("The server is for models that give text. t2t-exporter takes any.")
-        self.run, self.options, self.max_queue = run, options, max_queue
-        self._model, self._count = TextModel(run.model), 0
-        self.takes_files = self._model.takes_files
+        self.run, self.max_queue, self._decode_hparams = run, max_queue, decode_hparams
+        self.model, self.options = TextModel(run.model), DecodeOptions.create(*decode_hparams)
         for is_n_best in False, True:
-            self._model.prepare(dataclasses.replace(options, return_beams=is_n_best))
-        self.batcher = Batcher(self._decode, 2 * options.batch_size, max_queue)
+            self.model.decoding.search(self.options_for({}, is_n_best))
+        self.batcher = Batcher(self._decode, 2 * self.options.batch_size, max_queue)
+        limit = self.model.limit_in_words(self.options)
+        self.too_long = f"It is too long. This model takes at most {limit}."
 
     def __enter__(self) -> Self:
         return self
@@ -43,20 +55,43 @@ class Service:
     def __exit__(self, *error: object) -> None:
         self.batcher.close()
 
-    def example(self, given: bytes | str) -> dict[str, Any]:
+    def options_for(self, parameters: Mapping[str, Any], is_n_best: bool) -> DecodeOptions:
+        for name in parameters.keys() - {*_BOUNDED, *_FREE}:
+            raise unknown_name("name in parameters", name, [*_BOUNDED, *_FREE])
+        options = self.options
+        if parameters:
+            options = DecodeOptions.create(*self._decode_hparams, values=parameters)
+        for name in parameters.keys() & _BOUNDED.keys():
+            most = max(_BOUNDED[name], getattr(self.options, name) or 0)
+            if parameters[name] > most:
+                raise UserError(f"{name} may be at most {most:,} here, but is {parameters[name]}.")
+        return dataclasses.replace(options, return_beams=is_n_best)
+
+    def input(self, given: bytes | str, options: DecodeOptions) -> Input:
         """A client sends a text, or a file's contents. It never names a file of this machine."""
-        limit, model = self.options.max_input_size, self.run.model
-        if self.takes_files:
+        model, example, unknown = self.model, None, []
+        if model.takes_files:
             example = {"inputs": self._values(given)}
-        else:
-            text = _text(given)
-            if len(text) > limit * _CHARACTERS_A_TOKEN:
-                raise TooLongError(f"It has over {limit * _CHARACTERS_A_TOKEN:,} characters.")
-            example = self._model.source_unless_blank(text)
-        for name, values in example.items():
-            if model.features[name].is_sequence and len(values) > limit * model.input_stride:
-                raise TooLongError(f"It is longer than max_input_size, {limit:,} positions.")
-        return example
+        elif (example := model.source_unless_blank(text := _text(given), options)) is not None:
+            unknown = model.unknown_in(text)[:_UNKNOWN_NAMED]
+        if example is None or not model.fits(example, options):
+            raise TooLongError(self.too_long)
+        warnings = []
+        if unknown:
+            warnings.append(
+                f"The model does not know {', '.join(excerpt(x, 30) for x in unknown)}."
+            )
+        limit = min(model.decoding.limit(options), model.decoding.trained_cut or 2**31)
+        if model.given.is_sequence and any(len(each) > limit for each in example.values()):
+            warnings.append(f"Only its {'start' if model.has_inputs else 'end'} was read.")
+        return Input(example, warnings)
+
+    def submit(self, inputs: Sequence[Input], options: DecodeOptions) -> Future[list[list[Found]]]:
+        """Requests that differ only in their seeds are decoded together."""
+        seed = secrets.randbelow(2**31) if "seed" in options.unset else options.seed
+        kind = dataclasses.replace(options, seed=0, unset=options.unset - {"seed"})
+        items = [(each.example, seed * KEYS_A_SEED + index) for index, each in enumerate(inputs)]
+        return self.batcher.submit(kind, items)
 
     def _values(self, data: bytes | str) -> np.ndarray:
         if isinstance(data, str):
@@ -65,15 +100,12 @@ class Service:
             path = Path(folder, "input.npy" if data.startswith(b"\x93NUMPY") else "input")
             path.write_bytes(data)
             try:
-                return media.values_of(path, self.run.model.features["inputs"])
+                return media.values_of(path, self.model.given)
             except BadFileError as error:
                 raise UserError(str(error).replace(f" {path}", "")) from None
 
-    def _decode(self, is_n_best: bool, examples: list[dict[str, Any]]) -> list[list[Candidate]]:
-        options = dataclasses.replace(self.options, return_beams=is_n_best)
-        # As in a file, each input that is sampled from gets draws of its own.
-        first, self._count = self._count, (self._count + len(examples)) % 2**30
-        return self._model.candidates(examples, options, first)
+    def _decode(self, options: DecodeOptions, items: list[tuple[Any, int]]) -> list[list[Found]]:
+        return self.model.found([x for x, _ in items], options, [key for _, key in items])
 
 
 def _text(given: bytes | str) -> str:
