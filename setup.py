@@ -9,7 +9,7 @@ HERE = Path(__file__).parent
 COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "exporter", "import", "launch", "ops"]
 COMMANDS += ["server", "trainer"]
 EXTRAS = {
-    "audio": ["soundfile>=0.12.1"],
+    "audio": ["av>=14.1"],
     "beam": ["apache-beam>=2.60"],
     "onnx": ["onnxruntime>=1.20", "tf2onnx>=1.17"],
     "plots": ["matplotlib>=3.8"],
@@ -17,6 +17,7 @@ EXTRAS = {
     "video": ["av>=14.1"],
 }
 TOOLS = ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "selenium", "setuptools>=70.1"]
+TOOLS += ["soundfile>=0.13"]  # The tests write their recordings with it.
 
 setup(
     name="t2t",
@@ -25,7 +26,7 @@ setup(
     long_description=(HERE / "README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
-    python_requires=">=3.11",
+    python_requires=">=3.11,<3.14",  # TensorFlow 2.21 has no later build.
     packages=find_packages(include=["t2t", "t2t.*"]),
     package_data={
         "t2t": ["py.typed", "configs/*.gin"],

@@ -73,6 +73,8 @@ class FilterBank:
     window_ms: int
     hop_ms: int
     normalization: str
+    # Which of a file's channels to take, from 0. It does not change what a frame means.
+    channel: int | None = dataclasses.field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if not (1000 <= self.sample_rate <= 96000 and 1 <= self.hop_ms <= self.window_ms <= 1000):
@@ -81,6 +83,8 @@ class FilterBank:
                 f"window_ms <= 1,000, but have {self.sample_rate}, {self.hop_ms} and "
                 f"{self.window_ms}."
             )
+        if (self.channel or 0) < 0:
+            raise UserError(f"channel counts from 0, but is {self.channel}.")
         if self.normalization not in _NORMALIZATIONS:
             raise unknown_name("normalization", self.normalization, _NORMALIZATIONS)
 

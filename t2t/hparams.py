@@ -44,10 +44,13 @@ class HParams:
     _values: dict[str, Any]
     _declarations: dict[str, _Declaration]
     _changed: set[str]
+    _assigned: set[str]
     _read: set[str]
 
     def __init__(self, **values: Any) -> None:
-        vars(self).update(_values={}, _declarations={}, _changed=set(), _read=set())
+        vars(self).update(
+            _values={}, _declarations={}, _changed=set(), _assigned=set(), _read=set()
+        )
         for name, value in values.items():
             self.add_hparam(name, value)
 
@@ -115,6 +118,10 @@ class HParams:
                 self.override({name: _from_text(raw, declaration.kind)})
         return self
 
+    def was_assigned(self, name: str) -> bool:
+        """Whether a user set it, even to the value that it had."""
+        return name in self._assigned
+
     def was_read(self, name: str) -> bool:
         return name in self._read
 
@@ -125,6 +132,7 @@ class HParams:
     def _set(self, name: str, value: Any, by_user: bool) -> None:
         name = self._declared(name)
         value = self._checked(name, value)
+        self._assigned.update([name] * by_user)
         if by_user and value != self._values[name]:
             self._changed.add(name)
             self._read.discard(name)

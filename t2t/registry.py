@@ -60,7 +60,8 @@ class Registry:
         name = snake_case(entry.__name__) if name is None else name
         if not re.fullmatch(r"\w[\w.]*", name):
             raise UserError(f"The {self.kind} name {name!r} must be letters, digits, _ and dots.")
-        if self._entries.setdefault(name, entry) is not entry:
+        first = self._entries.setdefault(name, entry)
+        if first is not entry and not (self is HPARAMS and _are_equal_sets(first, entry)):
             raise UserError(
                 f"The {self.kind} {name!r} is registered twice: by {_origin(self._entries[name])} "
                 f"and by {_origin(entry)}. Rename one of them."
@@ -102,7 +103,16 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z0-9])", "_", name).lower()
 
 
+def _are_equal_sets(first: Callable[[], Any], second: Callable[[], Any]) -> bool:
+    """Two scripts, such as one to train and one to decode, often both define their set."""
+    try:
+        return bool(first().values() == second().values())
+    except (NameError, AttributeError, UserError):  # It needs what its file defines further down.
+        return False
+
+
 def _origin(entry: Any) -> str:
+    entry = inspect.unwrap(entry)
     try:
         place = f"{inspect.getsourcefile(entry)}:{inspect.getsourcelines(entry)[1]}"
     except (OSError, TypeError):

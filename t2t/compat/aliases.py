@@ -34,7 +34,7 @@ _METRICS = {
     "NEG_LOG_PERPLEXITY": "log_perplexity",
     "WORD_ERROR_RATE": "wer",
 }
-_BASE_SETS = {"basic_params1": "basic_1"}
+_BASE_SETS = {"basic_params1": registration.basic_params1}
 
 
 class _Words:
@@ -102,7 +102,7 @@ class _Old(type):
         if path.startswith("data_generators.translate_") and (base := translate.built_in(name)):
             return base
         if name in _sets_in(path):
-            return functools.partial(registration.hparams, _BASE_SETS.get(name, name))
+            return _BASE_SETS.get(name) or functools.partial(registration.hparams, name)
         return _old(f"{path}.{name}".lstrip("."))
 
     def __call__(cls, *arguments: Any, **options: Any) -> NoReturn:

@@ -20,6 +20,19 @@ __all__ = [
 
 _log = logging.getLogger(__name__)
 
+_OF_MODELS = {
+    "num_hidden_layers": 4,
+    "dropout": 0.2,
+    "layer_preprocess_sequence": "none",
+    "layer_postprocess_sequence": "dan",
+    "layer_prepostprocess_dropout": 0.1,
+    "norm_type": "layer",
+    "norm_epsilon": 1e-6,
+    "max_relative_position": 0,
+    "kernel_height": 3,
+    "kernel_width": 1,
+}
+
 
 class Modalities:
     SYMBOL, CLASS_LABEL, IMAGE, AUDIO, REAL = "symbol", "class_label", "image", "audio", "real"
@@ -68,7 +81,8 @@ def _model(cls: Any, name: str) -> Any:
             'and needs porting. See "Porting a model" in docs/tensor2tensor.md.'
         )
 
-    refuse.__module__, refuse.__doc__ = cls.__module__, "It needs porting."
+    functools.update_wrapper(refuse, cls, ("__module__",), ())
+    refuse.__doc__ = "It needs porting."
     return refuse
 
 
@@ -86,3 +100,11 @@ def problem(name: str) -> Any:
 
 def hparams(name: str) -> OldHParams:
     return OldHParams.of(registry.hparams(name))
+
+
+def basic_params1() -> OldHParams:
+    """Ours, with the names that we keep in the sets of models, at their old values."""
+    values = hparams("basic_1")
+    for name, value in _OF_MODELS.items():
+        HParams.add_hparam(values, name, value)
+    return values

@@ -1,31 +1,22 @@
-"""Audio files to log-mel filter banks."""
+"""Recordings to log-mel filter banks."""
 
 import functools
-import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from t2t.errors import BadFileError, UserError, excerpt, import_extra
+from t2t.errors import UserError, excerpt
 from t2t.features import FilterBank
 
 __all__ = ["Waveform"]
 
-MOST_SECONDS = 600
-_RATES = range(1000, 384_001)
+RATES = range(1000, 384_001)
 _LOWEST_HZ = 20
 # Energies are floored 80 dB below the recording's peak, so that its gain changes nothing.
 _FLOOR = 1e-8
 # A channel that never leaves the floor must not have its rounding errors blown up.
 _LEAST_DEVIATION = 0.1
 _FRAMES_TOGETHER = 2048
-# libsndfile reads most cut files without complaint, and says so only in its log.
-_CUT = re.compile(r"^ *(?:data|SSND|Data Size|Riff size|riff) *: (\d+) \(should be (\d+)\)", re.M)
-_CUT_OGG = "lacks an end-of-stream bit"
-_HEAD_BYTES = 2**18
-# A program that writes to a pipe cannot know the length, and gives one at least this large.
-_UNKNOWN_BYTES = 0x7FFF0000
 
 
 class Waveform(NamedTuple):
@@ -33,60 +24,29 @@ class Waveform(NamedTuple):
     rate: float  # In hertz.
 
 
-def read_audio(path: Path) -> Waveform:
-    """Mono float32. The contents tell the format, whatever the file is called."""
-    soundfile = import_extra("soundfile", "audio")
-    try:
-        if not path.is_file() or not path.stat().st_size:
-            raise ValueError("it is empty" if path.is_file() else "there is no such file")
-        with path.open("rb", buffering=0) as raw:
-            head = raw.read(_HEAD_BYTES)
-            raw.seek(0)
-            with soundfile.SoundFile(raw.fileno(), closefd=False) as file:
-                return Waveform(_samples(file, head), file.samplerate)
-    except (OSError, ValueError, soundfile.SoundFileError) as error:
-        cause = getattr(error, "error_string", None) or getattr(error, "strerror", None) or error
-        raise BadFileError(f"Cannot read the recording {path}: {str(cause).rstrip('.')}.") from None
-
-
-def _samples(file: Any, head: bytes) -> np.ndarray:
-    rate = file.samplerate
-    if rate not in _RATES:
-        raise ValueError(f"its rate, {rate} Hz, is not from {_RATES[0]:,} to {_RATES[-1]:,}")
-    if (cut := _CUT.search(file.extra_info)) and int(cut[2]) + 1 < int(cut[1]) < _UNKNOWN_BYTES:
-        raise ValueError(f"it is cut short, at {cut[2]} of {cut[1]} bytes")
-    if _CUT_OGG in file.extra_info:
-        raise ValueError("it is cut short")
-    if file.frames > MOST_SECONDS * rate:
-        raise ValueError(f"its header gives no length, or one above the limit of {MOST_SECONDS} s")
-    blocks = []
-    while len(block := file.read(rate, "float32", always_2d=True)):
-        blocks.append(block.mean(1))
-    count = sum(map(len, blocks))
-    if count < (declared := _declared_samples(file, head)):
-        raise ValueError(f"it is cut short, at {count} of {declared} samples")
-    if not count:
-        raise ValueError("it has no samples")
-    if not all(np.isfinite(block).all() for block in blocks):
-        raise ValueError("it has samples that are not finite")
-    return np.concatenate(blocks)
-
-
-def _declared_samples(file: Any, head: bytes) -> int:
-    if file.format == "MP3" and not re.search(b"Xing|Info", head):
-        return 0  # With no such header, the length is a guess.
-    sphere = re.search(rb"sample_count -i (\d+)", head[:1024]) if file.format == "NIST" else None
-    return int(sphere[1]) if sphere else file.frames
+def mono(samples: np.ndarray, channel: int | None = None) -> np.ndarray:
+    """One channel, or by default their mean. Where they would cancel, it is the loudest."""
+    channels = samples.reshape(len(samples), -1).T
+    if len(channels) == 1:
+        return channels[0]
+    if channel is not None:
+        if channel >= len(channels):
+            raise UserError(f"A recording has {len(channels)} channels, so none is {channel}.")
+        return channels[channel]
+    mean, energies = channels.mean(0), [each.var() for each in channels]
+    # Unrelated channels keep 1 / n of their mean energy.
+    cancels = mean.var() < np.mean(energies) / len(channels) / 4
+    return channels[np.argmax(energies)] if cancels else mean
 
 
 def filter_banks(waveform: Waveform, settings: FilterBank, bins: int) -> np.ndarray:
     """float32 [frames, bins]. Frame t starts t hops in. A very short recording has one frame."""
-    samples = np.asarray(waveform.samples, np.float64)
-    if samples.ndim not in (1, 2) or not _RATES[0] / 2 <= waveform.rate <= 2 * _RATES[-1]:
+    samples = np.asarray(waveform.samples)
+    if samples.ndim not in (1, 2) or not RATES[0] / 2 <= waveform.rate <= 2 * RATES[-1]:
         raise UserError(f"A Waveform has samples and a rate in hertz, unlike {excerpt(waveform)}.")
     if not samples.size:
         return np.zeros([0, bins], np.float32)
-    samples = samples.reshape(len(samples), -1).mean(1)
+    samples = mono(samples, settings.channel).astype(np.float64)
     samples = resampled(samples - samples.mean(), waveform.rate, settings.sample_rate)
     samples = np.pad(samples, (0, max(settings.window - len(samples), 0)))
     frames = np.lib.stride_tricks.sliding_window_view(samples, settings.window)[:: settings.hop]

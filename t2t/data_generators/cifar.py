@@ -29,6 +29,7 @@ class ImageCifar10(Image2ClassProblem):
     dataset_splits = ONE_SHARD_EACH
     url: str = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
     height = width = _SIDE
+    _is_symmetric = True
 
     _sha256 = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
 

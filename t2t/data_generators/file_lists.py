@@ -45,5 +45,8 @@ def pairs(sources: list[str], targets: list[str]) -> list[list[str]]:
 
 
 def _stems(paths: list[str]) -> list[str]:
-    rests = [path[len(os.path.commonprefix(paths)) :][::-1] for path in paths]
-    return [rest[len(os.path.commonprefix(rests)) :] for rest in rests]
+    """Without the characters that all start with, and those that all end with."""
+    for _ in "start", "end":
+        shared = len(os.path.commonprefix(paths))  # noqa: RUF071
+        paths = [path[shared:][::-1] for path in paths]
+    return paths

@@ -72,6 +72,7 @@ class ImageFashionMnist(ImageMnist):
     """Photographs of clothes, in the layout of MNIST."""
 
     base_url = "https://storage.googleapis.com/tensorflow/tf-keras-datasets"
+    _is_symmetric = True
 
     _folder = "fashion_mnist"
     _labels = (

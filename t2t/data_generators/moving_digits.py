@@ -40,6 +40,7 @@ class VideoMovingDigits(Video2ClassProblem):
     frames, height, width, channels = 8, 32, 40, 1
     train_size: int = 12000
     test_size: int = 1000
+    _is_symmetric = True
 
     def class_labels(self, data_dir: str | None = None) -> Sequence[str]:
         return list(_MOTIONS)

@@ -63,6 +63,7 @@ class Problem:
     _remembers_options = True
     # Options that say how to read its files, and so do not carry over to other files.
     _reading_options: tuple[str, ...] = ()
+    _is_symmetric = False
     # The vocabularies of a run, by feature. It uses these in place of building its own.
     _inherited: Mapping[str, Vocabulary] = {}
 
@@ -108,6 +109,11 @@ class Problem:
     def _media_files(self) -> Iterable[str]:
         """Sources that are too many to list and hash. Their sizes and times stand for them."""
         return ()
+
+    @classmethod
+    def _may_be_mirrored(cls, options: Mapping[str, Any]) -> bool:
+        """Whether a picture is known to keep its class in a mirror, as an arrow does not."""
+        return cls._is_symmetric
 
     def _begin(self, data_dir: Path, tmp_dir: Path) -> None:
         """Tells a problem its directories, before generation asks it anything."""

@@ -38,10 +38,14 @@ def describe(features: Features) -> dict[str, Any]:
             "dtype": feature.dtype,
             "role": feature.role,
             "vocabulary": feature.vocabulary and _describe_vocabulary(feature.vocabulary),
-            **({"audio": dataclasses.asdict(feature.audio)} if feature.audio else {}),
+            **({"audio": _compared(feature.audio)} if feature.audio else {}),
         }
         for name, feature in features.items()
     }
+
+
+def _compared(audio: FilterBank) -> dict[str, Any]:
+    return {x.name: getattr(audio, x.name) for x in dataclasses.fields(audio) if x.compare}
 
 
 def _describe_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:
@@ -62,6 +66,8 @@ def save(features: Features, directory: Path, prefix: str) -> dict[str, Any]:
     schema, files = describe(features), {}
     for name, feature in features.items():
         schema[name] |= {"whitespace": list(feature.whitespace)} if feature.whitespace else {}
+        if feature.audio and feature.audio.channel is not None:
+            schema[name]["audio"]["channel"] = feature.audio.channel
         if vocabulary := feature.vocabulary:
             key = vocabulary.kind, vocabulary.fingerprint
             if key not in files:

@@ -25,7 +25,8 @@ class SpeechRecognitionProblem(Text2TextProblem):
     """Samples are `{"inputs": a path or a Waveform, "targets": text}`, and perhaps a "name".
 
     Attributes:
-        sample_rate: Recordings are brought to this, and to one channel.
+        sample_rate: Recordings are brought to this.
+        channel: The one to take, from 0. By default they are mixed.
         normalization: Each recording gets mean 0 and variance 1: in each of its "channels", over
             the whole "utterance", or "none".
         speeds: Training has each recording once at each of these.
@@ -34,6 +35,7 @@ class SpeechRecognitionProblem(Text2TextProblem):
     vocab_type = VocabType.CHARACTER
     approx_vocab_size = 2**10
     sample_rate: int = 16000
+    channel: int | None = None
     mel_bins: int = 80
     window_ms: int = 25
     hop_ms: int = 10
@@ -42,7 +44,9 @@ class SpeechRecognitionProblem(Text2TextProblem):
     skip_bad_files: bool = False
 
     def features(self, training_samples: Samples) -> Features:
-        settings = FilterBank(self.sample_rate, self.window_ms, self.hop_ms, self.normalization)
+        settings = FilterBank(
+            self.sample_rate, self.window_ms, self.hop_ms, self.normalization, self.channel
+        )
         if not 1 <= self.mel_bins <= 1024:
             raise UserError(f"mel_bins must be from 1 to 1,024, but is {self.mel_bins}.")
         audio.mel_filters(settings, self.mel_bins)

@@ -103,7 +103,7 @@ class SubwordVocabulary(Vocabulary):
             if is_start:
                 ids += self._processor.encode(utf8(piece))
             else:
-                # It puts a space before any text. A newline, always one byte, shows where that ends.
+                # It puts a space before any text. A newline, always one byte, shows its end.
                 more = self._processor.encode(utf8("\n" + piece))
                 ids += more[more.index(self._processor.piece_to_id("<0x0A>")) + 1 :]
             is_start = False

@@ -40,6 +40,9 @@ class TfdsProblem(Problem):
     is_generate_per_split = True
     train_shards: int = 100
 
+    # Where it was prepared. Some sets learn their classes' names only then.
+    _tmp_dir: str | None = None
+
     @property
     def dataset_splits(self) -> Sequence[Mapping[str, Any]]:  # type: ignore[override]
         return [
@@ -93,13 +96,13 @@ class TfdsProblem(Problem):
     def class_labels(self, data_dir: str | None = None) -> Sequence[str]:
         """For a problem with classes: the names that TFDS has for the field behind "label"."""
         path = choose("key of tfds_fields", "label", self.tfds_fields)
-        field = _field(self.tfds_builder().info.features, path)
+        field = _field(self.tfds_builder(self._tmp_dir).info.features, path)
         return getattr(field, "names", None) or super().class_labels(data_dir)  # type: ignore[misc]
 
     def _prepared_builder(self, tmp_dir: str) -> Any:
         import tensorflow_datasets as tfds
 
-        builder = self.tfds_builder(tmp_dir)
+        builder, self._tmp_dir = self.tfds_builder(tmp_dir), tmp_dir
         if not builder.is_prepared():
             _log.info("TFDS is downloading and preparing %s.", self.tfds_name)
             try:
@@ -180,3 +183,7 @@ class ImageTfds(TfdsProblem, Image2ClassProblem):
     tfds_splits = {"train": "train[5%:]", "eval": "train[:5%]", "test": "test"}
     height = width = 32
     train_shards = 10
+
+    @classmethod
+    def _may_be_mirrored(cls, options: Mapping[str, Any]) -> bool:
+        return str(options.get("tfds_name", cls.tfds_name)).startswith(("cifar", "imagenet"))

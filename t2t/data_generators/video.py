@@ -1,16 +1,19 @@
 """Video files to clips of pixels."""
 
 import collections
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from t2t.data_generators import image_files
 from t2t.errors import BadFileError, import_extra
 
 _MOST_FRAMES = 100_000
-_MOST_PIXELS = 2**25
+_MOST_PIXELS = 2**26
+_WIDEST_PIXEL = 8
 # FFmpeg also knows playlists, which would have it open whatever files and addresses they name.
 _ONLY_VIDEO = {
     "format_whitelist": "avi,mov,matroska,mpeg,mpegts,flv,ogg,asf,gif",
@@ -70,16 +73,36 @@ def _count_frames(container: Any) -> int:
 
 def _clip(container: Any, count: int, shape: tuple[int, ...]) -> np.ndarray:
     wanted = collections.Counter((2 * i + 1) * count // (2 * shape[0]) for i in range(shape[0]))
-    frames: list[np.ndarray] = []
+    images: list[Image.Image] = []
     decoded, frame = 0, None
+    aspect = float(container.streams.video[0].sample_aspect_ratio or 1)
 
-    def pixels(frame: Any) -> np.ndarray:
-        return image_files.fitted(frame.to_image().rotate(frame.rotation, expand=True), shape[1:])
+    def small(frame: Any) -> Image.Image:
+        image = _shown(frame, aspect)
+        is_grey = shape[3] == 1 and image.mode != "RGBA"
+        return image_files.scaled(image.convert("L") if is_grey else image, shape[1:])
 
     for decoded, frame in enumerate(container.decode(video=0), 1):
         if copies := wanted[decoded - 1]:
-            frames += [pixels(frame)] * copies
+            images += [small(frame)] * copies
     if frame is None or decoded < count / 2:
         raise ValueError(f"only {decoded} of its {count} frames decode")
-    # Some codings have packets that hold no frame.
-    return np.stack(frames + [pixels(frame)] * (shape[0] - len(frames)))
+    images += [small(frame)] * (shape[0] - len(images))  # Some codings have packets with no frame.
+    return np.stack([image_files.fitted(x, shape[1:]) for x in image_files.on_ground(images)])
+
+
+def _shown(frame: Any, aspect: float) -> Image.Image:
+    """As a player shows it. `aspect` is a pixel's width over its height."""
+    has_alpha = frame.format.has_palette or any(x.is_alpha for x in frame.format.components)
+    image = Image.fromarray(frame.to_ndarray(format="rgba")) if has_alpha else frame.to_image()
+    if aspect != 1:
+        image = image.resize(
+            (max(round(image.width * min(aspect, _WIDEST_PIXEL)), 1), image.height)
+        )
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return image
+    # It takes (x, y) to (a x + c y, b x + d y), with y downwards.
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if a * d < b * c:
+        image, a, b = ImageOps.mirror(image), -a, -b
+    return image.rotate(-round(math.degrees(math.atan2(b, a))), expand=True)

@@ -118,6 +118,9 @@ class Configuration:
 
     def hparams(self, overrides: Sequence[str]) -> HParams:
         hparams = registry.hparams(self.experiment.hparams_set)
+        is_default = hparams.values().get("mirror") is True and not hparams.was_assigned("mirror")
+        if is_default and not self.problem_class._may_be_mirrored(self.problem_options):
+            hparams.inherit({"mirror": False})
         if self.origin and self._inherits_hparams:
             self.origin.apply_to(hparams)
         bound = _resolved(_hparams_bindings)

@@ -23,7 +23,7 @@ VOCABULARY_OPTIONS = (
     *("target_vocab_type", "target_vocab_file"),
 )
 # These were for one job's devices, data or purpose, and a new run does not take them.
-_OF_ONE_JOB = {"mesh_shape", "layout", "frozen_prefixes", "served"}
+_OF_ONE_JOB = {"mesh_shape", "layout", "frozen_prefixes", "served", "mirror"}
 _OF_ONE_JOB |= {"max_dropped_share", "cut_class_inputs"}
 
 

@@ -87,6 +87,14 @@ class Pin:
     def within(self, tree: Path, path: str) -> Path:
         if not (found := (tree / path).resolve()).is_relative_to(tree):
             raise UserError(f"{path} links to a place outside {self.repo}.")
+        modules = tree / ".gitmodules"
+        listed = modules.read_text("utf-8", "replace") if modules.is_file() else ""
+        for name in re.findall(r"^\s*path\s*=\s*(.*\S)", listed, re.MULTILINE):
+            if found.is_relative_to(tree / name) and not any((tree / name).glob("*")):
+                raise UserError(
+                    f"{name} is a submodule of {self.repo}, and those are not fetched. Pin the "
+                    "submodule's own repository."
+                )
         return found
 
     def work_tree(self) -> Path:

@@ -18,7 +18,7 @@ def open_run(
     output_dir: Any, checkpoint_path: Any, t2t_usr_dir: Any, rescore_with: Any
 ) -> tuple[TextModel | ImageCoder, int]:
     """The model of a run, and the step of its checkpoint."""
-    model, step, _ = Run.open(output_dir, checkpoint_path, t2t_usr_dir)
+    model, step, *_ = Run.open(output_dir, checkpoint_path, t2t_usr_dir)
     if not rescore_with:
         return ImageCoder(model) if isinstance(model, AutoencoderVq) else TextModel(model), step
     rescorer = Run.open(rescore_with, None, t2t_usr_dir).model

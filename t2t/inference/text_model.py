@@ -3,7 +3,10 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from t2t.data_generators import media, sentences
 from t2t.errors import UserError, excerpt
@@ -66,7 +69,7 @@ class TextModel:
     def source(self, text: str, options: DecodeOptions) -> dict[str, Any] | None:
         """The features that a line gives: none for a file that is skipped, and None if too long."""
         if self.takes_files:
-            values = self.files.read(text, lambda path: media.values_of(path, self.given))
+            values = self.files.read(text, lambda path: self.values_of(path, options))
             return {} if values is None else {"inputs": values}
         if len(text) > (most := self._most_characters(options)):
             if not self.decoding.cuts(options):
@@ -78,6 +81,13 @@ class TextModel:
         if self.given.has_sentences:
             return {"inputs": sentences.encode(text, self.given) or sentences.blank(self.given)}
         return {"inputs": self._reader.encode_with_eos(self.given.trimmed(text))}
+
+    def values_of(self, path: Path, options: DecodeOptions) -> np.ndarray:
+        feature = self.given
+        if feature.audio and options.channel >= 0:
+            audio = dataclasses.replace(feature.audio, channel=options.channel)
+            feature = dataclasses.replace(feature, audio=audio)
+        return media.values_of(path, feature)
 
     def _most_characters(self, options: DecodeOptions) -> int:
         return (

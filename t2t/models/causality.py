@@ -22,7 +22,7 @@ def refuse_peeking(model: Model) -> None:
     if not isinstance(model, T2TModel) or registry.is_built_in(kind):
         return
     length = model.features["targets"].dims[0].size or _LENGTH
-    if kind.decode is not T2TModel.decode or length < 2:  # type: ignore[attr-defined]
+    if kind.decode is not T2TModel.decode or length < 2:
         return
     size = model.vocab_dim("targets").size or 0
     ids = np.random.default_rng(0).integers(0, size, length)

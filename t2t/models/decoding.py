@@ -27,11 +27,11 @@ _MOST_NAMED = 20
 _GRAPHS_KEPT = 16
 # These act outside the graph, so a graph serves for any value of them.
 _OUTSIDE = {"seed": 0, "extra_length": None, "max_length": None, "max_input_size": 0}
-_OUTSIDE |= {"batch_size": 0, "truncate": False, "write_beam_scores": False}
+_OUTSIDE |= {"batch_size": 0, "channel": -1, "truncate": False, "write_beam_scores": False}
 
 _NOTES = {
-    "refused": "%d input(s) exceed max_input_size, and got no output: %s. Raise that decode hparam, "
-    "or set truncate=true.",
+    "refused": "%d input(s) exceed max_input_size, and got no output: %s. Raise that decode "
+    "hparam, or set truncate=true.",
     "long_targets": "%d target(s) exceed max_input_size tokens and scored nan: %s. That decode "
     "hparam raises it.",
     "truncated": "%d input(s) were cut to max_input_size, as truncate allows: %s.",
@@ -69,7 +69,7 @@ def fitted(model: Model, options: DecodeOptions) -> DecodeOptions:
 
 
 class Decoding:
-    """Traces once for each set of options, and notes by their keys the examples that had trouble."""
+    """Traces once for each set of options, and notes the examples that had trouble."""
 
     def __init__(self, model: Model) -> None:
         self._model = model

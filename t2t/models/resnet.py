@@ -101,15 +101,16 @@ class Resnet(Model):
         if context.crops == 1:
             return of(self._crop(inputs, context))
         clips = self._clips(inputs)
+        views = [view for view in VIEWS if self._augmentation.mirror or not view[2]]
         each = tf.map_fn(
             tf.autograph.experimental.do_not_convert(
                 lambda view: of(self._augmentation.view(clips, *tf.unstack(view)))
             ),
-            tf.constant(VIEWS),
+            tf.constant(views),
             parallel_iterations=1,
             fn_output_signature=tf.float32,
         )
-        return tf.reduce_logsumexp(each, 0) - math.log(len(VIEWS))
+        return tf.reduce_logsumexp(each, 0) - math.log(len(views))
 
     def score(self, batch: Batch, context: Context) -> tf.Tensor:
         log_probs = self.log_probs(batch["inputs"], context)

@@ -32,6 +32,7 @@ def _declared() -> HParams:
     hparams.add_hparam("top_p", 1.0)
     hparams.add_hparam("insertion_penalty", 0.0)
     hparams.add_hparam("crops", 1)
+    hparams.add_hparam("channel", -1, minimum=-1)
     hparams.add_hparam("seed", -1, minimum=-1, below=2**31)
     return hparams
 
@@ -46,6 +47,7 @@ class DecodeOptions:
     alpha: float
     batch_size: int
     beam_size: int
+    channel: int
     crops: int
     extra_length: int | None
     insertion_penalty: float

@@ -6,7 +6,8 @@ import soundfile
 import tensorflow as tf
 
 from t2t import UserError
-from t2t.data_generators.audio import Waveform, filter_banks, read_audio
+from t2t.data_generators.audio import Waveform, filter_banks
+from t2t.data_generators.audio_files import read_audio
 from t2t.errors import BadFileError
 from t2t.features import FilterBank
 

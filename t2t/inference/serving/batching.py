@@ -49,7 +49,9 @@ class Batcher:
             self._waiting += len(items)
             if len(self._jobs) == 1:
                 self._changed.notify()
-        job.future.add_done_callback(lambda future: future.cancelled() and self._drop([job]))
+        job.future.add_done_callback(
+            lambda future: self._drop([job]) if future.cancelled() else None
+        )
         return job.future
 
     def _drop(self, jobs: list[_Job]) -> None:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from t2t.data_generators import media
 from t2t.data_generators.vocabularies import utf8
 from t2t.errors import BadFileError, UserError, excerpt, unknown_name
 from t2t.inference.runs import Run
@@ -22,7 +21,16 @@ from t2t.search.task import KEYS_A_SEED
 
 # The decode hparams that a request may set. Some may be up to this, or to the server's own value.
 _BOUNDED = {"beam_size": 16, "max_length": 1024, "extra_length": 1024, "min_length": 1024}
-_FREE = ("alpha", "temperature", "top_k", "top_p", "seed", "truncate", "insertion_penalty")
+_FREE = (
+    "alpha",
+    "temperature",
+    "top_k",
+    "top_p",
+    "seed",
+    "truncate",
+    "insertion_penalty",
+    "channel",
+)
 _UNKNOWN_NAMED = 20
 
 
@@ -71,7 +79,7 @@ class Service:
         """A client sends a text, or a file's contents. It never names a file of this machine."""
         model, example, unknown = self.model, None, []
         if model.takes_files:
-            example = {"inputs": self._values(given)}
+            example = {"inputs": self._values(given, options)}
         elif (example := model.source_unless_blank(text := _text(given), options)) is not None:
             unknown = model.unknown_in(text)[:_UNKNOWN_NAMED]
         if example is None or not model.fits(example, options):
@@ -93,14 +101,14 @@ class Service:
         items = [(each.example, seed * KEYS_A_SEED + index) for index, each in enumerate(inputs)]
         return self.batcher.submit(kind, items)
 
-    def _values(self, data: bytes | str) -> np.ndarray:
+    def _values(self, data: bytes | str, options: DecodeOptions) -> np.ndarray:
         if isinstance(data, str):
             raise UserError('This model takes a file. Send its contents as {"b64": "..."}.')
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "input.npy" if data.startswith(b"\x93NUMPY") else "input")
             path.write_bytes(data)
             try:
-                return media.values_of(path, self.model.given)
+                return self.model.values_of(path, options)
             except BadFileError as error:
                 raise UserError(str(error).replace(f" {path}", "")) from None
 
