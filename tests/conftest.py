@@ -133,10 +133,16 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.server.requests.append(self.path)
         if self.path == "/missing":
             return self.send_error(404)
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(self.server.body)))
+        start, body = 0, self.server.body
+        if self.path == "/parts":
+            start = int(self.headers.get("Range", "=0-").partition("=")[2][:-1])
+            self.server.starts.append(start)
+        self.send_response(206 if start else 200)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+        self.send_header("Content-Length", str(len(body) - start))
         self.end_headers()
-        self.wfile.write(self.server.body[:500] if self.path == "/short" else self.server.body)
+        self.wfile.write(body[start : start + 500] if self.path in ("/short", "/parts") else body)
 
     def log_message(self, *arguments):
         pass
@@ -148,6 +154,7 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        server.starts = []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()

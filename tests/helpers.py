@@ -19,6 +19,7 @@ from t2t.features import Feature, Padded
 from t2t.models.model import build_model
 
 ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests/cases"
 
 SIZES = "hidden_size=32,filter_size=48,num_heads=4,num_hidden_layers=1"
 TINY = (

@@ -1,16 +1,17 @@
 """Recordings to log-mel filter banks."""
 
 import functools
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from t2t.errors import UserError, excerpt
+from t2t.data_generators.audio_files import RATES, read_channels
+from t2t.errors import BadFileError, UserError, excerpt
 from t2t.features import FilterBank
 
 __all__ = ["Waveform"]
 
-RATES = range(1000, 384_001)
 _LOWEST_HZ = 20
 # Energies are floored 80 dB below the recording's peak, so that its gain changes nothing.
 _FLOOR = 1e-8
@@ -24,6 +25,15 @@ class Waveform(NamedTuple):
     rate: float  # In hertz.
 
 
+def read_audio(path: Path, channel: int | None = None) -> Waveform:
+    """Mono float32."""
+    samples, rate = read_channels(path)
+    try:
+        return Waveform(mono(samples, channel), rate)
+    except UserError as error:
+        raise BadFileError(f"{path}: {error}") from None
+
+
 def mono(samples: np.ndarray, channel: int | None = None) -> np.ndarray:
     """One channel, or by default their mean. Where they would cancel, it is the loudest."""
     channels = samples.reshape(len(samples), -1).T
@@ -31,7 +41,7 @@ def mono(samples: np.ndarray, channel: int | None = None) -> np.ndarray:
         return channels[0]
     if channel is not None:
         if channel >= len(channels):
-            raise UserError(f"A recording has {len(channels)} channels, so none is {channel}.")
+            raise UserError(f"Of {len(channels)} channels, counted from 0, none is {channel}.")
         return channels[channel]
     mean, energies = channels.mean(0), [each.var() for each in channels]
     # Unrelated channels keep 1 / n of their mean energy.

@@ -9,10 +9,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from t2t.data_generators.audio import RATES, Waveform
 from t2t.errors import BadFileError, import_extra
 
 MOST_SECONDS = 600
+RATES = range(1000, 384_001)
 _MOST_VALUES = 2**28  # Over all channels.
 # FFmpeg also knows playlists, which would have it open whatever files and addresses they name.
 _ONLY_SOUND = {
@@ -27,8 +27,8 @@ _UNKNOWN_BYTES = 0x7FFF0000
 _SLACK_SECONDS = 0.1
 
 
-def read_audio(path: Path) -> Waveform:
-    """float32 [time], or [time, channels]. The contents tell the format, whatever the name."""
+def read_channels(path: Path) -> tuple[np.ndarray, int]:
+    """float32 [time, channels], and the rate. The contents tell the format, whatever the name."""
     av = import_extra("av", "audio")
     try:
         if not path.is_file() or not path.stat().st_size:
@@ -45,9 +45,11 @@ def read_audio(path: Path) -> Waveform:
                 raise ValueError(f"it is cut short, at {len(samples) / rate:.1f} seconds")
     except (OSError, ValueError, av.FFmpegError) as error:
         is_foreign = isinstance(error, av.FFmpegError)
-        cause = "it is damaged, or is not sound" if is_foreign else getattr(error, "strerror", 0)
+        cause = (
+            "it is cut short, damaged or not sound" if is_foreign else getattr(error, "strerror", 0)
+        )
         raise BadFileError(f"Cannot read the recording {path}: {cause or error}.") from None
-    return Waveform(samples[:, 0] if samples.shape[1] == 1 else samples, rate)
+    return samples, rate
 
 
 def _frames(av: Any, container: Any, stream: Any) -> Iterator[Any]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from t2t import registry, storage
-from t2t.data_generators import audio, audio_files, download
+from t2t.data_generators import audio, download
 from t2t.data_generators.problem import ONE_SHARD_EACH, DatasetSplit, Sample
 from t2t.data_generators.speech_problems import TIME, SpeechRecognitionProblem
 from t2t.data_generators.text_problems import Samples, VocabType
@@ -116,7 +116,7 @@ class SpeechFsddConnected(SpeechFsdd):
         is_training = dataset_split == DatasetSplit.TRAIN
         speakers = collections.defaultdict(list)
         for each in self._recordings(tmp_dir, dataset_split):
-            speakers[each.speaker].append((each.word, audio_files.read_audio(each.path)))
+            speakers[each.speaker].append((each.word, audio.read_audio(each.path)))
         for turn in range(self.train_passes if is_training else self.test_passes):
             for speaker, recordings in speakers.items():
                 left = [recordings[index] for index in random.permutation(len(recordings))]

@@ -95,6 +95,11 @@ def _whole_corpus(data_dir: Path, name: str) -> Corpus | None:
     return corpus
 
 
+def _was_held_out_by_position(problem: Problem, old: Corpus) -> bool:
+    has_no_dev = old.manifest["options"].get("dev", "") is None or not problem.is_generate_per_split
+    return has_no_dev and "also_in_train" not in old.manifest
+
+
 class Generation:
     """The steps of generating one problem's data."""
 
@@ -175,6 +180,11 @@ class Generation:
             if old and same_data(old.manifest, manifest):
                 storage.write_json(path, manifest)
                 return
+            if old and problem._inherited and _was_held_out_by_position(problem, old):
+                _log.warning(
+                    "Dev is now held out by a hash of each input, and has rows that the run has "
+                    "trained on. For fair scores, give it a dev set of new rows."
+                )
             if not are_ours:
                 self._set_aside(swap.shards_in(data_dir, problem.name))
             swap.start(path, problem.name, manifest, old.manifest if old else None)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from t2t.data_generators import audio, audio_files, image_files, opened_files, video
+from t2t.data_generators import audio, image_files, opened_files, video
 from t2t.errors import BadFileError
 from t2t.features import Feature
 
@@ -44,7 +44,7 @@ def values_of(source: Any, feature: Feature) -> np.ndarray:
             return image_files.read_image(path, shape, fit=True)
         if not feature.audio:
             return video.read_video(path, shape)
-        source = audio_files.read_audio(path)
+        source = audio.read_audio(path, feature.audio.channel)
     assert feature.audio
     return audio.filter_banks(source._replace(rate=source.rate * speed), feature.audio, shape[1])
 

@@ -279,6 +279,6 @@ def repeatable(problem: Problem, samples: Iterable[Any], digests: set[int]) -> I
     if len(digests) > 1:
         raise UserError(
             f"{type(problem).__name__}.generate_samples gave other samples, or another order, when "
-            "it was called again, so it cannot be dealt out. Seed any generator of your own "
+            "it was called again, so its splits would overlap. Seed any generator of your own "
             "inside it, or set is_generate_per_split = True."
         )

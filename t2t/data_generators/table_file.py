@@ -14,6 +14,7 @@ from t2t.errors import UserError, excerpt
 _log = logs.said_once(__name__)
 
 _SAMPLED = 200
+_SIDES = ("the source", "the target")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +64,7 @@ class TableFile:
         self.path, self.options, self.sides = path, options, sides
         self.suffix = Path(re.sub(r"\.(gz|bz2|xz|zst)$", "", path.name.lower())).suffix
         self.columns_hint = f"{options.owner}columns, as two names or two positions from 0"
-        self.wanted = " and ".join(("the source", "the target")[side] for side in sorted(sides))
+        self.wanted = " and ".join(_SIDES[side] for side in sorted(sides))
 
     def lines(self) -> Iterator[str]:
         option = f"{self.options.owner}encoding"
@@ -85,13 +86,13 @@ class OtherColumns:
 
     def __init__(self, table: TableFile) -> None:
         self._table, self._rows = table, 0
-        self._taken: list[str] = []
+        self._taken: dict[int, str] = {}
         self._cells: dict[str, list[str]] = {}
 
     def add(self, names: Sequence[str], cells: Sequence[Any], found: dict[int, int]) -> None:
         if self._table.options.columns or len(names) <= len(found):
             return
-        self._taken = [names[index] for index in found.values()]
+        self._taken = {side: names[index] for side, index in found.items()}
         for index, (name, cell) in enumerate(zip(names, cells, strict=False)):
             if index not in found.values() and (name in self._cells or len(self._cells) < _SAMPLED):
                 sample = self._cells.setdefault(name, [])
@@ -104,15 +105,16 @@ class OtherColumns:
     def check(self) -> None:
         """Call it after the last row."""
         path, options = self._table.path, self._table.options
-        taken = " and ".join(map(repr, self._taken))
+        taken = tuple(self._taken.values())
         for name, cells in self._cells.items() if options.holds != "recordings" else ():
             is_constant = len(cells) == self._rows > 1 and len(set(cells)) == 1
             if 2 * sum(map(is_running_text, cells)) >= len(cells) > 0 and not is_constant:
-                settled = ",".join(self._taken) if options.owner == "--" else tuple(self._taken)
+                settled = ",".join(taken) if options.owner == "--" else taken
                 raise UserError(
-                    f"{path}: only {taken} would be read, but {name!r} holds running text too, "
+                    f"{path}: only {' and '.join(map(repr, taken))} would be read, but {name!r} holds running text too, "
                     f"such as {excerpt(max(cells, key=is_running_text), 40)}. If the task needs "
                     f"it, join it to the source. If not, set {options.owner}columns to {settled}."
                 )
         if others := [name for name in self._cells if plain(name) not in ("", "id")]:
-            _log.warning("%s: reading %s, and ignoring %s.", path, taken, excerpt(others))
+            roles = " and ".join(f"{x!r} as {_SIDES[side]}" for side, x in self._taken.items())
+            _log.warning("%s: taking %s, and ignoring %s.", path, roles, excerpt(others))

@@ -151,8 +151,8 @@ def _check_title(table: TableFile, above: list[Row], header: Row, lines: list[st
         names = tuple(header.cells[index] for index in (table.locate(header.cells) or {}).values())
         raise table.error(
             header.line,
-            f"{excerpt(header.cells)} may be a header under a title, or an example like those "
-            f"above it. For a header, set {table.options.owner}columns to {names}; otherwise to (0, 1).",
+            f"{excerpt(header.cells)} may be a header or an example like those above it. For a "
+            f"header, set {table.options.owner}columns to {names}; otherwise to (0, 1).",
         )
     if full:
         _log.warning("%s: skipping all above its header, line %d.", table.path, header.line)

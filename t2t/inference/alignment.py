@@ -35,7 +35,7 @@ class Aligner:
         signature = batch_signature({name: model.features[name] for name in ("inputs", "targets")})
         self._align = Prediction(model, options, model.align, [signature])
         self._paths: dict[str, str] = {}
-        self._failures = 0
+        self._failures = self._too_long = 0
 
     def lines(self, lines: Sequence[str], start: int) -> list[str]:
         """A line for each word: the recording, channel 1, the start, the duration and the word."""
@@ -75,6 +75,7 @@ class Aligner:
             for index, example in enumerate(examples)
             if max(map(len, example.values())) > most
         }
+        self._too_long += len(found)
         fits = [index for index in range(len(examples)) if index not in found]
         for rows in decoding.batches(
             [examples[i] for i in fits], self._options.batch_size, self._stride
@@ -115,8 +116,8 @@ class Aligner:
             yield len(text.split()) - 1 if text[-1:].strip() else -1
 
     def warn(self) -> int:
-        """Returns how many recordings could not be aligned."""
-        failures, self._failures = self._failures, 0
-        if failures:
-            _log.warning("%d recording(s) could not be aligned.", failures)
-        return failures
+        """Returns how many recordings were too long."""
+        if self._failures:
+            _log.warning("%d recording(s) could not be aligned.", self._failures)
+        too_long, self._failures, self._too_long = self._too_long, 0, 0
+        return too_long

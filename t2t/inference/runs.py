@@ -25,7 +25,7 @@ class Run(NamedTuple):
     def open(cls, output_dirs: Any, checkpoint_path: Any, t2t_usr_dir: Any) -> "Run":
         paths = directories(output_dirs)
         if paths[1:] and checkpoint_path and not _is_in_each(str(checkpoint_path)):
-            raise UserError("For an ensemble, checkpoint_path must be a step, best or newest.")
+            raise UserError("For an ensemble, checkpoint_path must be newest, a step or best.")
         runs = [RunDir(path) for path in paths]
         loaded = [run.load_model(checkpoint_path, t2t_usr_dir) for run in runs]
         names = (

@@ -120,10 +120,11 @@ class Decoding:
         return results
 
     def score(
-        self, examples: Sequence[Example], options: DecodeOptions, keys: Sequence[int]
+        self, examples: Sequence[Example], options: DecodeOptions, keys: Sequence[int] = ()
     ) -> list[float]:
         """Returns the log-probability of each example's targets, or NaN if it is too long."""
         scores, options, kept = [math.nan] * len(examples), fitted(self._model, options), []
+        keys = keys or range(len(examples))
         for index, example in enumerate(examples):
             if len(example["targets"]) > options.max_input_size:
                 self.note("long_targets", keys[index])

@@ -93,15 +93,17 @@ def test_rasr_serves_a_trainer_and_an_evaluation(cli, rasr, tmp_path):
     saved.write_text(saved.read_text().replace('"served": "loss"', '"served": "automaton"'))
     run = f"--output_dir={saved.parent}", "--decode_hparams=beam_size=1"
     assert "Pass --server_command" in cli.fails("eval", *run)
-    np.save(tmp_path / "frames.npy", segment(1)[0])
+    [record] = helpers.read_records(Path(rasr[1].partition("=")[2]), "dev")
+    frames, text, _ = segment(number := int(record["name"][0].rstrip(b"\0")[2:]))
+    np.save(tmp_path / "frames.npy", frames)
     [line] = cli("decoder", *run, stdin=str(tmp_path / "frames.npy").encode()).lines
     results = json.loads(cli("eval", *run, *serving).out)
-    reference = segment(1)[1].split()
+    reference = text.split()
     assert results["wer"] == levenshtein_row(line.split(), reference)[-1] / len(reference)
-    # The dev segment has 12 outputs and 5 tokens, and each edge costs a quarter.
-    assert results["loss"] - results["log_perplexity"] == pytest.approx(12 * 0.25 / 5, abs=1e-4)
+    cost = 0.25 * -(-len(frames) // 2) / (len(reference) + 1)  # Each edge costs a quarter.
+    assert results["loss"] - results["log_perplexity"] == pytest.approx(cost, abs=1e-4)
     wrong = f"--server_command={program('wrong')}"
-    assert "gave 'c/1' emissions that are not" in cli.fails("eval", *run, wrong)
+    assert f"gave 'c/{number}' emissions that are not" in cli.fails("eval", *run, wrong)
 
 
 def test_a_wrong_gradient_is_named():

@@ -29,7 +29,7 @@ def test_the_old_defaults_of_decoding_are_ours(shared):
     defaults = recorded(shared, "flags")["decode_hparams"]
     text = ",".join(f"{name}={json.dumps(value)}" for name, value in defaults.items())
     found = DecodeOptions.create(old_flags.without_old_decode_hparams(text))
-    assert found == DecodeOptions.create()
+    assert found.values() == DecodeOptions.create().values()
 
 
 @pytest.mark.parametrize("name", ["base_v1", "base_v2", "base_v3", "big_single_gpu", "tpu"])

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import t2t
 from t2t import registry
+from t2t.compat import registration
 from t2t.data_generators.corpus import Corpus
 from tests import helpers
 from tests.compat.old_files import ids_of, write_shard, write_subwords
@@ -393,3 +394,30 @@ class OldEncoder(StillFine):
         ("--problem=old_encoder", "cannot hold the encoder Shouting"),
     ):
         assert message in cli.fails("trainer", *old.flags, flag, "--dry_run", "--generate_data")
+
+
+SET = """
+from tensor2tensor.layers import common_hparams
+from tensor2tensor.utils import registry
+
+@registry.register_hparams
+def {}():
+    hparams = common_hparams.basic_params1()
+    hparams.num_hidden_layers -= {}
+    return hparams
+"""
+
+
+@pytest.mark.parametrize("fewer", [1, 2])
+def test_two_scripts_may_register_one_set_if_they_agree(cli, tmp_path, fewer):
+    for script, count in ("decode_it", 1), ("train_it", fewer):
+        (tmp_path / f"{script}.py").write_text(SET.format(f"twice_{fewer}", count))
+    found = cli.attempt("trainer", f"--t2t_usr_dir={tmp_path}", "--registry_help")
+    assert registry.hparams(f"twice_{fewer}").num_hidden_layers == 3 and found.status == fewer - 1
+    assert all(f"/{x}_it.py:5)" in found.err for x in ("train", "decode")) == (fewer == 2)
+
+
+def test_basic_params1_has_every_old_name(shared):
+    old = json.loads((shared / "t2t1/hparams_sets.json").read_text())["sets"]["basic_params1"]
+    ours = registration.basic_params1()
+    assert [name for name in old if not hasattr(ours, name)] == []

@@ -1,15 +1,19 @@
 """Recordings in every form give the same filter banks, and bad ones are named."""
 
+import shutil
+from pathlib import Path
+
+import av
 import numpy as np
 import pytest
 import soundfile
 import tensorflow as tf
 
 from t2t import UserError
-from t2t.data_generators.audio import Waveform, filter_banks
-from t2t.data_generators.audio_files import read_audio
+from t2t.data_generators.audio import Waveform, filter_banks, read_audio
 from t2t.errors import BadFileError
 from t2t.features import FilterBank
+from tests.helpers import CASES, tones
 
 RAW = FilterBank(16000, 25, 10, "none")
 
@@ -71,15 +75,15 @@ def test_silence_and_a_few_samples_stay_finite():
 @pytest.mark.parametrize(
     ("name", "spoil", "cause"),
     [
-        ("cut.wav", lambda data: data[:5000], "cut short, at 4956 of 16000 bytes"),
+        ("cut.wav", lambda data: data[:5000], "cut short, at 0.2 seconds"),
         *(
-            (f"cut.{x}", lambda data: data[:-300], "cut short|no samples")
-            for x in ("ogg", "w64", "au", "nist")
+            (f"cut.{x}", lambda data: data[:-700], "cut short|no samples")
+            for x in ("ogg", "w64", "au", "nist", "aiff", "mp3")
         ),
         ("cut.flac", lambda data: data[:5000], ""),
         ("header.wav", lambda data: data[:20], ""),
         ("empty.wav", lambda data: b"", "it is empty"),
-        ("page.wav", lambda data: b"<html>Not found</html>", "Format not recognised"),
+        ("page.wav", lambda data: b"<html>Not found</html>", "not sound"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, name, spoil, cause):
@@ -112,3 +116,42 @@ def test_limits(tmp_path):
         read_audio(tmp_path / "long.flac")
     with pytest.raises(UserError, match="some of 200 mel bins would be empty"):
         filter_banks(Waveform(sound(8000), 8000), RAW, 200)
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds"),
+    [
+        ("variable_rate_no_header.mp3", 4.1),
+        ("joined.mp3", 8.1),
+        ("chained.ogg", 2),
+        ("title_holds_info.mp3", 1),
+        ("piped.flac", 1),
+    ],
+)
+def test_all_of_the_sound_is_read(tmp_path, name, seconds):
+    samples, rate = read_audio(Path(shutil.copy(CASES / name, tmp_path / "no ending")))
+    assert len(samples) / rate == pytest.approx(seconds, abs=0.1)
+
+
+def test_m4a_is_read_and_a_cut_one_is_not(tmp_path):
+    with av.open(str(path := tmp_path / "a.m4a"), "w", options={"movflags": "faststart"}) as file:
+        stream = file.add_stream("aac", 16000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(
+            tones(["red"] * 5, 16000)[None].astype("f"), "flt", "mono"
+        )
+        frame.rate = 16000
+        file.mux(stream.encode(frame) + stream.encode())
+    samples, rate = read_audio(path)
+    assert np.abs(np.fft.rfft(samples, rate)).argmax() == 300
+    path.write_bytes(path.read_bytes()[:-1500])
+    with pytest.raises(BadFileError, match="cut short"):
+        read_audio(path)
+
+
+def test_opposite_channels_do_not_cancel_and_one_can_be_chosen(tmp_path):
+    left = sound(16000).astype("f")
+    soundfile.write(path := tmp_path / "a.wav", np.stack([left, -left], 1), 16000, "FLOAT")
+    np.testing.assert_array_equal(read_audio(path).samples, left)
+    np.testing.assert_array_equal(read_audio(path, channel=1).samples, -left)
+    with pytest.raises(BadFileError, match="Of 2 channels"):
+        read_audio(path, channel=2)

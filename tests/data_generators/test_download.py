@@ -6,6 +6,7 @@ import zipfile
 import pytest
 
 from t2t import UserError
+from t2t.data_generators import download
 from t2t.data_generators.download import extract, maybe_download
 
 BODY = b"some data\n" * 1000
@@ -28,12 +29,21 @@ def test_a_download_is_checked_and_happens_once(server, tmp_path):
 
 @pytest.mark.parametrize(
     ("route", "sha256", "message"),
-    [("short", SHA256, "cut short"), ("file", "0" * 64, "has changed"), ("missing", SHA256, "404")],
+    [("file", "0" * 64, "has changed"), ("missing", SHA256, "404")],
 )
 def test_a_bad_download_leaves_nothing(server, tmp_path, route, sha256, message):
     with pytest.raises(UserError, match=message):
         maybe_download(f"{server.url}/{route}", tmp_path / "file", sha256)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_cut_download_is_retried_and_resumed(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "_WAITS", (0, 0))
+    with pytest.raises(UserError, match="cut short"):  # This route always starts again.
+        maybe_download(f"{server.url}/short", tmp_path / "file", SHA256)
+    assert len(server.requests) == 3 and not (tmp_path / "file").exists()
+    assert maybe_download(f"{server.url}/parts", tmp_path / "file", SHA256).read_bytes() == BODY
+    assert server.starts == [*range(500, len(BODY), 500)] and len(list(tmp_path.iterdir())) == 1
 
 
 def test_multi30k_checks_what_it_downloads(server, cli, tmp_path):
@@ -80,3 +90,16 @@ def test_a_cut_off_archive_leaves_no_folder(tmp_path):
     with pytest.raises(UserError, match="Refusing to unpack"):
         extract(path, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_tar_that_ends_in_a_zip_or_between_members(tmp_path):
+    with tarfile.open(path := tmp_path / "a.tar", "w") as tar:
+        tar.add(archive(tmp_path / "first.tgz", "x"), "first")
+        tar.add(archive(tmp_path / "b.zip", "inner"), "b.zip")
+    assert sorted(x.name for x in extract(path, tmp_path / "out").iterdir()) == ["b.zip", "first"]
+    with tarfile.open(path) as tar:
+        second = tar.getmember("b.zip").offset
+    for size in second, second + 76:
+        (tmp_path / "cut.tar").write_bytes(path.read_bytes()[:size])
+        with pytest.raises(UserError, match="cut short"):
+            extract(tmp_path / "cut.tar", tmp_path / "cut")

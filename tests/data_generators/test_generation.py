@@ -9,6 +9,7 @@ import pytest
 
 from t2t import storage
 from t2t.data_generators.corpus import Corpus
+from t2t.data_generators.vocabularies import ByteVocabulary
 from tests.helpers import command, files_flags, read_records, toy_pairs, user_dir, write_tsv
 
 PAIRS = toy_pairs(120)
@@ -48,6 +49,55 @@ def test_parallel_files_give_the_same_shards_as_a_table(cli, tmp_path):
     assert "Text2TextFiles.encoding" in cli.fails("datagen", *files_flags(other, train=paths))
     cli("datagen", *files_flags(other, train=paths, encoding="cp1252"))
     assert read_records(other / "data", "train") == read_records(tmp_path / "data", "train")
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        ["a.tsv", "b.tsv"],
+        "?.tsv",
+        ("*.en", "*.de"),
+        [("a.en", "a.de"), "b.tsv"],
+        ["a.txt", "b.txt"],
+        [("a.en", "a.de"), ("en.csv", "de.csv")],
+    ],
+    ids=str,
+)
+def test_a_split_is_a_list_or_a_pattern(cli, tmp_path, monkeypatch, train):
+    (folder := tmp_path / "odd [name]").mkdir()
+    monkeypatch.chdir(folder)
+    for name, pairs in ("a", PAIRS[:3]), ("b", PAIRS[3:6]):
+        for ending in "tsv", "txt":
+            Path(f"{name}.{ending}").write_text("".join(f"{a}\t{b}\n" for a, b in pairs), "utf-8")
+        for language, lines in zip(["en", "de"], zip(*pairs, strict=True), strict=True):
+            for path in f"{name}.{language}", f"{language}.csv":
+                Path(path).write_text("\n".join(lines), "utf-8")
+    cli("datagen", *files_flags(folder, train=train, dev=("en.csv", "de.csv"), vocab_type="bytes"))
+    found = [texts(read_records(folder / "data", split)) for split in ("train", "dev")]
+    assert found == [sorted(PAIRS[:6]), sorted(PAIRS[3:6])]
+    write_tsv(Path("c.tsv"), PAIRS)
+    stale = cli.attempt("datagen", *files_flags(folder), "--describe").err
+    assert ("c.tsv is new" in stale) == (train == "?.tsv")
+
+
+def test_json_strings_keep_their_indentation_and_so_does_decoding(cli, tmp_path):
+    pairs = [(f"  x{n}", f"    y = {n}\n    return y") for n in range(4)]
+    (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, pairs)))
+    cli("datagen", *files_flags(tmp_path, train=str(path), dev=str(path), vocab_type="bytes"))
+    assert texts(read_records(tmp_path / "data", "train")) == pairs
+    features = Corpus(tmp_path / "data", "text2text_files").features
+    assert [features[x].whitespace for x in features] == [("margins",), ("line_breaks", "margins")]
+    assert features["inputs"].trimmed("  x") == "  x"
+
+
+def test_a_huge_line_is_not_tokenized(cli, tmp_path, monkeypatch):
+    sizes, plain = [], ByteVocabulary.encode
+    monkeypatch.setattr(ByteVocabulary, "encode", lambda v, x: sizes.append(len(x)) or plain(v, x))
+    pairs = [*PAIRS, ("a " * 600_000, "b")]
+    assert (
+        "skipped 1 sample" in cli("datagen", *files_flags(tmp_path, pairs, vocab_type="bytes")).err
+    )
+    assert max(sizes) < 100
 
 
 def test_empty_and_overlong_pairs_are_counted(cli, tmp_path):
@@ -193,8 +243,9 @@ def test_data_opens_after_a_move_and_without_its_sources(cli, tmp_path):
     [
         ({}, "Text2TextFiles.train = "),
         ({"train": "/no/such.tsv"}, "/no/such.tsv does not exist"),
-        ({"train": ("a", "b", "c")}, "two parallel files"),
+        ({"train": [("a", "b", "c")]}, "two parallel files"),
         ({"pairs": []}, "no training text"),
+        ({"pairs": [("\u2585 \u2585", "\u2585")] * 3}, "SentencePiece cannot learn"),
         ({"pairs": [], "vocab_type": "bytes"}, "no training examples"),
         ({"pairs": PAIRS, "vocab_type": "subword"}, "Did you mean subwords"),
         ({"pairs": PAIRS, "vocab_typ": "tokens"}, "Did you mean vocab_type"),

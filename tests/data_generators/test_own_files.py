@@ -7,7 +7,7 @@ import pytest
 
 import t2t
 from t2t.data_generators.corpus import Corpus
-from tests.helpers import COLOURS, NO_DROPOUT, TINY, read_records, toy_pairs
+from tests.helpers import CASES, COLOURS, NO_DROPOUT, TINY, read_records, toy_pairs
 
 
 def flags(kind, folder, name, contents, **options):
@@ -74,6 +74,21 @@ def test_a_classifier_is_trained_and_prints_labels(cli, tmp_path):
     ]
     scores = t2t.load(tmp_path / "run").score(["red", "red"], ["has red", "none"])
     assert np.exp(scores).sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_a_classifier_cuts_long_texts_and_shows_every_class(cli, tmp_path):
+    names = list(COLOURS)[:6]
+    rows = "".join(f"{x} {'and ' * (n + 9 * (x == 'red'))}\t{x}\n" for x in names for n in range(5))
+    run, sizes = f"--output_dir={tmp_path / 'run'}", f"--hparams={TINY},max_length=8"
+    model = "--model=transformer_encoder", "--train_steps=60", "--local_eval_frequency=0"
+    cli("trainer", *flags("Class", tmp_path, "a.tsv", rows), run, sizes, *model, "--generate_data")
+    every = "--decode_hparams=return_beams=true,write_beam_scores=true"
+    start = "red" + " and" * 7
+    long, cut = cli("decoder", run, every, stdin=f"{start}{' blue' * 3000}\n{start}".encode()).lines
+    fields = long.split("\t")
+    assert long == cut and fields[0] == "red" and sorted(fields[::2]) == sorted(names)
+    assert sum(map(float, fields[1::2])) == pytest.approx(1, abs=1e-4)
+    assert len(cli("decoder", run, f"--decode_from_file={CASES}/new_reviews.csv").lines) == 3
 
 
 @pytest.mark.parametrize(

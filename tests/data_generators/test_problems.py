@@ -91,10 +91,7 @@ def test_a_language_model_learns_and_continues_prompts(cli, usr, tmp_path):
 
 def test_a_classifier_learns_and_prints_its_labels(cli, usr, tmp_path):
     train(cli, tmp_path, usr, "--problem=has_cat", "--train_steps=80")
-    assert {tuple(record["targets"]) for record in read_records(tmp_path / "data", "dev")} == {
-        (0,),
-        (1,),
-    }
+    assert {x["targets"][0] for x in read_records(tmp_path / "data", "train")} == {0, 1}
     assert metrics_of(tmp_path, "eval")[-1]["accuracy"] == 1
     model = t2t.load(tmp_path)
     assert model.decode(["hen cat dog", "hen cow dog"]) == ["cat", "no cat"]
@@ -177,7 +174,7 @@ def test_g2p_keeps_first_pronunciations_and_splits_by_word():
     assert splits[0] | splits[1] | splits[2] == first and len(first) == sum(map(len, splits))
 
 
-@pytest.mark.parametrize(("suffix", "tokenize"), [("", "13a"), ("_tok", "none")])
+@pytest.mark.parametrize(("suffix", "tokenize"), [("", "auto"), ("_tok", "none")])
 def test_multi30k(cli, shared, tmp_path, suffix, tokenize):
     name = f"translate_ende_multi30k{suffix}"
     cli("datagen", f"--problem={name}", f"--data_dir={tmp_path}", f"--tmp_dir={shared / 'data'}")
@@ -198,7 +195,7 @@ def test_a_stream_that_changes_between_splits_is_refused(cli, tmp_path):
                 return ({"targets": str(n)} for n in self._generator.permutation(200))
         """
     flags = user_dir(tmp_path, code), "--problem=reshuffled", f"--data_dir={tmp_path / 'data'}"
-    assert "cannot be dealt out" in cli.fails("datagen", *flags)
+    assert "its splits would overlap" in cli.fails("datagen", *flags)
 
 
 def test_helpers_count_as_code_and_options_are_saved_as_given(cli, tmp_path):

@@ -75,14 +75,15 @@ def test_the_stream_is_fixed_by_the_seed_and_the_position(corpus, rounds):
 
 def test_filters_and_cuts_agree_with_their_census(corpus):
     batching = Batching(100, min_length=8, max_length=15, cuts={"targets": 10})
-    expected = [(a, b[:10]) for a, b in PAIRS if 8 <= max(len(a) + 1, min(len(b) + 1, 10)) <= 15]
+    kept = [(a, b) for a, b in PAIRS if 8 <= max(len(a) + 1, min(len(b) + 1, 10)) <= 15]
+    expected = [(a, b[:9]) for a, b in kept]  # The tenth token is the end of sentence.
     found = [
         pair for batch, _ in streams.one_pass(corpus, "eval", batching) for pair in pairs_of(batch)
     ]
     assert sorted(found) == expected
     census = batching.census(corpus, "eval")
     assert census["kept"] == len(expected)
-    assert census["cut"] == sum(len(b) == 10 for _, b in expected)
+    assert census["cut"] == sum(len(b) >= 10 for _, b in kept)
     assert census["long"] == sum(len(a) >= 15 for a, _ in PAIRS)
 
 

@@ -1,7 +1,9 @@
+import ast
 import csv
 import gzip
 import io
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 from t2t import UserError
 from t2t.data_generators.tables import TableOptions, read_pairs
+from tests.helpers import CASES
 
 PAIRS = [
     ("Hello, world", "Hallo; Welt"),
@@ -69,7 +72,7 @@ def test_every_form_gives_the_same_pairs(read, name):
     assert read(name, FORMS[name]) == PAIRS
 
 
-cells = st.text('ab,;"\n\t|', min_size=1).map(lambda text: f"x {text}y")
+cells = st.text('ab ,;"\n\t|', min_size=1).map(lambda text: f"x {text}y")
 
 
 @given(st.lists(st.tuples(cells, cells), min_size=1, max_size=5), st.sampled_from(",;|\t"))
@@ -90,6 +93,33 @@ def test_options_name_the_columns(read):
 def test_a_choice_among_more_columns_is_reported(read, caplog):
     assert read("a.jsonl", '{"instruction": "a", "input": "b", "output": "c"}') == [("b", "c")]
     assert "taking 'input' as the source and 'output' as the target, and ignoring" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["instructions.jsonl", "question_pairs.tsv"])
+def test_an_unused_column_of_running_text_is_a_doubt(name):
+    with pytest.raises(UserError, match="holds running text too") as error:
+        list(read_pairs(CASES / name))
+    columns = ast.literal_eval(re.search(r"columns to (.*)\.$", str(error.value))[1])
+    assert len(list(read_pairs(CASES / name, TableOptions(columns)))) == 12
+
+
+def test_other_columns_of_names_times_or_one_text_are_no_doubt(read):
+    others = [("Ann Lee", f"Mon Apr 06 22:19:4{n} PDT", "Free for any use.") for n in range(4)]
+    rows = [(*pair, *more) for pair, more in zip(PAIRS, others, strict=True)]
+    assert read("a.csv", saved([("source", "target", "by", "at", "terms"), *rows])) == PAIRS
+
+
+def test_quoted_cells_stay_as_they_are(read):
+    assert list(read_pairs(CASES / "inch_mark.csv"))[1] == ("line one  \nline two", "b")
+    assert read("a.csv", 'source,target\n a , "  b "  \n') == [("a", "  b ")]
+
+
+def test_usual_names_below_other_rows_are_a_doubt(read):
+    path = CASES / "header_words_in_row_4.tsv"
+    with pytest.raises(UserError, match=r"line 4: .* may be a header or an example"):
+        list(read_pairs(path))
+    assert len(list(read_pairs(path, TableOptions((0, 1))))) == 5
+    assert read("a.csv", saved([("Export", "March"), ("", ""), *HEADER, *PAIRS])) == PAIRS
 
 
 def test_a_cr_inside_a_cell_stays_there(read):

@@ -4,6 +4,7 @@ import io
 import lzma
 
 import pytest
+from backports import zstd
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,6 +20,7 @@ FORMS = {
     "bom": TEXT.encode("utf-8-sig"),
     "crlf": TEXT.replace("\n", "\r\n").encode(),
     "cr": TEXT.replace("\n", "\r").encode(),
+    "cr and a last lf": (TEXT[:-1].replace("\n", "\r") + "\n").encode(),
     "mixed": TEXT.replace("\n", "\r\n", 2).encode(),
     "ctrl-z": (TEXT + "\x1a").encode(),
     "joined": b"".join((line + "\n").encode("utf-8-sig") for line in LINES),
@@ -27,6 +29,7 @@ FORMS = {
     "utf-32": TEXT.encode("utf-32"),
     "gzip": gzip.compress(TEXT.encode("utf-16")),
     "bzip2": bz2.compress(TEXT.encode()),
+    "zstd": zstd.compress(TEXT.encode()),
     "xz": lzma.compress(TEXT.encode()),
 }
 
@@ -90,9 +93,10 @@ def test_other_encodings_are_refused_by_line_until_named(write, encoding, line):
         (gzip.compress(TEXT.encode())[:-9], "cut-off compressed file"),
         (b"PK\x03\x04rest", "zip or Office file"),
         (b"ok\n" + b"x" * (2**24 + 2**21), "line 2: longer than"),
+        (b"PAR1\x15\x04\x15\xff\0", "is a Parquet file"),
         (b"ok\n\xc3", "line 2: this is not utf-8"),
     ],
-    ids=["gzip", "zip", "long", "cut character"],
+    ids=["gzip", "zip", "long", "parquet", "cut character"],
 )
 def test_unreadable_files_name_the_cause(write, data, message):
     with pytest.raises(UserError, match=message):

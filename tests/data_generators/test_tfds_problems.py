@@ -30,6 +30,21 @@ class LocalColours(tfds.core.GeneratorBasedBuilder):
         for key, (en, de) in enumerate(toy_pairs(count)):
             yield key, {"pair": {"en": en, "de": de}}
 
+class LateNames(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        label = tfds.features.ClassLabel(num_classes=2)
+        features = tfds.features.FeaturesDict({"image": tfds.features.Image(), "label": label})
+        return tfds.core.DatasetInfo(builder=self, features=features)
+
+    def _split_generators(self, dl_manager):
+        self.info.features["label"].names = ["apple", "bee"]
+        return {"train": self._generate_examples(), "test": self._generate_examples()}
+
+    def _generate_examples(self):
+        return ((n, {"image": np.full([4, 4, 3], n, "B"), "label": n % 2}) for n in range(20))
+
 @registry.register_problem
 class FromTfds(TfdsProblem, text_problems.Text2TextProblem):
     tfds_name = "local_colours"
@@ -139,3 +154,9 @@ def test_an_image_set_is_brought_to_one_size(cli, tmp_path, monkeypatch):
     records = read_records(tmp_path, "train")
     assert len(records) == 19
     assert all(x["inputs"] == [bytes([20 * x["targets"][0]]) * 32 * 32 * 3] for x in records)
+
+
+def test_classes_that_are_named_only_as_the_set_is_prepared(cli, local, tmp_path):
+    late = "--problem=image_tfds", "--gin_param=ImageTfds.tfds_name='late_names'"
+    cli("datagen", *local, *late, f"--data_dir={tmp_path}")
+    assert json.loads(next(tmp_path.glob("vocab*")).read_text()) == ["apple", "bee"]

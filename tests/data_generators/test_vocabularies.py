@@ -1,3 +1,4 @@
+import re
 import tracemalloc
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from t2t import UserError
-from t2t.data_generators import vocabularies
+from t2t.data_generators import subwords, vocabularies
 from t2t.data_generators.subwords import SubwordVocabulary
 from t2t.data_generators.vocabularies import (
     ByteVocabulary,
@@ -100,3 +101,17 @@ def test_a_token_of_100_000_characters_costs_little(kind):
     vocabulary, peak = peak_bytes(lambda: kind.build([*CORPUS, giant], 400))
     assert peak < 2_000_000 and len(vocabulary.to_bytes()) < 20_000
     assert vocabulary.decode(vocabulary.encode(giant)) in (giant, "<UNK>")
+
+
+def test_a_long_text_in_pieces_gives_the_ids_of_the_whole(monkeypatch):
+    text = "red  green\nblue red rot " * 20
+    vocabulary = subwords.SubwordVocabulary.build([text], 300)
+    whole = vocabulary.encode(text)
+    monkeypatch.setattr(subwords, "_LONGEST_PIECE", 0)
+    monkeypatch.setattr(
+        subwords, "_PIECE", re.compile(subwords._PIECE.pattern.replace(str(2**18), "13"), re.S)
+    )
+    assert (
+        vocabulary.encode(text) == whole
+        and vocabulary.decode(vocabulary.encode("red" * 9)) == "red" * 9
+    )

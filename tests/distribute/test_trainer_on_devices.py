@@ -45,7 +45,7 @@ def flags(cli, tmp_path_factory):
     options = {"train_size": 43, "dev_size": 40, "train_length": 7, "dataset_splits": splits}
     data = ["--problem=algorithmic_copy", f"--data_dir={tmp_path_factory.mktemp('data')}"]
     cli("datagen", *data, *(f"--gin_param=AlgorithmicCopy.{k} = {v}" for k, v in options.items()))
-    every = ["--log_step_count_steps=1", "--train_steps=11"]
+    every = ["--log_step_count_steps=1", "--train_steps=11", "--local_eval_frequency=1000"]
     return [
         *data,
         f"--hparams={TINY}",
@@ -119,7 +119,8 @@ def test_a_mesh_in_one_process_and_then_none(cli, flags, begun, reference, tmp_p
     assert "on a mesh of 2 (batch) by 2 (model)" in err and "no effect" not in err
     assert_alike(tmp_path, reference)
     assert len(cli("decoder", run, "--decode_hparams=max_length=2", stdin=b"12\n").lines) == 1
-    cli("trainer", *flags, run, "--train_steps=12", "--local_eval_frequency=0")
+    none = "--hparams=mesh_shape=", "--logical_cpus=0", "--local_eval_frequency=0"
+    assert "mesh of" not in cli("trainer", *flags, run, "--train_steps=12", *none).err
     assert metrics_of(tmp_path, "train")[-1]["step"] == 12
 
 
@@ -158,9 +159,11 @@ def test_workers_must_agree_on_a_warm_start(reference, tmp_path):
             return [value, value | {"the checkpoint of --warm_start_from": None}]
 
     run = RunDir(reference)
-    model, options = run.load_model(None, None)[0], TrainerOptions(warm_start_from=str(reference))
+    model, options = run.load_model(None, None)[0], TrainerOptions()
     with pytest.raises(UserError, match=r"--warm_start_from: step 11, checksum \w+ on worker 0"):
-        Trainer("transformer", model, run.corpus(), options, tmp_path, Pair())
+        Trainer(
+            "transformer", model, run.corpus(), options, tmp_path, Pair(), source=run.checkpoint()
+        )
 
 
 def test_a_missing_worker_is_named(flags, tmp_path):

@@ -121,3 +121,13 @@ def test_a_run_records_its_pin_and_never_fetches_it_unasked(cli, repo, toy, tmp_
     monkeypatch.delitem(t2t.registry.MODELS._entries, "pinned_net")
     assert f"Pass --t2t_usr_dir={pin}" in cli.fails("decoder", flags[0])
     assert not (tmp_path / "cache").exists()
+
+
+def test_a_submodule_is_refused_by_name(repo):
+    (repo.path / ".gitmodules").write_text('[submodule "x"]\n\tpath = vendor\n\turl = ../x\n')
+    (repo.path / "vendor").mkdir()
+    repo.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor")
+    version = repo.commit(10, own="N = 1")
+    for path in "vendor", "vendor/layer.py":
+        with pytest.raises(UserError, match="vendor is a submodule"):
+            t2t.import_(repo.url, path, version)

@@ -2,6 +2,9 @@ import math
 
 import pytest
 
+from t2t import metrics
+from tests.helpers import CASES
+
 REFERENCE_B = "--reference={}/references/generaltest2022.en-de.ref.B.de"
 
 
@@ -36,3 +39,35 @@ def test_a_case_worked_by_hand(cli, tmp_path):
     for name in "ours", "theirs":
         (tmp_path / name).write_text("")
     assert "no lines" in cli.fails("bleu", *flags)
+
+
+def test_the_tokenizer_suits_the_script(cli):
+    result = cli("bleu", f"--translation={CASES}/zh.hyp", f"--reference={CASES}/zh.ref")
+    assert result.out == "BLEU = 74.31\n" and "tok:zh" in result.err
+
+
+@pytest.mark.parametrize(
+    ("text", "tokenizer"),
+    [
+        ("今日は天気がいいですね", "char"),
+        ("วันนี้อากาศดีมาก", "char"),
+        ("我们 今天 去 公园 散步", "13a"),
+        ("The sign says 出口 over the door", "13a"),
+        ("오늘 날씨가 정말 아주 좋다", "13a"),
+    ],
+)
+def test_any_text_equals_itself(text, tokenizer):
+    found = metrics.bleu([text], [[text]])
+    assert found.score == pytest.approx(100) and f"tok:{tokenizer}" in found.signature
+
+
+def test_a_blank_reference_is_a_missing_one():
+    outputs = ["a b c d e", "we saw it"]
+    full, second = ["a b c d e", "we saw it from the hill"], ["a b c d f", " "]
+    expected = 100 * math.exp(1 - 11 / 8)  # Every n-gram is right, and the output is short.
+    assert metrics.bleu(outputs, [full, second]).score == pytest.approx(expected)
+
+
+def test_the_advice_on_tokenized_text_names_our_option(caplog):
+    metrics.bleu(["a b c ."] * 100, [["a b c ."] * 100])
+    assert "tokenize to none" in caplog.text and "force" not in caplog.text

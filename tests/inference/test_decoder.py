@@ -1,13 +1,19 @@
+import dataclasses
 import math
+import re
 import subprocess
 
 import pytest
 
 import t2t
-from t2t import UserError
-from t2t.data_generators.vocabularies import TokenVocabulary
+from t2t import UserError, storage
+from t2t.data_generators.vocabularies import ByteVocabulary, CharacterVocabulary, TokenVocabulary
 from t2t.inference import decoding_files
-from tests.helpers import command, toy_pairs
+from t2t.inference.text_model import TextModel
+from t2t.models.decoding import Decoding
+from t2t.search.options import DecodeOptions
+from tests import helpers
+from tests.helpers import CASES, command, toy_pairs
 
 SOURCES, TARGETS = map(list, zip(*toy_pairs(12, "fresh"), strict=True))
 
@@ -42,11 +48,15 @@ def test_one_line_out_for_each_line_in(model, decoder, monkeypatch, count):
     assert decoder(lines, batch_size=4, beam_size=1).lines == expected
 
 
-@pytest.mark.parametrize("search", [{"beam_size": 3}, {"temperature": 3.0, "top_k": 9}])
+@pytest.mark.parametrize("search", [{"beam_size": 3}, {"temperature": 3.0, "top_k": 9, "seed": 0}])
 def test_the_batch_size_changes_nothing(model, decoder, search):
     expected = model.decode(SOURCES, **search)
     assert decoder(SOURCES, batch_size=1, **search).lines == expected
-    assert (model.decode(SOURCES, seed=1, **search) == expected) == ("beam_size" in search)
+    assert (model.decode(SOURCES, **search | {"seed": 1}) == expected) == ("beam_size" in search)
+
+
+def test_samples_are_fresh_unless_seeded(model):
+    assert model.decode(SOURCES, temperature=3.0) != model.decode(SOURCES, temperature=3.0)
 
 
 def test_files_in_any_form_and_whole_or_not_at_all(cli, model, trained, tmp_path):
@@ -85,24 +95,101 @@ def test_n_best_scores_equal_rescoring(model, decoder):
 def test_score_file(cli, model, trained, tmp_path):
     path = tmp_path / "pairs"
     path.write_text("red\trot\n\nred\tblau\nred\t\nred\t" + "rot " * 2000)
-    result = cli("decoder", f"--output_dir={trained}", f"--score_file={path}")
+    result = cli.attempt("decoder", f"--output_dir={trained}", f"--score_file={path}")
     good, blank, bad, empty, long = result.lines
     expected = model.score(["red"] * 3, ["rot", "blau", ""])
     assert [float(x) for x in (good, bad, empty)] == pytest.approx(expected, abs=1e-4)
     assert expected[0] > expected[1] and blank == "" and math.isnan(float(long))
-    assert "1 target(s) exceed max_input_size" in result.err
+    assert "1 target(s) exceed max_input_size" in result.err and result.status == 1
     path.write_text("red\trot\nred rot\n")
     assert "line 2: expected input<TAB>target" in cli.fails(
         "decoder", f"--output_dir={trained}", f"--score_file={path}"
     )
 
 
-def test_whatever_is_cut_or_unknown_is_counted(decoder):
-    result = decoder(["red " * 200_000, "red", "purple"], max_length=2, beam_size=1)
-    assert len(result.lines) == 3 and result.lines[1] == "rot"
-    assert "1 input(s) were cut to max_input_size" in result.err
-    assert "1 output(s) were cut at the length limit" in result.err and "max_length" in result.err
-    assert "1 input(s) hold tokens that are not in the vocabulary" in result.err
+def test_nothing_is_cut_unasked_and_all_that_is_cut_is_named(cli, model, trained, decoder):
+    lines = ["red " * 200_000, "red", "purple", "red " * 1024, "red blue green"]
+    short = "--decode_hparams=max_length=2,beam_size=1"
+    done = cli.attempt("decoder", f"--output_dir={trained}", short, stdin="\n".join(lines).encode())
+    assert (done.status, done.lines[:2], done.lines[3]) == (1, ["", "rot"], "")
+    assert "got no output: line 1, line 4." in done.err and "vocabulary: line 3." in done.err
+    assert re.search(r"cut at the length limit: .*line 5\.", done.err)
+    done = decoder(lines, short, truncate=True)
+    assert done.lines[0] == done.lines[3] != "" and "allows: line 1, line 4." in done.err
+    with pytest.raises(UserError, match=r"inputs at \[0, 3\] are longer than 1,023 words"):
+        model.decode(lines)
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "flags"),
+    [
+        ("a.csv", '\ufeffID;Text\r\n1;red\r\n;\r\n2;"blue\ngreen"\r\n3;\r\n', []),
+        ("a.CSV", "My list\n\nTarget,SOURCE\nx,red\ny,blue green\nz,\n", []),
+        ("a.tsv", "red\trot\nblue green\tblau grün\n\tx\n", []),
+        ("a.csv", 'red\n"blue green"\n', []),
+        ("a.jsonl", '{"id": 1, "input": "red"}\n{"input": "blue green"}\n{"input": null}', []),
+        (
+            "a.csv",
+            "text,en\nIt is one.,red\nIt is two.,blue green\nIt is not.,\n",
+            ["--columns=en"],
+        ),
+    ],
+)
+def test_a_table_gives_one_output_a_row(cli, model, trained, tmp_path, name, contents, flags):
+    (tmp_path / name).write_text(contents, "utf-8", newline="")
+    done = cli(
+        "decoder", f"--output_dir={trained}", f"--decode_from_file={tmp_path / name}", *flags
+    )
+    assert done.lines[:2] == model.decode(["red", "blue green"]) and done.lines[2:] in ([], [""])
+
+
+def test_a_table_is_scored_and_its_doubts_are_named(cli, model, trained, tmp_path):
+    run, path = f"--output_dir={trained}", tmp_path / "a.csv"
+    path.write_text('target,source\nrot,red\n"blau\ngrün",blue green\n', "utf-8")
+    found = [*map(float, cli("decoder", run, f"--score_file={path}").lines)]
+    assert found == pytest.approx(
+        model.score(["red", "blue green"], ["rot", "blau grün"]), abs=1e-4
+    )
+    questions = f"--decode_from_file={CASES}/question_pairs.tsv"
+    assert "set --columns to question,label" in cli.fails("decoder", run, questions)
+    cli("decoder", run, questions, "--columns=question,label")
+
+
+def test_the_output_keeps_its_mode_and_a_killed_writers_file_goes(decoder, tmp_path):
+    (output := tmp_path / "out").touch(0o600)
+    (tmp_path / ".out.123.partial").touch()
+    with storage.replacing(tmp_path / "other"):
+        decoder(["red"], f"--decode_to_file={output}")
+    assert output.stat().st_mode & 0o777 == 0o600 and output.read_text() == "rot\n"
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["other", "out"]
+
+
+def test_a_wide_beam_has_small_batches(model, monkeypatch):
+    sizes, plain = [], Decoding.batch
+    monkeypatch.setattr(Decoding, "batch", lambda self, x: sizes.append(len(x)) or plain(self, x))
+    model.decode(["red"] * 5, beam_size=128, max_length=1)
+    assert sizes == [2, 2, 1]
+
+
+def test_an_n_best_list_has_each_text_once():
+    features = helpers.text_features()
+    features["targets"] = dataclasses.replace(features["targets"], vocabulary=ByteVocabulary())
+    model = TextModel(helpers.make_model(features=features))
+    options = DecodeOptions.create("return_beams=true,beam_size=40,max_length=1")
+    [outputs] = model.decoding.decode([{"inputs": [3, 1]}], options, [0])
+    spelled = [ByteVocabulary().decode(each.ids) for each in outputs]
+    [found] = model.n_best(["w3"], options)
+    assert [each.text for each in found] == [*dict.fromkeys(spelled)] != spelled
+
+
+def test_characters_of_one_case_are_read_in_either():
+    features = helpers.text_features()
+    features["inputs"] = dataclasses.replace(
+        features["inputs"], vocabulary=CharacterVocabulary("ehlo")
+    )
+    model, options = TextModel(helpers.make_model(features=features)), DecodeOptions.create()
+    assert model.source("HeLLO", options) == model.source("hello", options)
+    assert model.unknown_in("Hello!") == ["!"] and not CharacterVocabulary("aB").other_cases
 
 
 def test_min_length_and_bfloat16(model):

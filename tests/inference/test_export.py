@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tensorflow.python.tools import saved_model_utils
 
 from t2t import UserError
 from t2t.data_generators import sentences, vocabularies
@@ -63,13 +64,14 @@ def traced(name):
 @given(TEXTS, st.lists(st.integers(2, 300)))
 def test_the_tokenizers_in_the_graph_match_those_in_python(name, texts, ids):
     vocabulary, (encode, decode, rows) = VOCABULARIES[name], traced(name)
-    assert encode(texts).to_list() == [*map(vocabulary.encode, texts)]
+    cased = [x.translate(str.maketrans(getattr(vocabulary, "other_cases", {}))) for x in texts]
+    assert encode(texts).to_list() == [*map(vocabulary.encode, cased)]
     ids = [2 + each % (vocabulary.vocab_size - 2) for each in ids]
     ragged = tf.ragged.constant([ids, []], tf.int64)
     assert [*map(bytes.decode, decode(ragged).numpy())] == [vocabulary.decode(ids), ""]
     feature = helpers.label_features(words=3)["inputs"]
     feature = dataclasses.replace(feature, vocabulary=vocabulary)
-    assert rows(texts).to_list() == [sentences.encode(text, feature) for text in texts]
+    assert rows(texts).to_list() == [sentences.encode(text, feature) for text in cased]
 
 
 def test_a_fresh_process_with_no_t2t_gives_the_decoders_text(cli, tmp_path):
@@ -83,6 +85,7 @@ def test_a_fresh_process_with_no_t2t_gives_the_decoders_text(cli, tmp_path):
     paths, expected = [], []
     for run, model_id, beam in (text, "text_100", 1), (text, "text_100", 4), (ctc, "ctc_40", 4):
         flags = run, f"--decode_hparams=beam_size={beam},max_input_size=12,extra_length=4"
+        flags += ("--decode_hparams=truncate=true",)
         done = cli("exporter", *flags)
         assert ("the export carries assets.extra/ctc.so" in done.err) == (run == ctc)
         paths += done.lines
@@ -95,7 +98,7 @@ def test_a_fresh_process_with_no_t2t_gives_the_decoders_text(cli, tmp_path):
 @pytest.mark.parametrize(
     ("inputs", "overrides", "decode_hparams"),
     [
-        (False, "", "max_input_size=3,max_length=4,temperature=1,seed=3,beam_size=2"),
+        (False, "", "max_input_size=3,truncate=true,max_length=4,temperature=1,seed=3,beam_size=2"),
         (True, "max_input_seq_length=3", "extra_length=1,min_length=2,precision=int8"),
     ],
     ids=["sampled continuations", "cut as trained"],
@@ -116,10 +119,22 @@ def test_decode_hparams_hold_in_the_graph(inputs, overrides, decode_hparams, mon
     found = run(texts)
     for row, candidates in enumerate(TextModel(model).n_best(texts, options)):
         outputs = [each.decode() for each in found["outputs"][row].numpy()]
-        assert outputs == ([each.text for each in candidates] or [""] * 4)
-        scores = [each.score for each in candidates] or [-np.inf] * 4
+        spare = options.beam_size - len(candidates)
+        assert outputs == [each.text for each in candidates] + [""] * spare
+        scores = [each.score for each in candidates] + [-np.inf] * spare
         np.testing.assert_allclose(found["scores"][row], scores, atol=1e-3)
     assert run(tf.constant([], tf.string))["outputs"].shape == (0, options.beam_size)
+
+
+def test_an_export_refuses_a_long_input_and_gives_its_id_for_any(tmp_path):
+    options = DecodeOptions.create("max_input_size=3,max_length=2,beam_size=1")
+    path = versions.export(Run(helpers.make_model(), 1, "any_1"), options, "saved_model", tmp_path)
+    served = tf.saved_model.load(str(path)).signatures
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"exceed max_input_size.*\[1\]"):
+        served["serving_default"](inputs=tf.constant(["w3 w4", "w3 w4 w5"]))
+    described = saved_model_utils.get_meta_graph_def(str(path), "serve").signature_def["model_id"]
+    assert [*described.inputs] == ["inputs"]
+    assert served["model_id"](inputs=tf.constant([""]))["model_id"].numpy().tolist() == [b"any_1"]
 
 
 @pytest.mark.parametrize(

@@ -49,10 +49,11 @@ def test_images_in_any_form_are_learned_and_labelled(cli, tmp_path):
         "--generate_data",
         *bindings("ImageFiles", train=f"{tmp_path}/photos", height=8, width=10),
     )
-    assert re.search(r"cut\.jpg: .*skip_bad_files", cli.fails("trainer", *flags))
+    assert re.search(r"(cut.jpg|empty.png): .*skip_bad_files", cli.fails("trainer", *flags))
     err = cli(
         "trainer", *flags, *bindings("ImageFiles", skip_bad_files=True), "--train_steps=60"
     ).err
+    assert "hparams.mirror = False" in (tmp_path / "run/config.gin").read_text()
     assert "empty.png: it is empty" in err and "ignoring 1 file(s)" in err
     splits = json.loads((tmp_path / "run/data/image_files.manifest.json").read_text())["splits"]
     assert sum(x["examples"] for x in splits.values()) == 30
@@ -117,7 +118,7 @@ def test_ucf_lists_groups_and_clips_of_two_channels(cli, tmp_path):
     flags += tuple(bindings("VideoFiles", train=f"{tmp_path}/trainlist01.txt", **sizes))
     cli("datagen", *flags)
     dev = {(x["inputs"][0], *x["targets_text"]) for x in read_records(tmp_path / "data", "dev")}
-    assert dev == {(bytes([10]) * 48, b"B"), (bytes([11]) * 48, b"B")}
+    assert dev and dev == {(bytes([x[0] ^ 1]) * 48, label) for x, label in dev}  # Both of a group.
     np.save(tmp_path / "clips" / names[0], np.array([{}]), allow_pickle=True)
     assert f"{names[0]} as a .npy array" in cli.fails("datagen", *flags)
     (tmp_path / "test.txt").write_text("C/a.npy")

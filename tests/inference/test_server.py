@@ -1,9 +1,11 @@
 """A real server, in a process of its own, on loopback."""
 
+import asyncio
 import base64
 import concurrent.futures
 import contextlib
 import http.client
+import http.server
 import io
 import json
 import os
@@ -26,6 +28,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 import t2t
 from t2t import UserError
 from t2t.inference.runs import Run
+from t2t.inference.serving import routes
 from t2t.inference.serving.batching import Batcher, FullError
 from t2t.inference.serving.service import Service
 from t2t.inference.text_model import TextModel
@@ -102,7 +105,7 @@ def test_64_clients_each_get_the_decoders_reply(cli, run, served):
 
 
 def test_the_forms_of_the_protocol(served, model):
-    texts = ["blue green", " ", "white é"]
+    texts = ["blue green", " ", "white\u2003red"]
     expected, coded = model.decode(texts, **SETTINGS), base64.b64encode(texts[2].encode()).decode()
     rows = [texts[0], {"inputs": texts[1]}, {"inputs": {"b64": coded}}]
     path = "/v1/models/colours/versions/200:predict"
@@ -138,8 +141,14 @@ def test_the_forms_of_the_protocol(served, model):
         (PREDICT, {"instances": [{"b64": "/w=="}]}, 400, "not UTF-8"),
         (PREDICT, {"instances": [{"b64": "é"}]}, 400, "not base64"),
         (PREDICT, {"instances": ["red"], "signature_name": ["x"]}, 400, "signature_name"),
-        (PREDICT, {"instances": ["red " * 20]}, 413, "max_input_size"),
-        (PREDICT, {"instances": ["r" * 2000]}, 413, "1,280 characters"),
+        (PREDICT, {"instances": ["red " * 20]}, 413, "at most 19 words"),
+        (PREDICT, {"instances": ["red"], "beam_size": 2}, 400, "Unknown key 'beam_size'"),
+        (PREDICT, {"instances": ["red"], "parameters": [2]}, 400, "must be an object"),
+        (PREDICT, {"instances": ["red"], "parameters": {"beam": 2}}, 400, "mean beam_size"),
+        (PREDICT, {"instances": ["red"], "parameters": {"beam_size": 17}}, 400, "at most 16"),
+        (PREDICT, {"instances": ["red"], "parameters": {"alpha": "x"}}, 400, "must be a number"),
+        (PREDICT, {"instances": ["red"], "parameters": {"max_input_size": 99}}, 400, "Unknown"),
+        (PREDICT, {"instances": ["r" * 2000]}, 413, "at most 19 words"),
         (PREDICT, {"instances": ["red"] * 101}, 413, "at most 100"),
         (PREDICT, b" " * 20001, 413, "--max_body_bytes"),
         (PREDICT, [b" " * 7000] * 3, 413, "--max_body_bytes"),
@@ -156,6 +165,23 @@ def test_a_bad_request_gets_json_and_the_server_lives_on(served, path, body, sta
     found, reply = served.ask(path, iter(body) if in_chunks else body)
     assert found == status and message in reply["error"]
     assert served.ask(PREDICT, {"instances": ["blue"]})[0] == 200
+
+
+def test_parameters_act_and_the_reply_names_what_was_unknown_or_cut(served, model):
+    texts, sampling = ["blue green white"] * 8, {"temperature": 3.0, "beam_size": 1}
+
+    def ask(texts, **parameters):
+        return served.ask(PREDICT, {"instances": texts, "parameters": parameters})[1]
+
+    seeded = ask(texts, **sampling, seed=5)["predictions"]
+    assert seeded == model.decode(texts, **sampling, seed=5)
+    assert ask(texts, **sampling) != ask(texts, **sampling)
+    assert ask(["blue", "blue pink", "blue " * 30], truncate=True, max_length=2)["warnings"] == [
+        "Input 1: The model does not know 'pink'.",
+        "Input 1: The output reached the length limit, and is cut off.",
+        "Input 2: Only its start was read.",
+        "Input 2: The output reached the length limit, and is cut off.",
+    ]
 
 
 def request_of(texts):
@@ -199,28 +225,114 @@ def browser(tmp_path):
         yield driver
 
 
+class Page:
+    def __init__(self, browser, port):
+        self.browser = browser
+        browser.get(f"http://127.0.0.1:{port}/")
+
+    def shown(self, selector):
+        return [each.text for each in self.browser.find_elements("css selector", selector)]
+
+    def type(self, text):
+        field = self.browser.find_element("id", "text")
+        self.browser.execute_script("arguments[0].value = arguments[1]", field, text)
+        field.send_keys(Keys.ENTER)
+
+    def answered(self):
+        WebDriverWait(self.browser, 30).until(lambda _: self.shown("#status") != ["Decoding…"])
+        return self
+
+    def send(self, text):
+        self.type(text)
+        return self.answered()
+
+    def contrast(self, selector):
+        """Against white, as WCAG defines it."""
+        element = self.browser.find_element("css selector", selector)
+        rgb = np.array(re.findall(r"\d+", element.value_of_css_property("color"))[:3], float) / 255
+        return 1.05 / (((rgb + 0.055) / 1.055) ** 2.4 @ [0.2126, 0.7152, 0.0722] + 0.05)
+
+
 def test_the_page_shows_the_n_best_and_markup_as_text(browser, served, model):
-    def shown(selector):
-        return [each.text for each in browser.find_elements("css selector", selector)]
-
-    def send(text):
-        field = browser.find_element("id", "text")
-        field.clear()
-        field.send_keys(text, Keys.ENTER)
-        WebDriverWait(browser, 30).until(lambda _: shown("#status") != ["Decoding…"])
-
-    browser.get(f"http://127.0.0.1:{served.port}/")
-    assert shown("h1") == ["colours <i>run_200"]
-    send(text := f"red red {MARKUP}")
+    page = Page(browser, served.port)
+    shown = page.shown
+    assert shown("h1") == ["colours <i>run_200"] and "turns a text into" in shown("#does")[0]
+    assert browser.find_element("id", "text").get_attribute("autocapitalize") == "none"
+    page.send(text := "red red <b>new")
     [candidates] = model.n_best([text], **SETTINGS)
     assert shown("td.output") == [each.text for each in candidates] and MARKUP in candidates[0].text
     assert [*map(float, shown("td.score"))] == pytest.approx(
         [x.score for x in candidates], abs=1e-3
     )
+    assert "does not know '<b>new'" in shown("[role=status]")[0]
     assert not shown("img, b, i") and browser.title == "colours"
-    assert not browser.get_log("browser")
-    send("red " * 30)
-    assert "max_input_size" in shown("#status")[0] and not shown("td")
+    assert not browser.get_log("browser") and page.contrast("td.score") > 4.5
+    page.send("blue\n\ngreen")
+    assert shown("caption") == ["blue", "green"]
+    assert shown("tr:first-child .output") == model.decode(["blue", "green"], **SETTINGS)
+    for text in "red " * 30, "r" * 2000, "r" * 30_000:
+        assert page.send(text).shown("[role=alert]") == [
+            "It is too long. This model takes at most 19 words."
+        ]
+    assert not shown("td") and page.contrast("#error") > 4.5
+
+
+class Proxy(http.server.BaseHTTPRequestHandler):
+    """Passes requests on to the server, unless it is told that that has stopped or hangs."""
+
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.is_awake.wait()
+        if self.server.has_stopped:
+            return self.send_error(502)
+        with contextlib.closing(
+            http.client.HTTPConnection("127.0.0.1", self.server.behind)
+        ) as link:
+            link.request(self.command, self.path, body or None)
+            reply = link.getresponse()
+            self.send_response(reply.status)
+            self.send_header("Content-Type", reply.getheader("Content-Type"))
+            self.end_headers()
+            self.wfile.write(reply.read())
+
+    do_POST = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+def test_the_page_behind_a_proxy_whose_server_hangs_and_stops(browser, served):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        proxy.behind, proxy.is_awake, proxy.has_stopped = served.port, threading.Event(), False
+        proxy.is_awake.set()
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        page = Page(browser, proxy.server_port)
+        assert page.send("blue").shown("td.output")[0] == "blau"
+        proxy.is_awake.clear()
+        page.type("green")
+        assert not page.shown("td") and page.shown("[role=status]") == ["Decoding…"]
+        proxy.has_stopped = True
+        proxy.is_awake.set()
+        assert "not answering (status 502)" in page.answered().shown("[role=alert]")[0]
+        proxy.shutdown()
+
+
+def test_the_page_takes_a_file_and_shows_each_classs_probability(browser, tmp_path):
+    run = helpers.ROOT / "tests/experiment/released/images/run"
+    picture = next(run.parent.glob("**/*.png"))
+    [classes] = t2t.load(run).n_best([str(picture)])
+    server = Served(run)
+    with server.process:
+        try:
+            page = Page(browser, server.port)
+            (tmp_path / "note.txt").write_text("no picture")
+            for path in tmp_path / "note.txt", picture:
+                browser.find_element("id", "file").send_keys(str(path))
+                browser.find_element("css selector", "button").click()
+                assert ("Cannot read" in page.answered().shown("#error")[0]) == (path != picture)
+        finally:
+            server.process.kill()
+    assert page.shown("td") == [x for c in classes for x in (c.text, f"{c.probability:.1%}")]
 
 
 def test_a_port_that_is_taken(cli, served):
@@ -277,10 +389,31 @@ def test_a_model_of_media_takes_a_files_contents_and_never_a_path(tmp_path):
         path
     )
     np.save(array := io.BytesIO(), pixels)
-    with Service(Run(model, 1, "any_1"), options, 4) as service:
-        examples = [service.example(data) for data in (path.read_bytes(), array.getvalue())]
-        found = service.batcher.submit(True, examples).result()
+    with Service(Run(model, 1, "any_1"), [], 4) as service:
+        inputs = [service.input(data, options) for data in (path.read_bytes(), array.getvalue())]
+        found = [[x.candidate for x in row] for row in service.submit(inputs, options).result()]
         assert found == TextModel(model).n_best([str(path)] * 2, options)
         for given, message in (str(path), "Send its contents"), (b"text", "the image: it is not"):
             with pytest.raises(UserError, match=message):
-                service.example(given)
+                service.input(given, options)
+
+
+def test_a_request_whose_client_has_gone_is_not_decoded(monkeypatch):
+    decoded, gate = [], threading.Event()
+    monkeypatch.setattr(
+        Service, "_decode", lambda _, kind, x: (gate.wait() and decoded.extend(x)) or x
+    )
+    scope = {"type": "http", "method": "POST", "path": PREDICT, "headers": [], "query_string": b""}
+    messages = [{"type": "http.request", "body": b'{"instances": ["w3"]}'}]
+
+    async def receive():
+        await asyncio.sleep(0.01)
+        return messages.pop() if messages else {"type": "http.disconnect"}
+
+    with Service(Run(helpers.make_model(), 1, "any_1"), ["beam_size=1"], 4) as service:
+        first = service.batcher.submit("another kind", ["first"])
+        app = routes.make_app(service, "colours", 1000)
+        asyncio.run(app(scope, receive, lambda message: asyncio.sleep(0)))
+        has_room = service.batcher.has_room(4)
+        gate.set()
+    assert has_room and decoded == first.result() == ["first"]

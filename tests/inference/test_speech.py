@@ -65,7 +65,7 @@ def run(cli, folder):
 def test_a_list_of_files_is_transcribed(cli, folder, run):
     (folder / "list.txt").write_text('"new one.FLAC"\n\nbad.wav\n')
     flags = run, f"--decode_from_file={folder / 'list.txt'}"
-    assert re.search("bad.wav: Format not recog.*--skip_bad_files", cli.fails("decoder", *flags))
+    assert re.search("bad.wav: .*not sound.*--skip_bad_files", cli.fails("decoder", *flags))
     done = cli("decoder", *flags, "--skip_bad_files")
     assert done.lines == ["grey red", "", ""] and "1 bad file(s) were skipped" in done.err
     model, paths = t2t.load(folder / "run"), [str(folder / "new one.FLAC")] * 2
@@ -83,6 +83,13 @@ def test_words_are_aligned_as_ctm(cli, folder, run):
         assert (name, channel, found) == ("new_one", "1", word)
         assert abs(float(start) + float(duration) / 2 - middle) < 0.1
     assert "too short for its transcript" in done.err and "1 recording(s) could not" in done.err
+
+
+def test_a_long_recording_is_refused_and_a_channel_can_be_chosen(cli, folder, run, tmp_path):
+    soundfile.write(tmp_path / "two.wav", np.stack([tones(["red"]), tones(["grey"])], 1), 8000)
+    lines = f"{tmp_path}/two.wav\n{folder}/new one.FLAC\n".encode()
+    done = cli.attempt("decoder", run, "--decode_hparams=channel=1,max_input_size=20", stdin=lines)
+    assert (done.status, done.lines) == (1, ["grey", ""]) and "no output: line 2" in done.err
 
 
 def test_only_speech_is_aligned(cli, trained):
@@ -110,8 +117,11 @@ def test_bad_files_stop_the_job_or_are_counted_and_changes_are_seen(cli, folder,
         for x in ("a.wav", "a.wav", folder / "bad.wav", "gone.wav")
     ]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    flags = *options(train=str(tmp_path / "a.jsonl")), f"--data_dir={tmp_path / 'data'}"
-    assert re.search(r"train sample 2: .*bad.wav.*skip_bad_files", cli.fails("datagen", *flags))
+    flags = (
+        *options(train=str(tmp_path / "a.jsonl"), dev=str(tmp_path / "a.jsonl")),
+        f"--data_dir={tmp_path / 'data'}",
+    )
+    assert re.search(r"sample \d: .*(bad|gone).wav.*skip_bad_files", cli.fails("datagen", *flags))
     flags = *flags, "--gin_param=SpeechFiles.skip_bad_files = True"
     err = cli("datagen", *flags).err
     assert "2 skipped as unreadable" in err and "gone.wav: there is no such file" in err

@@ -62,9 +62,18 @@ def test_every_example_is_seen_unless_eval_steps_limits_it(cli, tmp_path):
     dev = [*toy_pairs(150, "dev"), ("red " * 300, "rot"), ("red " * 5000, "rot")]
     short = "--decode_hparams=max_length=1"
     err = run_with_dev(cli, tmp_path, dev, "--hparams=batch_size=8", short)
-    assert "examples 151" in err and "leaves out 1 example(s) longer than 4096" in err
+    assert "examples 152" in err and "1 example(s) of up to 5001 positions are too long" in err
     limited = cli("eval", f"--output_dir={tmp_path}/run", "--eval_steps=7", short)
-    assert json.loads(limited.out)["examples"] == 7 and "7 of 151" in limited.err
+    assert json.loads(limited.out)["examples"] == 7 and "7 of 152" in limited.err
+
+
+def test_an_example_that_cannot_be_decoded_counts_as_wrong(cli, trained, tmp_path):
+    dev = [("red", "rot"), ("red " * 1500, "rot " * 9), ("red " * 70_000, "rot " * 90)]
+    flags = helpers.files_flags(tmp_path, toy_pairs(9), dev=str(write_tsv(tmp_path / "d.tsv", dev)))
+    cli("datagen", *flags, f"--warm_start_from={trained}")
+    found = evaluate(cli, trained, f"--data_dir={tmp_path}/data")
+    assert (found["examples"], found["wer"], found["skipped_too_long"]) == (3, 0.99, 1)
+    assert found["accuracy_per_sequence"] == pytest.approx(1 / 3) and found["accuracy"] < 0.12
 
 
 def test_an_empty_dev_set_is_reported(cli, tmp_path):

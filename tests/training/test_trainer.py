@@ -236,8 +236,10 @@ def test_impossible_settings(cli, flags, flag, message):
 
 def test_long_training_examples_are_counted(cli, flags):
     long = sum(len(source.split()) + 1 > 5 for source, _ in helpers.toy_pairs(1500))
-    err = cli("trainer", *flags, "--hparams=max_length=5", "--dry_run").err
-    assert f"{long} of 1,500 training examples are left out, being longer than max_length=5" in err
+    flags = *flags, "--hparams=max_length=5", "--dry_run", NO_EVALUATION
+    said = f"{long} of 1,500 training examples are left out, being longer than max_length=5"
+    assert f"{said}. With max_length=7 all fit" in cli.fails("trainer", *flags)
+    assert said in cli("trainer", *flags, "--hparams=max_dropped_share=0.4").err
 
 
 @pytest.mark.parametrize("settings", ["label_smoothing=0,batch_size=8", "label_smoothing=0.4"])

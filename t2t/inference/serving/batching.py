@@ -11,6 +11,7 @@ from typing import Any
 # After a batch, its clients send again within moments. A batch that is not full waits while they
 # keep coming, with no pause this long, and for no longer than this in all.
 _PAUSE_SECONDS, _PATIENCE_SECONDS = 0.002, 0.02
+_MOST_ENOUGHS = 4
 
 
 class FullError(Exception):
@@ -72,7 +73,7 @@ class Batcher:
             self._do([job for job in jobs if job.future.set_running_or_notify_cancel()])
 
     def _take(self) -> list[_Job]:
-        """Enough of the oldest's kind. The rest wait, and can still be cancelled."""
+        """A few batches of the oldest's kind. The rest wait, and can still be cancelled."""
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._is_closed)
             deadline, seen = time.monotonic() + _PATIENCE_SECONDS, 0
@@ -81,7 +82,7 @@ class Batcher:
                 self._changed.wait(_PAUSE_SECONDS)
             jobs, count = [], 0
             for job in self._jobs:
-                if job.kind == self._jobs[0].kind and count < self._enough:
+                if job.kind == self._jobs[0].kind and count < _MOST_ENOUGHS * self._enough:
                     jobs.append(job)
                     count += len(job.items)
             self._drop(jobs)
