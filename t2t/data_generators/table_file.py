@@ -111,9 +111,10 @@ class OtherColumns:
             if 2 * sum(map(is_running_text, cells)) >= len(cells) > 0 and not is_constant:
                 settled = ",".join(taken) if options.owner == "--" else taken
                 raise UserError(
-                    f"{path}: only {' and '.join(map(repr, taken))} would be read, but {name!r} holds running text too, "
-                    f"such as {excerpt(max(cells, key=is_running_text), 40)}. If the task needs "
-                    f"it, join it to the source. If not, set {options.owner}columns to {settled}."
+                    f"{path}: only {' and '.join(map(repr, taken))} would be read, but {name!r} "
+                    f"holds running text too, as in {excerpt(max(cells, key=is_running_text), 40)}."
+                    " If the task needs it, join it to the source. If not, set "
+                    f"{options.owner}columns to {settled}."
                 )
         if others := [name for name in self._cells if plain(name) not in ("", "id")]:
             roles = " and ".join(f"{x!r} as {_SIDES[side]}" for side, x in self._taken.items())

@@ -93,17 +93,21 @@ def test_rasr_serves_a_trainer_and_an_evaluation(cli, rasr, tmp_path):
     saved.write_text(saved.read_text().replace('"served": "loss"', '"served": "automaton"'))
     run = f"--output_dir={saved.parent}", "--decode_hparams=beam_size=1"
     assert "Pass --server_command" in cli.fails("eval", *run)
-    [record] = helpers.read_records(Path(rasr[1].partition("=")[2]), "dev")
-    frames, text, _ = segment(number := int(record["name"][0].rstrip(b"\0")[2:]))
-    np.save(tmp_path / "frames.npy", frames)
-    [line] = cli("decoder", *run, stdin=str(tmp_path / "frames.npy").encode()).lines
+    records = helpers.read_records(Path(rasr[1].partition("=")[2]), "dev")
+    dev = [segment(int(each["name"][0].rstrip(b"\0")[2:])) for each in records]
+    for index, (frames, _, _) in enumerate(dev):
+        np.save(tmp_path / f"{index}.npy", frames)
+    paths = "\n".join(f"{tmp_path}/{index}.npy" for index in range(len(dev)))
+    lines = cli("decoder", *run, stdin=paths.encode()).lines
     results = json.loads(cli("eval", *run, *serving).out)
-    reference = text.split()
-    assert results["wer"] == levenshtein_row(line.split(), reference)[-1] / len(reference)
-    cost = 0.25 * -(-len(frames) // 2) / (len(reference) + 1)  # Each edge costs a quarter.
+    edits = (levenshtein_row(x.split(), y[1].split())[-1] for x, y in zip(lines, dev, strict=True))
+    words = sum(len(text.split()) for _, text, _ in dev)
+    assert results["wer"] == pytest.approx(sum(edits) / words)
+    outputs = sum(-(-len(frames) // 2) for frames, _, _ in dev)
+    cost = 0.25 * outputs / (words + len(dev))  # Each edge costs a quarter.
     assert results["loss"] - results["log_perplexity"] == pytest.approx(cost, abs=1e-4)
     wrong = f"--server_command={program('wrong')}"
-    assert f"gave 'c/{number}' emissions that are not" in cli.fails("eval", *run, wrong)
+    assert "' emissions that are not" in cli.fails("eval", *run, wrong)
 
 
 def test_a_wrong_gradient_is_named():

@@ -66,7 +66,8 @@ def test_parallel_files_give_the_same_shards_as_a_table(cli, tmp_path):
 def test_a_split_is_a_list_or_a_pattern(cli, tmp_path, monkeypatch, train):
     (folder := tmp_path / "odd [name]").mkdir()
     monkeypatch.chdir(folder)
-    for name, pairs in ("a", PAIRS[:3]), ("b", PAIRS[3:6]):
+    whole = [(f"source {n}", f"target {n}") for n in range(6)]
+    for name, pairs in ("a", whole[:3]), ("b", whole[3:]):
         for ending in "tsv", "txt":
             Path(f"{name}.{ending}").write_text("".join(f"{a}\t{b}\n" for a, b in pairs), "utf-8")
         for language, lines in zip(["en", "de"], zip(*pairs, strict=True), strict=True):
@@ -74,7 +75,7 @@ def test_a_split_is_a_list_or_a_pattern(cli, tmp_path, monkeypatch, train):
                 Path(path).write_text("\n".join(lines), "utf-8")
     cli("datagen", *files_flags(folder, train=train, dev=("en.csv", "de.csv"), vocab_type="bytes"))
     found = [texts(read_records(folder / "data", split)) for split in ("train", "dev")]
-    assert found == [sorted(PAIRS[:6]), sorted(PAIRS[3:6])]
+    assert found == [whole, whole[3:]]
     write_tsv(Path("c.tsv"), PAIRS)
     stale = cli.attempt("datagen", *files_flags(folder), "--describe").err
     assert ("c.tsv is new" in stale) == (train == "?.tsv")

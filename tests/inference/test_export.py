@@ -45,7 +45,8 @@ for path in sys.argv[2:]:
         tf.load_op_library(path + "/" + library)
     served = tf.saved_model.load(path).signatures
     texts = served["serving_default"](inputs=tf.constant(lines))["outputs"].numpy()
-    found.append([served["model_id"]()["model_id"].numpy().decode(), *map(bytes.decode, texts)])
+    name = served["model_id"](inputs=tf.constant([""]))["model_id"].numpy()
+    found.append([*map(bytes.decode, [*name, *texts])])
 print(json.dumps(found))
 """
 

@@ -176,9 +176,10 @@ def test_parameters_act_and_the_reply_names_what_was_unknown_or_cut(served, mode
     seeded = ask(texts, **sampling, seed=5)["predictions"]
     assert seeded == model.decode(texts, **sampling, seed=5)
     assert ask(texts, **sampling) != ask(texts, **sampling)
-    assert ask(["blue", "blue pink", "blue " * 30], truncate=True, max_length=2)["warnings"] == [
+    assert ask(["blue", "pink", "blue " * 30], truncate=True, max_length=3, beam_size=1)[
+        "warnings"
+    ] == [
         "Input 1: The model does not know 'pink'.",
-        "Input 1: The output reached the length limit, and is cut off.",
         "Input 2: Only its start was read.",
         "Input 2: The output reached the length limit, and is cut off.",
     ]

@@ -26,11 +26,9 @@ def write(model: Model, options: DecodeOptions, model_id: str, folder: Path) -> 
     """Returns what the export's description should say of it."""
     root, functions, traced = Graphs(model, options), {}, {}
     signatures = root.signatures()
-    # TensorFlow Serving's REST route refuses a signature with no input. This one has a default.
-    unused = tf.TensorSpec(None, tf.string, "inputs")
-    functions["model_id"] = tf.function(
-        lambda inputs="": {"model_id": tf.fill(tf.shape(inputs), model_id)}, [unused], False
-    )
+    # TensorFlow Serving's REST route refuses a signature with no input.
+    any_texts = [tf.TensorSpec([None], tf.string, "inputs")]
+    signatures["model_id"] = lambda x: {"model_id": tf.fill(tf.shape(x), model_id)}, any_texts
     for name, (function, specs) in signatures.items():
         if function not in traced:
             traced[function] = _traced(function, specs)
