@@ -32,6 +32,7 @@ class _FolderProblem(Image2ClassProblem):
 
     _folder_options = ("train", "dev", "test", "root")
     _suffixes: Sequence[str]
+    _unreadable: Sequence[str] = ()  # Endings of examples that would be lost.
 
     def __init__(self, train: str, dev: str | None = None, test: str | None = None) -> None:
         given = {DatasetSplit.TRAIN: train, DatasetSplit.EVAL: dev, DatasetSplit.TEST: test}
@@ -41,6 +42,7 @@ class _FolderProblem(Image2ClassProblem):
                 f"unlike {excerpt([*given.values()], 200)}."
             )
         self._places = {split: Path(each) for split, each in given.items() if each}
+        self._unread: list[str] = []
 
     @functools.cached_property
     def _given_files(self) -> dict[str, list[tuple[str, str]]]:
@@ -93,6 +95,8 @@ class _FolderProblem(Image2ClassProblem):
                     yield str(path), _label(path.relative_to(place).parts[0])
                 else:
                     ignored.append(str(path.relative_to(place)))
+                    if path.parent != place and path.suffix.lower() in self._unreadable:
+                        self._unread.append(str(path))
         if ignored:
             message = "%s: ignoring %d file(s) outside a class folder or with other endings: %s."
             _log.warning(message, place, len(ignored), excerpt(ignored, 200))
@@ -136,7 +140,13 @@ class _FolderProblem(Image2ClassProblem):
         return (path for _, path in ranked)
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
-        return ({"inputs": path, "label": label} for path, label in self._files[dataset_split])
+        files = self._files[dataset_split]
+        if self._unread and not self.skip_bad_files:
+            raise UserError(
+                f"{len(self._unread):,} file(s) are of a kind that cannot be read, such as "
+                f"{self._unread[0]}. Convert them, or set {type(self).__name__}.skip_bad_files."
+            )
+        return ({"inputs": path, "label": label} for path, label in files)
 
 
 def _label(folder: str) -> str:
@@ -157,6 +167,7 @@ class ImageFiles(_FolderProblem):
         *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
         *(".ppm", ".pgm", ".npy"),
     )
+    _unreadable = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".dcm")
 
 
 @registry.register_problem("video_files")

@@ -57,6 +57,17 @@ def _media(problem: Problem) -> dict[str, Any]:
     return {"media": {"sizes": sizes.hexdigest(), "times": times.hexdigest()}} if count else {}
 
 
+def media_contents(problem: Problem) -> dict[str, str]:
+    """A checksum that reads every media file. It is compared only if their times have changed."""
+    digest, count = hashlib.sha256(), 0
+    for path in dict.fromkeys(problem._media_files()):
+        with contextlib.suppress(OSError, ValueError):
+            if os.path.isfile(path):
+                digest.update(storage.sha256(Path(path)).encode())
+                count += 1
+    return {"media_contents": digest.hexdigest()} if count else {}
+
+
 def _source(path: Path) -> dict[str, Any]:
     if not path.is_file():
         state = "is not a regular file" if path.exists() else "does not exist"
@@ -123,7 +134,8 @@ def reason_to_regenerate(corpus: Corpus, current: dict[str, Any]) -> str | None:
     if changed := _changed_options(_saved_options(corpus), options):
         return changed
     hashes = [[each["sha256"] for each in x["sources"] or []] for x in (saved, current)]
-    if hashes[0] != hashes[1] or saved.get("media") != current.get("media"):
+    is_touched = saved.get("media") != current.get("media")
+    if hashes[0] != hashes[1] or (is_touched and _changed_media(corpus) != ["times only"]):
         return "the source files have changed"
     parts = {"seed": "the seed", "code": "the problem's code", "modules": "the code beside it"}
     return next((f"{parts[k]} has changed" for k in parts if saved[k] != current[k]), None)
@@ -147,14 +159,14 @@ def check_fresh(corpus: Corpus, options: Mapping[str, Any]) -> None:
     if not reason and (source := _new_source(corpus)):
         reason = f"{source} is new"
     changed_media = _changed_media(corpus)
-    if "sizes" in changed_media:
+    if {"sizes", "contents"} & set(changed_media):
         reason = reason or "its media files have changed"
     if reason:
         raise UserError(
             f"The data in {corpus.data_dir} is out of date: {reason}. {corpus.remedy} with the "
             "problem's options, or give the trainer --generate_data."
         )
-    if changed_media:
+    if changed_media == ["times"]:
         message = "Media files were touched since their data was generated. If that matters: %s."
         _log.warning(message, corpus.remedy)
     if saved["modules"] != _modules_hash(problem_class):
@@ -176,12 +188,20 @@ def _new_source(corpus: Corpus) -> Path | None:
 
 
 def _changed_media(corpus: Corpus) -> list[str]:
-    """Which of their checksums differ. None does if the files are gone."""
-    now, saved = {}, corpus.manifest.get("media", {})
+    """What differs in them. Nothing does if the files are gone.
+
+    "times" leaves open whether their contents do, since format 1 may lack that checksum.
+    """
+    manifest = corpus.manifest
     with contextlib.suppress(UserError, OSError):
-        if saved:
-            now = _media(registry.problem(corpus.problem, **corpus.manifest["given_options"]))
-    return [key for key, value in now.get("media", {}).items() if value != saved[key]]
+        if saved := manifest.get("media"):
+            problem = registry.problem(corpus.problem, **manifest["given_options"])
+            changed = [k for k, v in _media(problem).get("media", {}).items() if v != saved[k]]
+            if changed == ["times"] and "media_contents" in manifest:
+                is_same = media_contents(problem).items() <= manifest.items()
+                return ["times only" if is_same else "contents"]
+            return changed
+    return []
 
 
 def changed_source(corpus: Corpus) -> Path | None:

@@ -171,6 +171,7 @@ class Generation:
                 "splits": {split: splits[split] for split in counts},
                 "also_in_train": overlap.counts(),
                 **provenance,
+                **freshness.media_contents(problem),
             }
             overlap.warn(problem.name)
             ours = {str(x) for x in data_dir.glob(f"*{problem.name}*")}

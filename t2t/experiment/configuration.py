@@ -122,13 +122,21 @@ class Configuration:
         if is_default and not self.problem_class._may_be_mirrored(self.problem_options):
             hparams.inherit({"mirror": False})
         if self.origin and self._inherits_hparams:
-            self.origin.apply_to(hparams)
+            self.origin.apply_to(hparams, self.values_of_own_set())
         bound = _resolved(_hparams_bindings)
         hparams.inherit({k: v for k, v in bound.items() if k not in self._own_hparams})
         hparams.override({k: v for k, v in bound.items() if k in self._own_hparams})
         for text in overrides:
             self._parse_hparams(hparams, text)
         return hparams
+
+    def values_of_own_set(self) -> dict[str, Any]:
+        """What the user's code puts in the hparam set. A run records it, to tell a later edit."""
+        hparams = registry.hparams(self.experiment.hparams_set)
+        known = registry.hparams("transformer_base")
+        values = hparams.values().items()
+        is_own = not registry.is_built_in(registry.HPARAMS[self.experiment.hparams_set])
+        return {k: v for k, v in values if is_own and (hparams.was_assigned(k) or k not in known)}
 
     def given_hparams(self, overrides: Sequence[str]) -> set[str]:
         """Those that the user set by a flag or in a gin file of their own."""
@@ -191,11 +199,14 @@ def _moved(source: Source) -> list[Source]:
 def _with_problem(
     settings: dict[str, Any], given: Mapping[str, Any], origin: Origin | None
 ) -> Experiment:
-    """With no problem named, it is the one that the data directory holds."""
+    """With no problem named, it is the one that has options, or that the data directory holds."""
     experiment = Experiment.create(settings)
-    if "problem" in given or (origin and origin.resumes) or not experiment.data_dir:
+    if "problem" in given or (origin and origin.resumes):
         return experiment
-    found = problems_in(Path(experiment.data_dir))
+    known = {(name, kind.__name__) for name, kind in registry.PROBLEMS.entries().items()}
+    found = [key[0] for key in sorted(known) if _resolved(_problems[key][1])]
+    if len(found) != 1:
+        found = problems_in(Path(experiment.data_dir)) if experiment.data_dir else []
     if not found or (origin and origin.run and origin.run.problem in found):
         return experiment
     if found[1:]:

@@ -167,7 +167,7 @@ def _train(
             saved_code.compare(origin.run.path, state, experiment.t2t_usr_dir)
         if is_first and team.is_chief:
             text = config.complete_text(make_hparams(), corpus.manifest["given_options"])
-            run_dir.write(experiment, make_hparams(), corpus, text)
+            run_dir.write(experiment, make_hparams(), corpus, text, config.values_of_own_set())
             run_dir.enlist(path, corpus)
         if team.is_chief:
             trainer.made_by = saved_code.save(path, experiment.t2t_usr_dir)

@@ -90,9 +90,14 @@ class Origin:
                 f"{' '.join(needs)}."
             )
 
-    def apply_to(self, hparams: HParams) -> None:
-        """One that the set has lost since is added, unless only another model had it."""
-        for name, value in self.hparams.items():
+    def apply_to(self, hparams: HParams, own_set: Mapping[str, Any]) -> None:
+        """A value that the user has since edited in their `own_set` stays.
+
+        One that the set has lost is added, unless only another model had it.
+        """
+        before = self.run.own_set if self.run else None
+        edited = {k for k, v in own_set.items() if before is not None and before.get(k) != v}
+        for name, value in (each for each in self.hparams.items() if each[0] not in edited):
             if name in hparams:
                 hparams.inherit({name: value})
             elif name not in WHEN_ABSENT:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,7 +62,13 @@ class Data(NamedTuple):
     features: Features
 
 
-def write(experiment: Experiment, hparams: HParams, corpus: Corpus | Data, config: str) -> None:
+def write(
+    experiment: Experiment,
+    hparams: HParams,
+    corpus: Corpus | Data,
+    config: str,
+    own_set: Mapping[str, Any] | None = None,
+) -> None:
     path, data_dir = Path(experiment.output_dir), corpus.data_dir
     run = {
         "format_version": FORMAT_VERSION,
@@ -72,6 +79,7 @@ def write(experiment: Experiment, hparams: HParams, corpus: Corpus | Data, confi
         "data_dir": str(data_dir.relative_to(path) if data_dir.is_relative_to(path) else data_dir),
         "t2t_usr_dir": experiment.t2t_usr_dir,
         **({"imports": sorted(pinned.imported.values())} if pinned.imported else {}),
+        **({"own_set": own_set} if own_set is not None else {}),
         "features": schema.save(corpus.features, path, "vocab"),
     }
     storage.write_json(path / _RUN, run)
@@ -121,6 +129,7 @@ class RunDir:
         self._run = storage.versioned(run, self.path / _RUN, FORMAT_VERSION, _KEYS)
         self.checkpoints = Checkpoints(self.path)
         self.problem: str = self._run["problem"]
+        self.own_set: dict[str, Any] | None = self._run.get("own_set")
         self.reverse: bool = self._run["reverse"]
         self.data_dir: Path = self.path / self._run["data_dir"]
         self.names = {

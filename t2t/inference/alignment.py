@@ -1,5 +1,6 @@
 """Forced alignment: when each word of a transcript is spoken, as CTM."""
 
+import itertools
 import logging
 import math
 import re
@@ -102,8 +103,11 @@ class Aligner:
         if self._vocabulary.unknown_id in ids:
             _log.warning("%s has tokens that are not in the vocabulary. Doubt their times.", path)
         name = re.sub(r"\s", "_", PurePath(path).stem)
-        if self._paths.setdefault(name, path) != path:
-            _log.warning("%s and %s are both %s in the CTM.", self._paths[name], path, name)
+        stem, copies = name, itertools.count(2)
+        while self._paths.setdefault(name, path) != path:
+            name = f"{stem}-{next(copies)}"
+        if name != stem:
+            _log.warning("%s is %s in the CTM, since %s came first.", path, name, self._paths[stem])
         for index, word in enumerate(words):
             first, last = spans[owners == index].min(), spans[owners == index].max()
             start, duration = first * self._seconds, (last + 1 - first) * self._seconds

@@ -12,7 +12,7 @@ from t2t.data_generators import media, sentences
 from t2t.errors import UserError, excerpt
 from t2t.features import Vocabulary
 from t2t.inference.media_files import MediaFiles
-from t2t.models.decoding import Decoding, Example, is_classifier
+from t2t.models.decoding import CutOutput, Decoding, Example, is_classifier
 from t2t.models.model import Model
 from t2t.search.beam import length_penalty
 from t2t.search.options import DecodeOptions
@@ -134,7 +134,8 @@ class TextModel:
             # Decoded with its prompt, a continuation keeps the space that it starts with.
             prompt, seen = list(examples[row].get("targets", ())), set()
             start = len(self._targets.decode(prompt))
-            for ids, score, is_cut in outputs:
+            for output in outputs:
+                (ids, score), is_cut = output, isinstance(output, CutOutput)
                 text = self._targets.decode(prompt + ids)[start:]
                 if options.temperature or text not in seen:  # Samples count by how often they come.
                     results[row].append(Found(Candidate(text, score), prompt + ids, is_cut))
@@ -170,7 +171,7 @@ class TextModel:
             )
         examples = list(self._examples(sources, keys))
         wanted = dataclasses.replace(options, return_beams=True) if self._rescorer else options
-        found = self.found(examples, wanted, keys)
+        found = self.found(examples, wanted.seeded(), keys)
         results = [[each.candidate for each in row] for row in found]
         if self._rescorer:
             results = self._rescorer._ranked(texts, results, options, keys)

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import logging
 import math
-import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -48,7 +47,10 @@ Example = Mapping[str, Any]
 class Output(NamedTuple):
     ids: list[int]  # With no prompt and no end of sentence.
     score: float
-    is_cut: bool = False
+
+
+class CutOutput(Output):
+    """One that met the length limit before its end."""
 
 
 def is_classifier(model: Model) -> bool:
@@ -90,11 +92,10 @@ class Decoding:
     ) -> list[list[Output]]:
         """Returns each example's outputs, the best first, or none if it is too long.
 
-        Its key and the seed fix its sampling. With no seed, each call draws one.
+        Its key and the seed fix its sampling.
         """
         targets, options = self._model.features["targets"], fitted(self._model, options)
         eos_id = targets.vocabulary.eos_id if targets.vocabulary else None
-        seed = secrets.randbelow(2**31) if "seed" in options.unset else options.seed
         results: list[list[Output]] = [[] for _ in examples]
         for rows, fits in self._batches(examples, options, keys, options.beam_size):
             before_batch()
@@ -103,7 +104,7 @@ class Decoding:
             limits = [
                 targets.dims[0].size or options.output_limit(self._positions(x)) for x in fits
             ]
-            seeded = tf.constant([keys[row] + seed * KEYS_A_SEED for row in rows], tf.int64)
+            seeded = tf.constant([keys[row] + options.seed * KEYS_A_SEED for row in rows], tf.int64)
             request = Request(Padded.from_rows(prompts), tf.constant(limits), seeded)
             ids, lengths, scores = (x.numpy() for x in self.search(options)(batch, request))
             if np.isnan(scores).any() or (scores[:, 0] == -math.inf).any():
@@ -114,8 +115,9 @@ class Decoding:
                     if has_end := found[-1:] == [eos_id]:
                         found.pop()
                     if (score := float(scores[row, beam])) > -math.inf:
-                        results[index].append(Output(found, score, not has_end and bool(eos_id)))
-                if results[index][0].is_cut:
+                        kind = Output if has_end or eos_id is None else CutOutput
+                        results[index].append(kind(found, score))
+                if isinstance(results[index][0], CutOutput):
                     self.note("long_outputs", keys[index])
         return results
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
@@ -97,6 +98,11 @@ class DecodeOptions:
         if given["extra_length"] < 0:
             given["extra_length"] = None if given["max_length"] else _DEFAULT_EXTRA_LENGTH
         return cls(**given, unset=unset)
+
+    def seeded(self) -> "DecodeOptions":
+        """With a fresh seed, unless one was given."""
+        seed = secrets.randbelow(2**31) if "seed" in self.unset else self.seed
+        return dataclasses.replace(self, seed=seed, unset=self.unset - {"seed"})
 
     def values(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "unset"}

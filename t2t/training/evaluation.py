@@ -46,9 +46,7 @@ class Evaluator:
         self, model: Model, corpus: Corpus, split: str, options: DecodeOptions, max_batches: int = 0
     ) -> None:
         self._model, self._corpus, self._split = model, corpus, split
-        # Samples are seeded, so that evaluations can be compared.
-        unset = options.unset - {"seed"}
-        self._options = dataclasses.replace(options, return_beams=False, unset=unset)
+        self._options = dataclasses.replace(options, return_beams=False)
         self._max_batches = max_batches or None
         batching = Batching.from_hparams(model.hparams, model.features)
         positions = max(_LONGEST_EXAMPLE, options.max_input_size)

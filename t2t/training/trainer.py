@@ -37,6 +37,7 @@ from t2t.training.watchdog import SLOW_WORK, Watchdog
 
 _log = logging.getLogger(__name__)
 
+_FEW_SKIPPED = 10
 _SHAPE_EVALUATION = (
     "label_smoothing",
     "training_objective",
@@ -99,6 +100,7 @@ class Trainer:
         # Those of earlier stages or other dev data, each with the index of its stage.
         self._past: list[tuple[int, History]] = []
         self._factor = 1.0
+        self._skipped: dict[int, int] = {}  # In this epoch, by its number.
         self._saved: tuple[int, int] | None = None  # The step, and the length of the history.
         self._saved_at = time.monotonic()
         self._best_step: int | None = None
@@ -304,12 +306,27 @@ class Trainer:
             self._step, self._position = self._step + 1, positions[-1]
             if not math.isfinite(result.loss + result.gradient_norm):
                 raise self._diverged("gradient" if math.isfinite(result.loss) else "loss")
+            self._count_skipped(result.skipped)
             if self._saved and self._saved[0] == self._step - 1:
                 self._prune()
             seconds = time.monotonic() - started
             reporter.step(self._step, result, rate, seconds, self._step == self._last_step)
             for hook in hooks:
                 hook.after_step(self._step, self._model)
+
+    def _count_skipped(self, skipped: dict[str, int]) -> None:
+        """Stops once an epoch has lost more of the data than `max_dropped_share`."""
+        self._skipped = {self._position.epoch: self._skipped.get(self._position.epoch, 0)}
+        self._skipped[self._position.epoch] += sum(skipped.values())
+        count, share = self._skipped[self._position.epoch], self._model.hparams.max_dropped_share
+        total = self._stream.corpus.split(DatasetSplit.TRAIN)["examples"]
+        if share < 1 and count > max(share * total, _FEW_SKIPPED):
+            self._save()
+            hint = " Lower subsample_inputs, or raise upsample_inputs." * ("unalignable" in skipped)
+            raise UserError(
+                f"The model has skipped {count:,} of the {total:,} training examples as "
+                f"{' or '.join(skipped)}.{hint} To train without them, set max_dropped_share=1."
+            )
 
     def _stops_early(self) -> bool:
         return not self._stage.end and self._criterion.should_stop(self._history, self._data_since)

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import t2t
+from t2t.training import averaging
+from t2t.training.checkpoints import Checkpoints
 from tests import helpers
 from tests.helpers import arrays_of
 
@@ -109,3 +111,12 @@ def test_a_run_and_its_data_from_format_1_still_open_and_resume(cli, tmp_path):
     flags = f"--gin_file={run}/config.gin", f"--output_dir={run}", "--train_steps=301"
     assert "Warning" not in cli("trainer", *flags).err
     assert helpers.saved_steps(run) == [300, 301]
+
+
+def test_a_codebook_is_not_averaged_since_its_codes_restart(tmp_path):
+    saved, names = Checkpoints(tmp_path / "run"), ["bottleneck/table", "bottleneck/usage", "w"]
+    for step in 1, 3:
+        state = {"step": step, "model": "any", "hparams": {}, "features": {}}
+        saved.save(state, ((f"weights/{name}", np.float32([step])) for name in names))
+    averaging.save_average([saved.find(1), saved.find(3)], Checkpoints(tmp_path))
+    assert [arrays_of(tmp_path)[name].item() for name in names] == [3, 3, 2]

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import t2t
+from t2t import registry
 from tests import helpers
 from tests.helpers import arrays_of, metrics_of, saved_steps, toy_pairs, write_tsv
 
@@ -172,6 +173,21 @@ def test_with_no_problem_named_it_is_the_one_that_is_there(cli, run):
     assert "text2text_files in" in cli("datagen", "--data_dir=run/data", "--describe").out
     shutil.copy(next(run.glob("data/*.manifest.json")), run / "data/other.manifest.json")
     assert "Pass --problem" in cli.fails("trainer", "--data_dir=run/data", "--output_dir=new")
+    cli("datagen", "--data_dir=empty", option("train", "dev.tsv", "Text2SelfFiles"))
+    assert Path("empty/text2self_files.manifest.json").exists()
+
+
+def test_an_edit_of_the_users_own_set_acts_on_a_resume(cli, toy, tmp_path):
+    code = """
+        VALUES = {"weight_decay": 0.1, "label_smoothing": 0.2}
+        registry.register_hparams("edited")(lambda: transformer_tiny().override(VALUES))
+    """
+    flags = helpers.user_dir(tmp_path, code), f"--output_dir={tmp_path}/run"
+    given = "--hparams_set=edited", "--hparams=label_smoothing=0.3", "--local_eval_frequency=0"
+    cli("trainer", *toy.flags, *flags, *given, "--train_steps=0")
+    registry.HPARAMS["edited"].__globals__["VALUES"]["weight_decay"] = 0.5
+    out = cli("trainer", *flags, "--dry_run").out
+    assert "weight_decay = 0.5" in out and "label_smoothing = 0.3" in out
 
 
 def test_a_run_keeps_the_users_code_and_names_a_change(cli, toy, tmp_path):

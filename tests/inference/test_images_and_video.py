@@ -49,6 +49,9 @@ def test_images_in_any_form_are_learned_and_labelled(cli, tmp_path):
         "--generate_data",
         *bindings("ImageFiles", train=f"{tmp_path}/photos", height=8, width=10),
     )
+    (tmp_path / "photos/dark/phone.HEIC").touch()
+    assert "phone.HEIC. Convert them" in cli.fails("trainer", *flags)
+    (tmp_path / "photos/dark/phone.HEIC").unlink()
     assert re.search(r"(cut.jpg|empty.png): .*skip_bad_files", cli.fails("trainer", *flags))
     err = cli(
         "trainer", *flags, *bindings("ImageFiles", skip_bad_files=True), "--train_steps=60"

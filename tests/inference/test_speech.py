@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import tarfile
 
 import numpy as np
@@ -85,6 +86,12 @@ def test_words_are_aligned_as_ctm(cli, folder, run):
     assert "too short for its transcript" in done.err and "1 recording(s) could not" in done.err
 
 
+def test_recordings_of_one_name_stay_apart_in_the_ctm(cli, folder, run, tmp_path):
+    paths = folder / "new one.FLAC", shutil.copy(folder / "new one.FLAC", tmp_path)
+    done = cli("decoder", run, "--align", stdin="".join(f"{x}\tgrey\n" for x in paths).encode())
+    assert [line.split()[0] for line in done.lines] == ["new_one", "new_one-2"]
+
+
 def test_a_long_recording_is_refused_and_a_channel_can_be_chosen(cli, folder, run, tmp_path):
     soundfile.write(tmp_path / "two.wav", np.stack([tones(["red"]), tones(["grey"])], 1), 8000)
     lines = f"{tmp_path}/two.wav\n{folder}/new one.FLAC\n".encode()
@@ -126,6 +133,10 @@ def test_bad_files_stop_the_job_or_are_counted_and_changes_are_seen(cli, folder,
     err = cli("datagen", *flags).err
     assert "2 skipped as unreadable" in err and "gone.wav: there is no such file" in err
     assert "up to date" in cli("datagen", *flags).err
+    soundfile.write(tmp_path / "a.wav", tones(["red"]), 8000)
+    assert "up to date" in cli("datagen", *flags).err
+    soundfile.write(tmp_path / "a.wav", tones(["blue"]), 8000)
+    assert "media files have changed" in cli.fails("trainer", *flags, "--dry_run")
     soundfile.write(tmp_path / "a.wav", tones(["red"] * 2), 8000)
     assert "media files have changed" in cli.fails("trainer", *flags, "--dry_run")
     assert "again" in cli("datagen", *flags).err

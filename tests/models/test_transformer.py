@@ -155,6 +155,7 @@ def test_the_well_known_sets_have_tensor2tensors_values(shared, name):
     families = "newbob_", "specaugment_", "contrastive_", "chunk_"
     assert {name for name in ours.keys() - theirs.keys() if not name.startswith(families)} == {
         *("ctc_loss_weight", "learning_rate_control", "subsample_inputs"),
+        *("cut_class_inputs", "max_dropped_share"),
         "attention_window",
         *("batch_norm_momentum", "mesh_shape", "layout", "recompute_activations"),
         *("optimizer_lars_offset", "optimizer_lars_trust"),

@@ -274,3 +274,14 @@ def test_profile_writes_a_trace_and_changes_no_weight(cli, toy, tmp_path):
     other = helpers.command("trainer", *flags, f"--output_dir={tmp_path / 'b'}")
     subprocess.run(other, check=True, env=os.environ | {"TF_NUM_INTRAOP_THREADS": "3"})
     helpers.assert_identical(*(helpers.arrays_of(tmp_path / name) for name in "ab"))
+
+
+def test_a_ctc_model_that_skips_much_of_its_data_stops(cli, tmp_path):
+    pairs = [
+        (a, " ".join([b] * (1 + 9 * (n % 2)))) for n, (a, b) in enumerate(helpers.toy_pairs(99))
+    ]
+    flags = *helpers.files_flags(tmp_path, pairs, vocab_type="tokens"), "--generate_data"
+    flags += "--model=transformer_ctc", "--hparams_set=transformer_ctc_tiny", NO_EVALUATION
+    flags += f"--hparams={helpers.TINY}", f"--output_dir={tmp_path}/run", "--train_steps=12"
+    assert "as unalignable. Lower subsample_inputs, or raise up" in cli.fails("trainer", *flags)
+    cli("trainer", *flags, "--hparams=max_dropped_share=1")

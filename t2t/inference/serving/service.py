@@ -1,7 +1,6 @@
 """A run behind a queue: what the server checks of each request, and how it decodes them."""
 
 import dataclasses
-import secrets
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -96,8 +95,8 @@ class Service:
 
     def submit(self, inputs: Sequence[Input], options: DecodeOptions) -> Future[list[list[Found]]]:
         """Requests that differ only in their seeds are decoded together."""
-        seed = secrets.randbelow(2**31) if "seed" in options.unset else options.seed
-        kind = dataclasses.replace(options, seed=0, unset=options.unset - {"seed"})
+        seed = (options := options.seeded()).seed
+        kind = dataclasses.replace(options, seed=0)
         items = [(each.example, seed * KEYS_A_SEED + index) for index, each in enumerate(inputs)]
         return self.batcher.submit(kind, items)
 
