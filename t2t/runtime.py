@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import ctypes
+import functools
 import gc
 import logging
 import os
@@ -81,6 +82,7 @@ def _keep_freed_memory() -> None:
     libc.mallopt(mmap_max, 0)
 
 
+@functools.cache
 def cpu_has_bfloat16() -> bool:
     """Whether the processor multiplies bfloat16 natively."""
     try:

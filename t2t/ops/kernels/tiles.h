@@ -20,7 +20,17 @@ constexpr int kChunk = 128, kLeftStride = kChunk + 16;
 
 struct Float32Words {
   using Sums = Floats;
-  static T2T_SHARED Sums Add(Sums sums, Words a, Words b) { return sums + Floats(a) * Floats(b); }
+  // Left to itself, GCC fuses these in some tiles and not in others when it tunes for Zen. A row
+  // would then round differently alone than in a batch.
+  static T2T_SHARED Sums Add(Sums sums, Words a, Words b) {
+#if defined(T2T_AVX512)
+    return _mm512_fmadd_ps(Floats(a), Floats(b), sums);
+#elif defined(__FMA__)
+    return _mm256_fmadd_ps(Floats(a), Floats(b), sums);
+#else
+    return sums + Floats(a) * Floats(b);
+#endif
+  }
 };
 
 struct Bfloat16Words {
