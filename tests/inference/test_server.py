@@ -34,6 +34,7 @@ from t2t.inference.serving.service import Service
 from t2t.inference.text_model import TextModel
 from t2t.search.options import DecodeOptions
 from tests import helpers
+from tests.promises.test_surface import RELEASED
 
 PREDICT = "/v1/models/colours:predict"
 MARKUP = "<img/src=x/onerror=document.title=1><b>&amp;"
@@ -92,6 +93,14 @@ def served(run):
     with server.process:
         yield server
         server.process.kill()
+
+
+def test_the_released_routes_answer(served):
+    released = [fact.split()[1:] for fact in RELEASED if fact.startswith("route ")]
+    for method, path in released:
+        body = {"instances": ["red"]} if method == "POST" else None
+        assert served.ask(path.replace("/t2t", "/colours"), body)[0] == 200
+    assert len(released) == 3
 
 
 def test_64_clients_each_get_the_decoders_reply(cli, run, served):
