@@ -31,8 +31,8 @@ setup(
     package_data={
         "t2t": ["py.typed", "configs/*.gin"],
         "t2t.inference.serving": ["page.html"],
-        "t2t.ops": ["kernels/*"],
-        "t2t.data_generators": ["cmudict/*"],
+        "t2t.ops": ["kernels/*/*"],
+        "t2t.data_generators.corpora": ["cmudict/*"],
     },
     install_requires=[
         "absl-py>=2.1",

@@ -21,7 +21,7 @@ def main() -> None:
     flags = parser.parse_args()
     runtime.import_tensorflow()
     from t2t import registry
-    from t2t.data_generators.generation import Generation
+    from t2t.data_generators.writing.generation import Generation
     from t2t.experiment.run_dir import RunDir
 
     corpus, spans, lines = RunDir(flags.run).corpus(), {}, []

@@ -11,13 +11,13 @@
 #include <random>
 #include <string>
 
-#include "automata.cu"
-#include "automata_cpu.h"
-#include "ctc.cu"
-#include "ctc_cpu.h"
-#include "edit_distance.cu"
-#include "edit_distance_cpu.h"
-#include "lstm.cu"
+#include "automata/automata.cu"
+#include "automata/automata_cpu.h"
+#include "ctc/ctc.cu"
+#include "ctc/ctc_cpu.h"
+#include "edit_distance/edit_distance.cu"
+#include "edit_distance/edit_distance_cpu.h"
+#include "lstm/lstm.cu"
 
 using namespace t2t;
 using std::vector;

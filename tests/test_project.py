@@ -78,10 +78,10 @@ def wheel(tmp_path):
 
 
 def test_the_wheel_runs_the_demo_recipe_outside_the_checkout(wheel, tmp_path):
-    kernels = {str(path.relative_to(ROOT)) for path in ROOT.glob("t2t/ops/kernels/*")}
+    kernels = {str(path.relative_to(ROOT)) for path in ROOT.glob("t2t/ops/kernels/*/*")}
     assert {
         *kernels,
-        "t2t/data_generators/cmudict/NOTICE",
+        "t2t/data_generators/corpora/cmudict/NOTICE",
         "t2t/inference/serving/page.html",
     } <= set(zipfile.ZipFile(wheel).namelist())
     target = tmp_path / "site"

@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if uses_beam:
             task_runners.require_beam()
         runtime.import_tensorflow()
-        from t2t.data_generators.corpus import Corpus
+        from t2t.data_generators.reading.corpus import Corpus
         from t2t.experiment import data_jobs, old_data
         from t2t.experiment.configuration import Configuration
 

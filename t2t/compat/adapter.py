@@ -12,11 +12,11 @@ import tensorflow as tf
 
 from t2t import metrics
 from t2t.compat import problems, text_encoder
-from t2t.data_generators import adoption
 from t2t.data_generators.labelled import label_feature
 from t2t.data_generators.problem import Problem, Sample
 from t2t.data_generators.text_problems import text_feature
 from t2t.data_generators.vocabularies import ClassLabels
+from t2t.data_generators.writing import adoption
 from t2t.dims import Dim
 from t2t.errors import UserError, excerpt
 from t2t.features import Feature, Features

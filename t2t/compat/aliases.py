@@ -16,8 +16,9 @@ import tensorflow as tf
 from t2t import registry
 from t2t.compat import generator_utils, problems, registration, text_encoder, translate
 from t2t.compat.hparams import OldHParams
-from t2t.data_generators import old_vocabularies, text_problems
+from t2t.data_generators import text_problems
 from t2t.data_generators.problem import DatasetSplit
+from t2t.data_generators.vocabularies import old_vocabularies
 from t2t.errors import UserError
 from t2t.hparams import HParams
 

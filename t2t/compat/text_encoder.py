@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from t2t import storage
-from t2t.data_generators import old_vocabularies
-from t2t.data_generators.old_vocabularies import RESERVED, OldSubwords, OldTokens, without_end
 from t2t.data_generators.subwords import SubwordVocabulary
-from t2t.data_generators.vocabularies import ByteVocabulary, ClassLabels, utf8
+from t2t.data_generators.vocabularies import ByteVocabulary, ClassLabels, old_vocabularies, utf8
+from t2t.data_generators.vocabularies.old_vocabularies import (
+    RESERVED,
+    OldSubwords,
+    OldTokens,
+    without_end,
+)
 from t2t.errors import UserError
 from t2t.features import Vocabulary
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from t2t.data_generators.audio_files import RATES, read_channels
+from t2t.data_generators.media_files.audio_files import RATES, read_channels
 from t2t.errors import BadFileError, UserError, excerpt
 from t2t.features import FilterBank
 

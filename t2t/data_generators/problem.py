@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from t2t import metrics
-from t2t.data_generators import held_out
+from t2t.data_generators.writing import held_out
 from t2t.errors import UserError, excerpt, unknown_name
 from t2t.features import Features, Vocabulary
 

@@ -8,7 +8,7 @@ import numpy as np
 from t2t import registry
 from t2t.bridge import process
 from t2t.data_generators import speech_problems
-from t2t.data_generators.file_problems import outside_dev
+from t2t.data_generators.own_files.file_problems import outside_dev
 from t2t.data_generators.problem import DatasetSplit, Problem, Sample
 from t2t.data_generators.text_problems import Samples, Text2TextProblem, VocabType, text_feature
 from t2t.dims import Dim

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from t2t.data_generators import media, sentences
+from t2t.data_generators.media_files import media
 from t2t.data_generators.problem import Sample
-from t2t.data_generators.vocabularies import utf8
+from t2t.data_generators.vocabularies import sentences, utf8
 from t2t.errors import BadFileError, UserError, excerpt
 from t2t.features import ALIGNMENT, ALIGNMENT_WEIGHTS, Feature, Features, Padded
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from t2t import storage
-from t2t.data_generators import old_vocabularies, vocabularies
+from t2t.data_generators import vocabularies
 from t2t.data_generators.subwords import SubwordVocabulary
+from t2t.data_generators.vocabularies import old_vocabularies
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
 from t2t.features import Feature, Features, FilterBank, Vocabulary

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t.data_generators import audio, media
+from t2t.data_generators import audio
+from t2t.data_generators.media_files import media
 from t2t.data_generators.problem import DatasetSplit, Sample
 from t2t.data_generators.text_problems import Samples, Text2TextProblem, VocabType, text_feature
 from t2t.dims import Dim

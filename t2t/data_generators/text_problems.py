@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from t2t import metrics
-from t2t.data_generators import packing, schema, text_files, vocabularies
+from t2t.data_generators import schema, text_files, vocabularies
 from t2t.data_generators.labelled import LabelledProblem, label_feature
 from t2t.data_generators.problem import Problem, Sample
 from t2t.data_generators.subwords import SubwordVocabulary
+from t2t.data_generators.writing import packing
 from t2t.dims import Dim
 from t2t.errors import UserError, choose, excerpt
 from t2t.features import SEGMENTS, Feature, Features, Vocabulary

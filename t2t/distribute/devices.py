@@ -12,7 +12,7 @@ from t2t.distribute.layouts import Layout
 from t2t.distribute.mesh import Mesh
 from t2t.distribute.placement import ONE_DEVICE, Placement
 from t2t.distribute.replicas import Replicas
-from t2t.distribute.team import Team
+from t2t.distribute.workers import Workers
 from t2t.errors import UserError
 
 _MOST_LOGICAL_CPUS = 256
@@ -20,14 +20,14 @@ _NEVER_MS = 2**31 - 1
 _TRY_IT = "--logical_cpus=N makes N devices on the CPU"
 
 
-def start(team: Team, layout: Layout | None, worker_gpu: int, logical_cpus: int) -> Placement:
+def start(workers: Workers, layout: Layout | None, worker_gpu: int, logical_cpus: int) -> Placement:
     """Call it before any TensorFlow op has run, on all workers together."""
-    cluster = team.cluster
+    cluster = workers.cluster
     try:
         kind, count = _local_devices(worker_gpu, logical_cpus, all_gpus=layout is not None)
         # Workers that set up differently would wait for each other for ever.
         own = f"{count} {kind} and the mesh {dict(layout.sizes) if layout else None}"
-        if len(setups := set(team.gather(own))) > 1:
+        if len(setups := set(workers.gather(own))) > 1:
             raise UserError(f"The workers' devices differ: {'; '.join(sorted(setups))}.")
         if layout:
             return _mesh(cluster, layout, kind, count)
@@ -73,7 +73,7 @@ def _replicas(cluster: Cluster, kind: str, wanted: int, available: int) -> Place
         num_accelerators={"GPU": available if kind == "GPU" else 0},
         rpc_layer="grpc",
     )
-    # The team watches the workers. TensorFlow's own two watches would end the job first, after 10
+    # `Workers` watches them. TensorFlow's own two watches would end the job first, after 10
     # seconds whatever the flag says, and with a traceback.
     CollectiveAllReduceExtended._enable_check_health = False
     context.context().configure_coordination_service(
@@ -102,6 +102,6 @@ def _mesh(cluster: Cluster, layout: Layout, kind: str, available: int) -> Mesh:
             )
         os.environ["DTENSOR_JOBS"] = ",".join(cluster.addresses)
         os.environ["DTENSOR_CLIENT_ID"] = str(cluster.index)
-        # The team watches the workers, and says which one has failed.
+        # `Workers` watches them, and says which one has failed.
         dtensor.initialize_accelerator_system(kind, enable_coordination_service=False)
     return Mesh(layout, kind, cluster.size)

@@ -19,8 +19,8 @@ import gin
 from gin.config_parser import BindingStatement
 
 from t2t import registry
-from t2t.data_generators.corpus import is_adopted, problems_in
 from t2t.data_generators.problem import Problem
+from t2t.data_generators.reading.corpus import is_adopted, problems_in
 from t2t.errors import UserError
 from t2t.experiment import gin_files, growth, saved_settings, usr_dir  # noqa: F401 (for gin)
 from t2t.experiment.gin_files import Source

@@ -10,10 +10,12 @@ from typing import Any
 import tensorflow as tf
 
 from t2t import registry
-from t2t.data_generators import file_lists, freshness, generation, streams
-from t2t.data_generators.corpus import Corpus, has_data, is_adopted
-from t2t.data_generators.generation_tasks import Tasks
+from t2t.data_generators.own_files import file_lists
 from t2t.data_generators.problem import DatasetSplit, Problem, given_options, missing_options
+from t2t.data_generators.reading import streams
+from t2t.data_generators.reading.corpus import Corpus, has_data, is_adopted
+from t2t.data_generators.writing import freshness, generation
+from t2t.data_generators.writing.generation_tasks import Tasks
 from t2t.errors import UserError
 from t2t.experiment import run_dir
 from t2t.experiment.configuration import Configuration

@@ -7,8 +7,9 @@ from typing import Any
 
 from t2t import storage
 from t2t.bridge.server import Server
-from t2t.data_generators import freshness, schema
+from t2t.data_generators import schema
 from t2t.data_generators.problem import SPLIT_NAMES, DatasetSplit
+from t2t.data_generators.writing import freshness
 from t2t.errors import UserError
 from t2t.experiment import run_dir
 from t2t.experiment.run_dir import RunDir

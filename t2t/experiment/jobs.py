@@ -10,13 +10,13 @@ from pathlib import Path
 
 from t2t import logs, registry, storage
 from t2t.bridge import server
-from t2t.data_generators.corpus import Corpus, has_data
+from t2t.data_generators.reading.corpus import Corpus, has_data
 from t2t.distribute import devices
 from t2t.distribute.cluster import Cluster
 from t2t.distribute.layouts import Layout
 from t2t.distribute.placement import ONE_DEVICE, Placement
 from t2t.distribute.planning import Plan
-from t2t.distribute.team import Team
+from t2t.distribute.workers import Workers
 from t2t.errors import UserError
 from t2t.experiment import growth, run_dir, saved_code
 from t2t.experiment.configuration import Configuration
@@ -113,12 +113,14 @@ def train(config: Configuration, hparams_overrides: Sequence[str], profiles: boo
     with lock, logs.to_file(path / log):
         try:
             with (
-                Team(cluster, experiment.worker_timeout_secs) as team,
+                Workers(cluster, experiment.worker_timeout_secs) as workers,
                 Watchdog(experiment.watchdog_secs) as watchdog,
                 _server(config) as served_by,
-                Profiler(path) if profiles and team.is_chief else contextlib.nullcontext() as hook,
+                Profiler(path)
+                if profiles and workers.is_chief
+                else contextlib.nullcontext() as hook,
             ):
-                _train(config, hparams_overrides, team, watchdog, served_by, hook)
+                _train(config, hparams_overrides, workers, watchdog, served_by, hook)
         except Exception as error:
             _log.error("%s", error, extra={"file_only": True})
             raise
@@ -127,7 +129,7 @@ def train(config: Configuration, hparams_overrides: Sequence[str], profiles: boo
 def _train(
     config: Configuration,
     hparams_overrides: Sequence[str],
-    team: Team,
+    workers: Workers,
     watchdog: Watchdog,
     served_by: server.Server | None,
     profiler: Profiler | None,
@@ -135,10 +137,10 @@ def _train(
     make_hparams = functools.partial(config.hparams, hparams_overrides)
     experiment, layout, origin = config.experiment, _layout(make_hparams()), config.origin
     path = Path(experiment.output_dir)
-    with team.connecting():
-        placement = devices.start(team, layout, experiment.worker_gpu, experiment.logical_cpus)
-    corpus = _corpus(config, experiment.generate_data) if team.is_chief else None
-    team.gather()
+    with workers.connecting():
+        placement = devices.start(workers, layout, experiment.worker_gpu, experiment.logical_cpus)
+    corpus = _corpus(config, experiment.generate_data) if workers.is_chief else None
+    workers.gather()
     corpus = corpus or _corpus(config, generates=False)
     for line in corpus.summary():
         _log.info(line)
@@ -157,7 +159,7 @@ def _train(
         model.server = served_by
         source = origin.source if origin else None
         trainer = Trainer(
-            experiment.model, model, corpus, experiment, path, team, watchdog, stage, source
+            experiment.model, model, corpus, experiment, path, workers, watchdog, stage, source
         )
         _check_settings_act(config, hparams, stage, config.given_hparams(hparams_overrides))
         if is_first:
@@ -165,11 +167,11 @@ def _train(
         if is_first and origin and origin.run:
             state = (source or saved.newest()).state
             saved_code.compare(origin.run.path, state, experiment.t2t_usr_dir)
-        if is_first and team.is_chief:
+        if is_first and workers.is_chief:
             text = config.complete_text(make_hparams(), corpus.manifest["given_options"])
             run_dir.write(experiment, make_hparams(), corpus, text, config.values_of_own_set())
             run_dir.enlist(path, corpus)
-        if team.is_chief:
+        if workers.is_chief:
             trainer.made_by = saved_code.save(path, experiment.t2t_usr_dir)
         _log.info(
             f"Training {experiment.model} ({experiment.hparams_set}, {_size(model):,} weights) "

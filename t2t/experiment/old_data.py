@@ -5,10 +5,10 @@ import logging
 from pathlib import Path
 
 from t2t import registry
-from t2t.data_generators import adoption
-from t2t.data_generators.corpus import Corpus
 from t2t.data_generators.problem import Problem
+from t2t.data_generators.reading.corpus import Corpus
 from t2t.data_generators.text_problems import Text2SelfProblem, Text2TextProblem
+from t2t.data_generators.writing import adoption
 from t2t.errors import UserError
 from t2t.experiment.configuration import Configuration
 from t2t.experiment.data_jobs import data_dir_of

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from t2t import registry
-from t2t.data_generators.corpus import SWAPPED
 from t2t.data_generators.problem import Problem, default_options, missing_options
+from t2t.data_generators.reading.corpus import SWAPPED
 from t2t.errors import UserError
 from t2t.experiment import run_dir
 from t2t.experiment.run_dir import RunDir

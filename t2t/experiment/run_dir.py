@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from t2t import registry, storage
 from t2t.data_generators import schema
-from t2t.data_generators.corpus import Corpus
+from t2t.data_generators.reading.corpus import Corpus
 from t2t.errors import UserError
 from t2t.experiment import pinned, saved_code, saved_settings, usr_dir
 from t2t.experiment.settings import Experiment

@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from t2t.data_generators import media
+from t2t.data_generators.media_files import media
 from t2t.errors import UserError, excerpt
 from t2t.features import batch_signature
 from t2t.inference.text_model import TextModel

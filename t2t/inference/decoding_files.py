@@ -14,7 +14,7 @@ from typing import IO
 import tqdm
 
 from t2t import logs, storage
-from t2t.data_generators.cells import Row
+from t2t.data_generators.tables.cells import Row
 from t2t.errors import UserError
 from t2t.experiment.run_dir import RunDir
 from t2t.inference import input_rows

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from t2t.data_generators import image_files
+from t2t.data_generators.media_files import image_files
 from t2t.errors import UserError
 from t2t.features import Padded
 from t2t.inference.media_files import MediaFiles

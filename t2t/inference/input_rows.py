@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from t2t import logs, registry
-from t2t.data_generators import cells, tables, text_files
-from t2t.data_generators.cells import Row
-from t2t.data_generators.columns import are_positions
-from t2t.data_generators.table_file import TableFile, TableOptions
+from t2t.data_generators import tables, text_files
+from t2t.data_generators.tables import cells
+from t2t.data_generators.tables.cells import Row
+from t2t.data_generators.tables.columns import are_positions
+from t2t.data_generators.tables.table_file import TableFile, TableOptions
 from t2t.experiment.run_dir import RunDir
 from t2t.experiment.saved_settings import SavedSettings
 from t2t.inference.text_model import TextModel

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t.data_generators import media
+from t2t.data_generators.media_files import media
 from t2t.errors import BadFileError, UserError
 
 _log = logging.getLogger(__name__)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from t2t.data_generators import media, sentences
+from t2t.data_generators.media_files import media
+from t2t.data_generators.vocabularies import sentences
 from t2t.errors import UserError, excerpt
 from t2t.features import Vocabulary
 from t2t.inference.media_files import MediaFiles

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from t2t.data_generators.batching import input_cut
+from t2t.data_generators.reading.batching import input_cut
 from t2t.errors import UserError
 from t2t.features import Padded, batch_signature
 from t2t.models.model import Model

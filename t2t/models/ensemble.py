@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from t2t.data_generators.batching import input_cut
+from t2t.data_generators.reading.batching import input_cut
 from t2t.errors import UserError
 from t2t.features import Batch, Feature
 from t2t.layers.module import Context

@@ -11,7 +11,7 @@ from t2t.dims import Dim
 from t2t.errors import UserError, choose
 from t2t.features import Batch, Feature, Features, Padded
 from t2t.hparams import HParams
-from t2t.layers import residual
+from t2t.layers import resnet_blocks
 from t2t.layers.augmentation import VIEWS, Augmentation
 from t2t.layers.dropout import dropout
 from t2t.layers.embedding import Embedding, one_hot
@@ -48,21 +48,23 @@ class Resnet(Model):
         self._augmentation = _augmentation(hparams, inputs)
         in_time = self._augmentation.crop[0] > 1
         window, halving = (3 if in_time else 1, 3, 3), (2 if in_time else 1, 2, 2)
-        make = functools.partial(residual.ConvNorm, momentum=hparams.batch_norm_momentum)
+        make = functools.partial(resnet_blocks.ConvNorm, momentum=hparams.batch_norm_momentum)
         size, stride = hparams.stem_size, hparams.stem_stride
         stem = (window[0], size, size), (1, stride, stride)
         self.stem = make(self, "stem", inputs.dims[-1].size or 0, widths[0], *stem)
         self._pools, shapes = (
             hparams.stem_pool,
-            choose("block_fn", hparams.block_fn, residual.BLOCKS),
+            choose("block_fn", hparams.block_fn, resnet_blocks.BLOCKS),
         )
         self.blocks, channels = [], widths[0]
         for group, (width, depth) in enumerate(zip(widths[1:], depths, strict=True)):
             scope = self.scope(f"group_{group}")
             for index in range(depth):
-                strides = halving if group and not index else residual.POINT
+                strides = halving if group and not index else resnet_blocks.POINT
                 sizes = channels, width, window, strides
-                self.blocks.append(residual.Block(scope, f"layer_{index}", shapes, *sizes, make))
+                self.blocks.append(
+                    resnet_blocks.ResnetBlock(scope, f"layer_{index}", shapes, *sizes, make)
+                )
                 channels = self.blocks[-1].outputs
         self.head = Embedding(self, "head", vocab, Dim("pooled", channels))
 
@@ -144,7 +146,9 @@ class Resnet(Model):
         context = context.over(inputs.lengths > 0)
         x = tf.nn.relu(self.stem(tf.cast(x, context.dtype), context))
         if self._pools:  # After a ReLU, the zeros around the image never win.
-            x = functools.reduce(tf.maximum, residual.shifted(x, (1, 3, 3), (1, 2, 2), context))
+            x = functools.reduce(
+                tf.maximum, resnet_blocks.shifted(x, (1, 3, 3), (1, 2, 2), context)
+            )
         for block in self.blocks:
             x = block(x, context)
         return dropout(tf.reduce_mean(x, [1, 2, 3]), self.hparams.dropout, context)

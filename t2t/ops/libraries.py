@@ -17,12 +17,9 @@ from t2t.ops import loader, toolchain
 _log = logging.getLogger(__name__)
 
 BUILT_IN = {
-    name: loader.Library(
-        name, (toolchain.KERNELS / f"{name}_op.cc", toolchain.KERNELS / f"{name}.cu")
-    )
-    for name in ("automata", "ctc", "edit_distance", "lstm")
+    name: loader.Library(name, tuple(sorted((toolchain.KERNELS / name).glob("*.c[cu]"))))
+    for name in ("automata", "ctc", "edit_distance", "lstm", "layers")
 }
-BUILT_IN["layers"] = loader.Library("layers", (toolchain.KERNELS / "layers_op.cc",))
 
 _TWINS = contextvars.ContextVar("twins", default=False)
 

@@ -12,10 +12,10 @@ import numpy as np
 import tensorflow as tf
 
 from t2t import metrics
-from t2t.data_generators import streams
-from t2t.data_generators.batching import Batching
-from t2t.data_generators.corpus import Corpus
-from t2t.distribute.team import Team
+from t2t.data_generators.reading import streams
+from t2t.data_generators.reading.batching import Batching
+from t2t.data_generators.reading.corpus import Corpus
+from t2t.distribute.workers import Workers
 from t2t.errors import UserError, unknown_name
 from t2t.features import Batch, batch_signature
 from t2t.layers.module import Context
@@ -91,19 +91,19 @@ class Evaluator:
         return dict(outputs.losses), dict(outputs.metrics), dict(outputs.skipped), codes, images
 
     def __call__(
-        self, check_interrupt: Callable[[], None] = lambda: None, team: Team | None = None
+        self, check_interrupt: Callable[[], None] = lambda: None, workers: Workers | None = None
     ) -> dict[str, Any]:
         """`check_interrupt` is called between batches, and may raise.
 
-        The workers of a team take the batches in turn, and all get the same results.
+        The workers take the batches in turn, and all get the same results.
         """
-        team = team or Team()
+        workers = workers or Workers()
         own: dict[str, dict[str, np.ndarray]] = collections.defaultdict(dict)
         examples, inputs, references = 0, [], []
         batches = streams.one_pass(self._corpus, self._split, self._batching)
         for index, (batch, texts) in enumerate(itertools.islice(batches, self._max_batches)):
             check_interrupt()
-            if index % team.size == team.index:
+            if index % workers.size == workers.index:
                 with named_failures():
                     *sums, images = self._sums(batch)
                 self.images = self.images if index else images
@@ -114,7 +114,7 @@ class Evaluator:
                 inputs += [row[:length] for row, length in zip(values, lengths, strict=True)]
                 references += texts
         totals: dict[str, dict[str, np.ndarray]] = collections.defaultdict(dict)
-        for each in team.gather(tf.nest.map_structure(np.ndarray.tolist, dict(own))):
+        for each in workers.gather(tf.nest.map_structure(np.ndarray.tolist, dict(own))):
             _add(totals, each)
         losses, others, skipped, codes = (totals[group] for group in _SUMS)
         wrong = self._add_too_long(others) if self._too_long and not self._max_batches else []
@@ -128,7 +128,7 @@ class Evaluator:
         if not all(map(math.isfinite, results.values())):
             raise UserError(f"Evaluation gave values that are not finite: {results}.")
         if self._decodes:
-            outputs = self._translate(inputs, check_interrupt, team) + [""] * len(wrong)
+            outputs = self._translate(inputs, check_interrupt, workers) + [""] * len(wrong)
             results |= self._compare(outputs, references + wrong)
         if (examples := examples + len(wrong)) < self.examples:
             _log.info("--eval_steps limited this to %d of %d examples.", examples, self.examples)
@@ -159,16 +159,16 @@ class Evaluator:
         }
 
     def _translate(
-        self, inputs: list[np.ndarray], check_interrupt: Callable[[], None], team: Team
+        self, inputs: list[np.ndarray], check_interrupt: Callable[[], None], workers: Workers
     ) -> list[str]:
         vocabulary = self._model.features["targets"].vocabulary
         assert vocabulary is not None
-        own = range(team.index, len(inputs), team.size)
+        own = range(workers.index, len(inputs), workers.size)
         examples = [{"inputs": inputs[index]} for index in own]
         found = self._decoding.decode(examples, self._options, own, check_interrupt)
         self._decoding.warn()
-        texts = team.gather([vocabulary.decode(each[0].ids) if each else "" for each in found])
-        return [texts[index % team.size][index // team.size] for index in range(len(inputs))]
+        texts = workers.gather([vocabulary.decode(each[0].ids) if each else "" for each in found])
+        return [texts[index % workers.size][index // workers.size] for index in range(len(inputs))]
 
 
 def _add(totals: dict[str, dict[str, np.ndarray]], more: dict[str, dict[str, Any]]) -> None:

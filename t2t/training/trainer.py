@@ -14,11 +14,11 @@ from typing import Any
 import tensorflow as tf
 
 from t2t import runtime
-from t2t.data_generators.batching import Batching, input_cut
-from t2t.data_generators.corpus import Corpus
 from t2t.data_generators.problem import DatasetSplit
-from t2t.data_generators.streams import Position, TrainingStream
-from t2t.distribute.team import Team
+from t2t.data_generators.reading.batching import Batching, input_cut
+from t2t.data_generators.reading.corpus import Corpus
+from t2t.data_generators.reading.streams import Position, TrainingStream
+from t2t.distribute.workers import Workers
 from t2t.errors import Interrupted, UserError, excerpt
 from t2t.models.causality import refuse_peeking
 from t2t.models.model import Model, build_model
@@ -64,7 +64,7 @@ def _uses_xla(model: Model, options: TrainerOptions) -> bool:
 class Trainer:
     """The constructor checks, restores and traces, and writes nothing. `train` does the rest.
 
-    All the workers of a team run the same loop, and only the chief writes.
+    All the workers run the same loop, and only the chief writes.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class Trainer:
         corpus: Corpus,
         options: TrainerOptions,
         run_dir: Path,
-        team: Team | None = None,
+        workers: Workers | None = None,
         watchdog: Watchdog | None = None,
         stage: Stage | None = None,
         source: checkpoints.Checkpoint | None = None,
@@ -83,7 +83,7 @@ class Trainer:
         self.made_by: dict[str, str] = {}  # Each checkpoint records this.
         self._stage = stage = stage or Stage()
         self._last_step = min(stage.end or options.train_steps, options.train_steps)
-        self._team, self._watchdog = team or Team(), watchdog or Watchdog(0)
+        self._workers, self._watchdog = workers or Workers(), watchdog or Watchdog(0)
         self._watchdog.expect("tracing", SLOW_WORK)
         self._model, self._options, self._run_dir = model, options, run_dir
         self._description = checkpoints.describe_model(model_name, model)
@@ -164,7 +164,7 @@ class Trainer:
             "the data's checksum": self._data["train"],
             "the dev data's checksum": self._data["eval"][0],
         }
-        chief, *others = self._team.gather(own)
+        chief, *others = self._workers.gather(own)
         for index, other in enumerate(others, 1):
             for name in (k for k in sorted(chief | other) if chief.get(k) != other.get(k)):
                 raise UserError(
@@ -254,7 +254,7 @@ class Trainer:
                 self._step,
                 options.train_steps,
                 options.log_step_count_steps,
-                self._team.is_chief,
+                self._workers.is_chief,
             ) as reporter,
         ):
             try:
@@ -338,7 +338,7 @@ class Trainer:
             check_interrupt()
         except Interrupted as interrupt:
             status = int(interrupt.code or 0)
-        wishes = self._team.gather([status, self._save_is_due()])
+        wishes = self._workers.gather([status, self._save_is_due()])
         return max(each[0] for each in wishes), wishes[0][1]
 
     def _rate(self, step: int) -> float:
@@ -376,14 +376,14 @@ class Trainer:
 
         def between_batches() -> None:
             self._watchdog.expect("evaluation", SLOW_WORK)
-            if self._team.size == 1:  # Several workers stop only where all can agree to.
+            if self._workers.size == 1:  # Several workers stop only where all can agree to.
                 check_interrupt()
 
         if self._evaluated is not self._model:
             for path, parameter in self._model.parameters.items():
                 self._evaluated.parameters[path].write(parameter.read())
         with tf.device("CPU:0") if self._is_mesh else contextlib.nullcontext():
-            results = self._evaluator(between_batches, self._team)
+            results = self._evaluator(between_batches, self._workers)
         values = {name: results[name] for name in self._evaluator.metric_names}
         self._history.append({"step": self._step, **values})
         self._best_step = self._criterion.best_step(self._history, self._checkpoints.steps())
@@ -417,18 +417,18 @@ class Trainer:
         )
         self._watchdog.expect("saving", SLOW_WORK)
         try:
-            if self._team.is_chief:
+            if self._workers.is_chief:
                 _log.debug("Saved %s", self._checkpoints.save(state, arrays))
             elif self._is_mesh:
                 collections.deque(arrays, maxlen=0)  # Reading each sends the chief our part.
         except checkpoints.NotFiniteError as error:
             raise self._diverged(f"variable {error}") from None
-        self._team.gather()
+        self._workers.gather()
         self._saved, self._saved_at = (self._step, len(self._history)), time.monotonic()
 
     def _prune(self) -> None:
         """Only once the newest checkpoint has shown that it gives a finite loss, or at the end."""
-        if self._team.is_chief:
+        if self._workers.is_chief:
             bests = self._best_step, *self._former_bests
             self._checkpoints.prune(self._step, self._options.keep_checkpoint_max, bests)
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 import t2t
 from t2t import registry
 from t2t.compat import registration
-from t2t.data_generators.corpus import Corpus
+from t2t.data_generators.reading.corpus import Corpus
 from tests import helpers
 from tests.compat.old_files import ids_of, write_shard, write_subwords
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from t2t import storage
-from t2t.data_generators.corpus import Corpus
+from t2t.data_generators.reading.corpus import Corpus
 from t2t.data_generators.vocabularies import ByteVocabulary
 from tests.helpers import command, files_flags, read_records, toy_pairs, user_dir, write_tsv
 

@@ -1,6 +1,6 @@
 import pytest
 
-from t2t.data_generators.held_out import HeldOut, place_of
+from t2t.data_generators.writing.held_out import HeldOut, place_of
 from tests import helpers
 from tests.data_generators.test_generation import texts
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from t2t.data_generators import fsdd, librispeech
+from t2t.data_generators.corpora import fsdd, librispeech
 from tests import helpers
 from tests.helpers import read_records
 

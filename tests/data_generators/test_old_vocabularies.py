@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from t2t import UserError
 from t2t.compat import text_encoder
-from t2t.data_generators import old_vocabularies, schema
+from t2t.data_generators import schema
+from t2t.data_generators.vocabularies import old_vocabularies
 from tests.compat.old_files import SUBTOKENS, write_subwords
 
 

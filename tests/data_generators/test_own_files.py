@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import t2t
-from t2t.data_generators.corpus import Corpus
+from t2t.data_generators.reading.corpus import Corpus
 from tests.helpers import CASES, COLOURS, NO_DROPOUT, TINY, read_records, toy_pairs
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import strategies as st
 
 from t2t import UserError
-from t2t.data_generators import packing
+from t2t.data_generators.writing import packing
 from t2t.features import SEGMENTS, Padded
 from t2t.layers.module import Context
 from t2t.models.model import checked_outputs

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from t2t.data_generators import image_files
-from t2t.data_generators.image_files import read_image
-from t2t.data_generators.video import read_video
+from t2t.data_generators.media_files import image_files
+from t2t.data_generators.media_files.image_files import read_image
+from t2t.data_generators.media_files.video import read_video
 from t2t.errors import BadFileError
 from t2t.experiment.configuration import Configuration
 from tests.helpers import CASES

@@ -167,7 +167,9 @@ def test_g2p_keeps_first_pronunciations_and_splits_by_word():
         for split in ("train", "eval", "test")
     ]
     first = {}
-    with gzip.open(ROOT / "t2t/data_generators/cmudict/cmudict-en-us.dict.gz", "rt") as file:
+    with gzip.open(
+        ROOT / "t2t/data_generators/corpora/cmudict/cmudict-en-us.dict.gz", "rt"
+    ) as file:
         for word, *phonemes in map(str.split, file):
             first.setdefault(word.split("(")[0], " ".join(phonemes))
     assert [len(split) for split in splits] == [117_154, 2_531, 6_367]

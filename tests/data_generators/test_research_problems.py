@@ -7,8 +7,8 @@ import tarfile
 import numpy as np
 import pytest
 
-from t2t.data_generators import sentences
-from t2t.data_generators.corpus import Corpus
+from t2t.data_generators.reading.corpus import Corpus
+from t2t.data_generators.vocabularies import sentences
 from tests import helpers
 from tests.helpers import read_records
 

@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from t2t.data_generators import shuffling
+from t2t.data_generators.writing import shuffling
 
 
 def shuffler_of(records, scratch, seed=0):

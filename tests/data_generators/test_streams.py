@@ -4,11 +4,12 @@ import itertools
 import pytest
 
 from t2t import UserError
-from t2t.data_generators import generation, streams
-from t2t.data_generators.batching import Batching
-from t2t.data_generators.corpus import Corpus
-from t2t.data_generators.streams import Position, TrainingStream
+from t2t.data_generators.reading import streams
+from t2t.data_generators.reading.batching import Batching
+from t2t.data_generators.reading.corpus import Corpus
+from t2t.data_generators.reading.streams import Position, TrainingStream
 from t2t.data_generators.text_problems import Text2TextProblem
+from t2t.data_generators.writing import generation
 
 PAIRS = [(f"{i:03}" + "a" * (i % 23), "b" * (1 + i % 17)) for i in range(300)]
 BATCHING = Batching(batch_size=100, min_length_bucket=4, length_bucket_step=1.3)

@@ -8,7 +8,7 @@ from t2t.dims import Dim
 from t2t.distribute import devices
 from t2t.distribute.layouts import Layout
 from t2t.distribute.placement import ONE_DEVICE
-from t2t.distribute.team import Team
+from t2t.distribute.workers import Workers
 from t2t.layers.dropout import dropout
 from t2t.layers.module import Context
 from t2t.models.model import build_model
@@ -23,7 +23,7 @@ ROWS = {"x": tf.TensorSpec([None, 64])}
 def on(layout):
     """A mesh of 2 by 2, or with no layout 2 replicas."""
     mesh = Layout.parse("batch:2;model:2", layout) if layout else None
-    return devices.start(Team(), mesh, 2, 4)
+    return devices.start(Workers(), mesh, 2, 4)
 
 
 def build(name, overrides, placement, features=None):

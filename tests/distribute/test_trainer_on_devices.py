@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from t2t import UserError
-from t2t.distribute.team import Team
+from t2t.distribute.workers import Workers
 from t2t.experiment.run_dir import RunDir
 from t2t.training.options import TrainerOptions
 from t2t.training.trainer import Trainer
@@ -154,7 +154,7 @@ def test_a_launch_outlives_a_killed_and_a_stopped_worker(flags, begun, workers, 
 def test_workers_must_agree_on_a_warm_start(reference, tmp_path):
     """Each loads it on its own, and nothing would make their weights the same again."""
 
-    class Pair(Team):
+    class Pair(Workers):
         def gather(self, value=None):
             return [value, value | {"the checkpoint of --warm_start_from": None}]
 

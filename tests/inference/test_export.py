@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 from tensorflow.python.tools import saved_model_utils
 
 from t2t import UserError
-from t2t.data_generators import sentences, vocabularies
-from t2t.data_generators.old_vocabularies import OldTokens
+from t2t.data_generators import vocabularies
 from t2t.data_generators.subwords import SubwordVocabulary
-from t2t.inference.export import graphs, tokenizers, versions
+from t2t.data_generators.vocabularies import graph_tokenizers, sentences
+from t2t.data_generators.vocabularies.old_vocabularies import OldTokens
+from t2t.inference.export import graphs, versions
 from t2t.inference.runs import Run
 from t2t.inference.text_model import TextModel
 from t2t.models.transformer import Transformer
@@ -53,9 +54,9 @@ print(json.dumps(found))
 
 @functools.cache
 def traced(name):
-    tokenizer = tokenizers.tokenizer_of(VOCABULARIES[name])
+    tokenizer = graph_tokenizers.tokenizer_of(VOCABULARIES[name])
     texts, ids = tf.TensorSpec([None], tf.string), tf.RaggedTensorSpec([None, None], tf.int64)
-    rows = functools.partial(tokenizers.sentence_rows, tokenizer=tokenizer, width=3)
+    rows = functools.partial(graph_tokenizers.sentence_rows, tokenizer=tokenizer, width=3)
     functions = (tokenizer.encode, texts), (tokenizer.decode, ids), (rows, texts)
     return [tf.function(function, [spec], autograph=False) for function, spec in functions]
 

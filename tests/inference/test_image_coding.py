@@ -8,7 +8,7 @@ from PIL import Image
 
 import t2t
 from t2t import UserError
-from t2t.data_generators.image_files import read_image
+from t2t.data_generators.media_files.image_files import read_image
 from tests import helpers
 
 GREY = np.random.default_rng(0).integers(0, 256, [4, 6], np.uint8)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from t2t.data_generators.video import read_video
+from t2t.data_generators.media_files.video import read_video
 from t2t.errors import BadFileError
 from tests.helpers import read_records
 

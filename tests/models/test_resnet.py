@@ -12,7 +12,7 @@ from t2t.distribute.planning import Plan
 from t2t.features import Padded
 from t2t.layers.augmentation import Augmentation
 from t2t.layers.module import Context, Module
-from t2t.layers.residual import ConvNorm
+from t2t.layers.resnet_blocks import ConvNorm
 from t2t.models.model import build_model
 from tests.helpers import make_model, picture_features
 from tests.ops.references import normal

@@ -60,7 +60,7 @@ def run(request, monkeypatch):
 
 
 def test_every_kernel_is_covered():
-    source = "".join(path.read_text() for path in toolchain.KERNELS.iterdir())
+    source = "".join(path.read_text() for path in toolchain.KERNELS.glob("*/*"))
     assert set(re.findall(r'REGISTER_OP\("(\w+)"\)', source)) == COVERED | EXACT
 
 

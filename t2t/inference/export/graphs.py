@@ -7,10 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from t2t.data_generators.batching import input_cut
+from t2t.data_generators.reading.batching import input_cut
+from t2t.data_generators.vocabularies import graph_tokenizers
 from t2t.errors import UserError
 from t2t.features import EOS_ID, Feature, Padded
-from t2t.inference.export import tokenizers
 from t2t.models.autoencoder import AutoencoderVq
 from t2t.models.decoding import fitted
 from t2t.models.model import Model
@@ -60,9 +60,9 @@ class Graphs(tf.Module):
         if given.keys() - {"inputs"}:
             raise UserError(f"An export takes one input, `inputs`, and not {', '.join(given)}.")
         source, target = given.get("inputs"), model.features.get("targets")
-        self.writer = tokenizers.tokenizer_of(target.vocabulary if target else None)
+        self.writer = graph_tokenizers.tokenizer_of(target.vocabulary if target else None)
         is_shared = not source or (target and source.vocabulary is target.vocabulary)
-        self.reader = self.writer if is_shared else tokenizers.tokenizer_of(source.vocabulary)  # type: ignore[union-attr]
+        self.reader = self.writer if is_shared else graph_tokenizers.tokenizer_of(source.vocabulary)  # type: ignore[union-attr]
 
     def signatures(self) -> dict[str, Signature]:
         model, options = self._model(), self._options()
@@ -104,17 +104,17 @@ class Graphs(tf.Module):
 
     def _texts(self, options: DecodeOptions, texts: tf.Tensor) -> Tensors:
         assert self.reader and self.writer
-        texts, feature = tokenizers.repaired(texts), self._model().features.get("inputs")
+        texts, feature = graph_tokenizers.repaired(texts), self._model().features.get("inputs")
         if feature is None:
             return self._continued(options, self.reader.encode(texts))
-        is_blank = (stripped := tokenizers.stripped(texts)) == ""
+        is_blank = (stripped := graph_tokenizers.stripped(texts)) == ""
         texts = texts if "margins" in feature.whitespace else stripped
         if feature.has_sentences:
             # A blank input has no sentence, and what is said for it is dropped below.
             filled = tf.where(is_blank, ".", texts)
-            rows = tokenizers.sentence_rows(filled, self.reader, feature.frame_shape[0])
+            rows = graph_tokenizers.sentence_rows(filled, self.reader, feature.frame_shape[0])
         else:
-            rows = tokenizers.with_end(self.reader.encode(texts))
+            rows = graph_tokenizers.with_end(self.reader.encode(texts))
         found = self._media(options, rows.to_tensor(), tf.cast(rows.row_lengths(), tf.int32))
         is_blank = is_blank[:, None]
         return {

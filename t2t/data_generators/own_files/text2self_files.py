@@ -1,0 +1,77 @@
+"""Users' own plain text for a language model, with no Python."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from t2t import registry
+from t2t.data_generators import text_files
+from t2t.data_generators.own_files.file_problems import FilesProblem
+from t2t.data_generators.problem import DatasetSplit, Sample
+from t2t.data_generators.text_problems import Text2SelfProblem
+from t2t.errors import choose
+
+# Running text is read in pieces of about this many characters, so that memory stays flat.
+_PIECE = 2**20
+_DEV_SHARE = 50
+
+
+def _by_line(lines: Iterable[str]) -> Iterator[str]:
+    return (line.strip() for line in lines if line.strip())
+
+
+def _by_paragraph(lines: Iterable[str]) -> Iterator[str]:
+    for has_text, paragraph in itertools.groupby(lines, lambda line: bool(line.strip())):
+        if has_text:
+            yield from (piece.removesuffix("\n") for piece in _running(paragraph))
+
+
+def _running(lines: Iterable[str]) -> Iterator[str]:
+    piece, size = [], 0
+    for line in lines:
+        piece.append(f"{line}\n")
+        if (size := size + len(line) + 1) >= _PIECE:
+            yield "".join(piece)
+            piece, size = [], 0
+    if piece:
+        yield "".join(piece)
+
+
+_UNITS = {"line": _by_line, "paragraph": _by_paragraph, "file": _running}
+
+
+@registry.register_problem("text2self_files")
+class Text2SelfFiles(FilesProblem, Text2SelfProblem):
+    """Your own text for a language model: one or more plain files.
+
+    Attributes:
+        unit: What one text is: a "line", a "paragraph" between blank lines, or a whole "file".
+    """
+
+    packed_length = 256
+    unit: str = "line"
+
+    def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
+        """A paragraph or file can be any size, so with no `dev` the end is held out."""
+        if self.dev or self.unit == "line" or dataset_split == DatasetSplit.TEST:
+            yield from super().generate_samples(data_dir, tmp_dir, dataset_split)
+            return
+        total = sum(len(sample["targets"]) for sample in self._read("train"))
+        left = total - min(total // _DEV_SHARE, _PIECE)  # Characters of training text to come.
+        for sample in self._read("train"):
+            text, end = sample["targets"], max(left, 0)
+            if 0 < end < len(text):  # The cut waits for the end of the line.
+                end = text.find("\n", end - 1) + 1 or len(text)
+                end = (
+                    len(text)
+                    if self.unit == "paragraph" and len(text) <= total // _DEV_SHARE
+                    else end
+                )
+            if part := text[:end] if dataset_split == DatasetSplit.TRAIN else text[end:]:
+                yield {"targets": part}
+            left -= len(text)
+
+    def _samples(self, paths: list[str]) -> Iterator[Sample]:
+        owner = type(self).__name__
+        texts = choose(f"{owner}.unit", self.unit, _UNITS)
+        lines = text_files.read_lines(paths[0], self.encoding, f"{owner}.encoding")
+        return ({"targets": text} for text in texts(lines))

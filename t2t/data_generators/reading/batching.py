@@ -1,0 +1,169 @@
+"""Batches of about `batch_size` tokens, from buckets of examples of like length, on tf.data."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from t2t.data_generators import records
+from t2t.data_generators.reading.corpus import Corpus
+from t2t.errors import UserError
+from t2t.features import EOS_ID, SEGMENTS, Feature, Features, Padded
+from t2t.hparams import HParams
+
+# Records are measured this many at a time, which is far cheaper than one by one.
+_MEASURED_TOGETHER = 256
+
+
+def longest_example(hparams: HParams) -> int:
+    by_batch = records.LONGEST_SEQUENCE if hparams.use_fixed_batch_size else hparams.batch_size
+    return min(hparams.max_length or by_batch, records.LONGEST_SEQUENCE)
+
+
+def input_cut(hparams: HParams, features: Features) -> int:
+    """The length that inputs are cut to, in training and decoding alike. 0 is none."""
+    inputs, targets = features.get("inputs"), features.get("targets")
+    is_text = inputs and inputs.vocabulary and not inputs.has_sentences
+    if is_text and targets and not targets.is_sequence and hparams.cut_class_inputs:
+        return min(
+            hparams.max_input_seq_length or records.LONGEST_SEQUENCE, longest_example(hparams)
+        )
+    return hparams.max_input_seq_length if inputs and inputs.is_sequence else 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Batching:
+    """An example's length is that of its longest sequence, after any cuts.
+
+    Attributes:
+        batch_size: Tokens of each sequence in a batch, with padding; or examples, if `fixed_size`.
+        min_length: Shorter examples are left out.
+        max_length: Longer examples are left out.
+        cuts: The length at which a feature is cut off, by name.
+        static_shapes: Pads every batch to the full shape of its bucket, so that XLA compiles once
+            for each bucket.
+    """
+
+    batch_size: int
+    fixed_size: bool = False
+    min_length: int = 0
+    max_length: int = 256
+    min_length_bucket: int = 8
+    length_bucket_step: float = 1.1
+    cuts: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    static_shapes: bool = False
+
+    @classmethod
+    def from_hparams(
+        cls, hparams: HParams, features: Features, static_shapes: bool = False
+    ) -> "Batching":
+        cuts = {"inputs": input_cut(hparams, features), "targets": hparams.max_target_seq_length}
+        cuts[SEGMENTS] = cuts["targets"]
+        return cls(
+            hparams.batch_size,
+            hparams.use_fixed_batch_size,
+            hparams.min_length,
+            longest_example(hparams),
+            hparams.min_length_bucket,
+            hparams.length_bucket_step,
+            {name: length for name, length in cuts.items() if length},
+            static_shapes,
+        )
+
+    def buckets(self) -> tuple[list[int], list[int]]:
+        """The greatest length in each bucket, and the number of examples in its batches."""
+        bounds = [min(self.min_length_bucket, self.max_length)]
+        while bounds[-1] < self.max_length:
+            grown = max(bounds[-1] + 1, int(bounds[-1] * self.length_bucket_step))
+            bounds.append(min(grown, self.max_length))
+        return bounds, [max(1, self.batch_size // (1 if self.fixed_size else n)) for n in bounds]
+
+    def census(self, corpus: Corpus, split: str) -> dict[str, int]:
+        """How many examples of a split are "kept", "cut" (of those kept), "short" and "long".
+
+        Also the length of the "longest".
+        """
+        counts = dict.fromkeys(("kept", "cut", "short", "long", "longest"), 0)
+        for lengths, count in corpus.length_counts(split):
+            after = {name: min(n, self.cuts.get(name, n)) for name, n in lengths.items()}
+            length = max(after.values(), default=1)
+            fate = "short" if length < self.min_length else "kept"
+            fate = "long" if length > self.max_length else fate
+            counts[fate] += count
+            counts["longest"] = max(counts["longest"], length)
+            counts["cut"] += count * (fate == "kept" and after != lengths)
+        return counts
+
+    def group(self, serialized: tf.data.Dataset, corpus: Corpus) -> tf.data.Dataset:
+        """Turns records into (bucket, [records]). At the end, buckets give what they have left."""
+        sequences = {n: f for n, f in corpus.features.items() if f.is_sequence}
+        bounds, sizes = self.buckets()
+        if not sequences:
+            return serialized.batch(self.batch_size).map(lambda x: (tf.constant(0), x))
+
+        def measure(chunk: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            flat = _parse(chunk, corpus, sequences)
+            lengths = [
+                self._cut(name, records.lengths_of(flat[name], f)) for name, f in sequences.items()
+            ]
+            length = tf.reduce_max(lengths, 0)
+            keep = (length >= self.min_length) & (length <= self.max_length)
+            return tf.searchsorted(bounds, length[keep], out_type=tf.int64), chunk[keep]
+
+        return (
+            serialized.batch(_MEASURED_TOGETHER)
+            .map(_plain(measure))
+            .unbatch()
+            .group_by_window(
+                _plain(lambda bucket, record: bucket),
+                _plain(lambda bucket, window: window.batch(max(sizes))),
+                window_size_func=_plain(lambda bucket: tf.constant(sizes, tf.int64)[bucket]),
+            )
+            .map(_plain(lambda buckets, chunk: (tf.cast(buckets[0], tf.int32), chunk)))
+        )
+
+    def parse(self, bucket: tf.Tensor, chunk: tf.Tensor, corpus: Corpus) -> dict[str, Padded]:
+        """Turns what `group` gives into a batch."""
+        flat, batch = _parse(chunk, corpus, corpus.features), {}
+        for name, feature in corpus.features.items():
+            values, lengths = records.padded(flat[name], feature)
+            if feature.is_sequence and name in self.cuts:
+                # Without its end, a target would teach the model never to stop. A packed row
+                # goes on in another.
+                if name == "targets" and feature.vocabulary and SEGMENTS not in flat:
+                    is_last = tf.range(tf.shape(values)[1]) == self.cuts[name] - 1
+                    is_cut = (lengths > self.cuts[name])[:, None]
+                    values = tf.where(is_last & is_cut, tf.constant(EOS_ID, tf.int64), values)
+                values, lengths = values[:, : self.cuts[name]], self._cut(name, lengths)
+            batch[name] = Padded(values, lengths)
+        if not self.static_shapes:
+            return batch
+        bounds, sizes = (tf.constant(each)[bucket] for each in self.buckets())
+        rows = sizes if any(f.is_sequence for f in corpus.features.values()) else self.batch_size
+        return {n: _filled(batch[n], f, rows, bounds) for n, f in corpus.features.items()}
+
+    def _cut(self, name: str, lengths: tf.Tensor) -> tf.Tensor:
+        return tf.minimum(lengths, self.cuts[name]) if name in self.cuts else lengths
+
+
+def _plain(function: Any) -> Any:
+    return tf.autograph.experimental.do_not_convert(function)
+
+
+def _parse(chunk: tf.Tensor, corpus: Corpus, features: Mapping[str, Feature]) -> dict[str, Any]:
+    flat = records.parse_ragged(chunk, {corpus.stored_name(n): f for n, f in features.items()})
+    return {name: flat[corpus.stored_name(name)] for name in features}
+
+
+def _filled(x: Padded, feature: Feature, rows: Any, length: tf.Tensor) -> Padded:
+    shape = tf.shape(x.values)
+    padding = [[0, rows - shape[0]]] + [[0, 0]] * len(feature.dims)
+    if feature.is_sequence:
+        padding[1] = [0, length - shape[1]]
+    return Padded(tf.pad(x.values, padding), tf.pad(x.lengths, padding[:1]))
+
+
+def reading_error(corpus: Corpus, error: tf.errors.OpError) -> UserError:
+    cause = error.message.rpartition("}}")[2].strip().splitlines()[0]
+    return UserError(f"A shard of {corpus.problem} cannot be read ({cause}). {corpus.remedy}.")

@@ -1,0 +1,190 @@
+// The wrappers of attention.h, and the cache of keys and values that decoding writes in place.
+#pragma once
+
+#include "layers/attention.h"
+#include "layers/layer_support.h"
+
+namespace t2t {
+
+// q is [batch, queries, heads * head]. `first` and `end` broadcast to [batch, queries].
+#define T2T_ATTENTION_INPUTS    \
+  Attr("T: {float, bfloat16}")  \
+      .Attr("head: int >= 1")   \
+      .Attr("dropped: int = 0") \
+      .Input("q: T")            \
+      .Input("k: T")            \
+      .Input("v: T")            \
+      .Input("first: int32")    \
+      .Input("end: int32")
+
+class AttentionOp : public LayerKernel {
+ public:
+  explicit AttentionOp(tf::OpKernelConstruction* context)
+      : LayerKernel(context),
+        head_(Attribute<int>(context, "head")),
+        dropped_(Attribute<int>(context, "dropped")) {}
+
+ protected:
+  void Run(LayerCall& call) const override {
+    std::vector<Span> spans;
+    const Attention attention = OverSequences(call, spans);
+    attention.Forward(call.OutputLike(0, 0), call.pool());
+  }
+
+  // For k and v of [batch, keys, kv_heads * head]. q may have several rows for each of theirs.
+  Attention OverSequences(const LayerCall& call, std::vector<Span>& spans) const {
+    const tf::Tensor& k = call.Shaped(1, "k", {-1, -1, -1});
+    return Checked(call, k.dim_size(0), k.dim_size(1), spans);
+  }
+
+  Attention Checked(const LayerCall& call, int64_t batch, int64_t keys,
+                    std::vector<Span>& spans) const {
+    const Matrix q = call.Input(0, "q", {-1, -1, -1}), k = call.Input(1);
+    const int64_t rows = call[0].dim_size(0);
+    if (batch ? rows % batch : rows) Refuse("q has ", rows, " rows, for ", batch, " of keys.");
+    if (!q.columns || !k.columns || k.columns % head_ || q.columns % k.columns) {
+      Refuse("Heads of ", head_, " do not fit widths of ", q.columns, " and ", k.columns, ".");
+    }
+    if (keys > Call::kLargestDim) Refuse("There are more than ", Call::kLargestDim, " keys.");
+    const int64_t queries = batch ? q.rows / batch : 0;
+    spans.resize(q.rows);
+    for (const int side : {0, 1}) {
+      const tf::Tensor& given = call.Shaped(3 + side, side ? "end" : "first", {-1, -1});
+      const int64_t down = given.dim_size(0), across = given.dim_size(1);
+      if ((down != 1 && down != batch) || (across != 1 && across != queries)) {
+        Refuse("Spans of shape ", given.shape().DebugString(), " do not fit ", batch, " rows of ",
+               queries, " queries.");
+      }
+      const int32_t* const values = (const int32_t*)given.data();
+      for (int64_t b = 0; b < batch; ++b) {
+        for (int64_t t = 0; t < queries; ++t) {
+          const int32_t value = values[(down > 1) * b * across + (across > 1) * t];
+          Span& span = spans[b * queries + t];
+          (side ? span.end : span.first) = std::clamp<int64_t>(value, 0, keys);
+        }
+      }
+    }
+    const Matrix v = call.InputLike(2, "v", 1);
+    return {q, k, v, batch, queries, keys, head_, spans.data(), call.SeededDropout(5, dropped_)};
+  }
+
+ private:
+  const int head_, dropped_;
+};
+
+REGISTER_OP("T2tAttention")
+    .T2T_ATTENTION_INPUTS.Input("seed: int32")
+    .Output("out: T")
+    .SetShapeFn(Like({0}));
+T2T_REGISTER_CPU("T2tAttention", AttentionOp);
+
+REGISTER_OP("T2tAttentionGrad")
+    .T2T_ATTENTION_INPUTS.Input("seed: int32")
+    .Input("d_out: T")
+    .Output("dq: T")
+    .Output("dk: T")
+    .Output("dv: T")
+    .SetShapeFn(Like({0, 1, 2}));
+
+class AttentionGradOp : public AttentionOp {
+ public:
+  using AttentionOp::AttentionOp;
+
+  void Run(LayerCall& call) const override {
+    std::vector<Span> spans;
+    const Attention attention = OverSequences(call, spans);
+    attention.Backward(call.InputLike(6, "d_out", 0), call.OutputLike(0, 0), call.OutputLike(1, 1),
+                       call.OutputLike(2, 2), call.pool());
+  }
+};
+T2T_REGISTER_CPU("T2tAttentionGrad", AttentionGradOp);
+
+// Checks `entries`, of [batch, keys], against a store's size. Returns one more than the largest.
+inline int64_t EntriesInUse(const tf::Tensor& entries, int64_t size) {
+  uint32_t largest = 0;
+  const uint32_t* const values = (const uint32_t*)entries.data();
+  const int64_t count = entries.NumElements();
+  for (int64_t i = 0; i < count; ++i) largest = std::max(largest, values[i]);
+  if (count && largest >= size) Refuse("The cache has no entry ", int32_t(largest), ".");
+  return count ? largest + int64_t{1} : 0;
+}
+
+// With `entries`, k and v are the stores of a cache: [entries, kv_heads * head].
+REGISTER_OP("T2tAttentionStep")
+    .T2T_ATTENTION_INPUTS.Attr("N: int >= 0")
+    .Input("entries: N * int32")
+    .Output("out: T")
+    .SetShapeFn(Like({0}));
+
+class AttentionStepOp : public AttentionOp {
+ public:
+  explicit AttentionStepOp(tf::OpKernelConstruction* context) : AttentionOp(context) {
+    if (Attribute<int>(context, "dropped")) {
+      context->SetStatus(absl::InvalidArgumentError("A step has no dropout."));
+    }
+  }
+
+  void Run(LayerCall& call) const override {
+    std::vector<Span> spans;
+    if (num_inputs() == 5) {
+      const Attention attention = OverSequences(call, spans);
+      return attention.Step(nullptr, call.OutputLike(0, 0), call.pool());
+    }
+    const tf::Tensor& entries = call.Shaped(5, "entries", {-1, -1});
+    EntriesInUse(entries, call.Input(1, "k", {-1, -1}).rows);
+    const Attention attention = Checked(call, entries.dim_size(0), entries.dim_size(1), spans);
+    attention.Step((const int32_t*)entries.data(), call.OutputLike(0, 0), call.pool());
+  }
+};
+T2T_REGISTER_CPU("T2tAttentionStep", AttentionStepOp);
+
+// Adds k and v, of [batch, time, width], after the last entry that any row still has. A store is
+// written in place if nothing else holds it, and doubles when it is full.
+REGISTER_OP("T2tCacheAppend")
+    .Attr("T: {float, bfloat16}")
+    .Input("keys: T")
+    .Input("values: T")
+    .Input("entries: int32")
+    .Input("k: T")
+    .Input("v: T")
+    .Output("new_keys: T")
+    .Output("new_values: T")
+    .Output("new_entries: int32")
+    .SetShapeFn(Shapes({"-W", "-W", "B-"}, {"EW", "EW", "BT"}));
+
+class CacheAppendOp : public LayerKernel {
+ public:
+  using LayerKernel::LayerKernel;
+
+  void Run(LayerCall& call) const override {
+    const Matrix before = call.Input(0, "keys", {-1, -1});
+    const Matrix entries = call.Input(2, "entries", {-1, -1});
+    const Matrix added[] = {call.Input(3, "k", {entries.rows, -1, before.columns}),
+                            call.InputLike(4, "v", 3)};
+    const Matrix stores[] = {before, call.InputLike(1, "values", 0)};
+    const int64_t used = EntriesInUse(call[2], before.rows), needed = used + added[0].rows;
+    if (needed > kMostCells) Refuse("A cache holds at most ", kMostCells, " entries.");
+    const int64_t size =
+        needed <= before.rows ? before.rows : std::max(2 * needed, 8 * added[0].rows);
+    const Matrix outs[] = {call.View(call.Allocate(0, {size, before.columns}, {0})),
+                           call.View(call.Allocate(1, {size, before.columns}, {1}))};
+    const bool moves = outs[0].data != stores[0].data || outs[1].data != stores[1].data;
+    call.pool().ForEach(2, 0.25 * (moves ? size : added[0].rows) * before.stride, [&](int64_t i) {
+      const Matrix& out = outs[i];
+      if (out.data != stores[i].data) {
+        std::copy_n(stores[i].data, used * out.stride, out.data);
+        std::fill_n(out[needed].data, (size - needed) * out.stride, 0);
+      }
+      std::copy_n(added[i].data, added[i].rows * out.stride, out[used].data);
+    });
+    const int64_t time = call[3].dim_size(1);
+    int32_t* to = (int32_t*)call.Allocate(2, {entries.rows, entries.columns + time}).data();
+    for (int64_t b = 0; b < entries.rows; ++b) {
+      to = std::copy_n((const int32_t*)entries[b].data, entries.columns, to);
+      for (int64_t t = 0; t < time; ++t) *to++ = used + b * time + t;
+    }
+  }
+};
+T2T_REGISTER_CPU("T2tCacheAppend", CacheAppendOp);
+
+}  // namespace t2t
