@@ -1,3 +1,5 @@
 """The release number, which setup.py reads too."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
+# Counts the releases. A run records it, and an hparam the one that brought it.
+RELEASE = 2

@@ -4,18 +4,21 @@ import abc
 import dataclasses
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from t2t import registry
 from t2t.dims import Dim, check_distinct
 from t2t.errors import UserError, unknown_name
 
 __all__ = ["EOS_ID", "PAD_ID", "Batch", "Feature", "Padded", "Vocabulary"]
 
+# Those of the built-in vocabularies of text. Code asks a vocabulary for its own.
 PAD_ID = 0
 EOS_ID = 1
 # The feature that numbers the texts in a packed row of targets, from 1.
@@ -27,26 +30,61 @@ NAME = "name"
 
 _NORMALIZATIONS = ("channels", "utterance", "none")
 _ROLES = ("input", "target", "extra")
+_KINDS = ("tokens", "frames", "image", "video", "numbers")
 _DTYPES = ("int64", "float32", "uint8")
 
 
 class Vocabulary(abc.ABC):
-    """Turns text into ids and back. `encode` adds no end of sentence, and any ids decode."""
+    """Turns text into ids and back, and says which ids are special.
+
+    Attributes:
+        kind: What a data or run directory records. A built-in class registers itself under it.
+        suffix: Of its file. By default it is `.<kind>.json`.
+        unit: What a message calls its tokens.
+        pad_id: It is never an output, and is CTC's blank. Class labels have none.
+        start_id: What a decoder reads before the first token. With none, it reads zeros.
+        eos_id: The end of sentence, which follows each text. Class labels have none.
+        unknown_id: Stands for any token that it lacks.
+    """
 
     kind: ClassVar[str]
-    # Class labels have neither an end of sentence nor a padding id.
-    eos_id: ClassVar[int | None] = EOS_ID
+    suffix: ClassVar[str]
+    unit: ClassVar[str] = "parts of words"
+    pad_id: int | None = PAD_ID
+    start_id: int | None = None
+    eos_id: int | None = EOS_ID
     unknown_id: int | None = None
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls) and registry.is_built_in(cls):
+            cls.suffix = vars(cls).get("suffix", f".{cls.kind}.json")
+            VOCABULARIES[cls.kind] = cls
+
+    @property
+    def end_ids(self) -> tuple[int, ...]:
+        """Each of these ends an output."""
+        return () if self.eos_id is None else (self.eos_id,)
 
     @property
     @abc.abstractmethod
-    def vocab_size(self) -> int: ...
+    def vocab_size(self) -> int:
+        """The number of ids, special ones included."""
 
     @abc.abstractmethod
-    def encode(self, text: str) -> list[int]: ...
+    def encode(self, text: str) -> list[int]:
+        """Returns the ids of a text, with no end of sentence.
+
+        Args:
+            text: Any string.
+        """
 
     @abc.abstractmethod
-    def decode(self, ids: Iterable[int]) -> str: ...
+    def decode(self, ids: Iterable[int]) -> str:
+        """Returns the text, with nothing for padding or an end of sentence.
+
+        Args:
+            ids: Any integers.
+        """
 
     @abc.abstractmethod
     def to_bytes(self) -> bytes:
@@ -56,6 +94,10 @@ class Vocabulary(abc.ABC):
     @abc.abstractmethod
     def from_bytes(cls, data: bytes) -> Self: ...
 
+    def graph_tokenizer(self) -> Any:
+        # Its twin in TensorFlow's ops. With none, an export takes and gives ids.
+        return None
+
     def encode_with_eos(self, text: str) -> list[int]:
         return self.encode(text) + ([] if self.eos_id is None else [self.eos_id])
 
@@ -63,6 +105,9 @@ class Vocabulary(abc.ABC):
     def fingerprint(self) -> str:
         """The SHA-256 of its file. Two vocabularies are the same when this is."""
         return hashlib.sha256(self.to_bytes()).hexdigest()
+
+
+VOCABULARIES: dict[str, type[Vocabulary]] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,6 +160,9 @@ class Feature:
             that read it in training.
         audio: Set where the values are filter banks.
         whitespace: What its training texts had, of "line_breaks" and "margins" around them.
+        kind: "tokens", "frames" of float32 [time, channels], an "image" of [height, width,
+            channels], a "video" of such, or other "numbers". It chooses how files are read and how
+            a model takes it. If it is left out, it is the first of these that the form allows.
     """
 
     dims: tuple[Dim, ...]
@@ -123,6 +171,7 @@ class Feature:
     role: str = "extra"
     audio: FilterBank | None = None
     whitespace: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    kind: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dims", tuple(self.dims))
@@ -139,6 +188,13 @@ class Feature:
                 "A feature with a vocabulary is int64 and has one dim. An input may also be "
                 "[sentences, words], with a dynamic first dim and at least 2 words."
             )
+        form = len(self.dims), self.is_sequence
+        as_frames, has_ids = form == (2, True) and self.dtype == "float32", bool(self.vocabulary)
+        fits = has_ids, as_frames, form == (3, False), form == (4, False), not has_ids
+        allowed = list(itertools.compress(_KINDS, fits))
+        object.__setattr__(self, "kind", self.kind or allowed[0])
+        if self.kind not in allowed:
+            raise unknown_name(f"kind for {self.dtype} {list(self.dims)}", self.kind, allowed)
 
     def trimmed(self, text: str) -> str:
         """Without the whitespace around it, unless training had that."""
@@ -152,19 +208,18 @@ class Feature:
 
     @property
     def is_image(self) -> bool:
-        """Whether it has the form of pixels: whole numbers of [height, width, 1 or 3 channels]."""
-        is_grid = len(self.dims) == 3 and not self.is_sequence and self.dims[2].size in (1, 3)
-        return is_grid and self.dtype != "float32"
+        """Whether it is an image of pixels, in 1 or 3 channels."""
+        return self.kind == "image" and self.dims[2].size in (1, 3) and self.dtype != "float32"
 
     @property
     def is_frames(self) -> bool:
-        """Whether it has the form of speech: float32 [time, channels]."""
-        return len(self.dims) == 2 and self.is_sequence and self.dtype == "float32"
+        """Whether it is frames, as of speech."""
+        return self.kind == "frames"
 
     @property
     def is_media(self) -> bool:
-        """Whether it is frames, an image or a clip, and so can come from a file."""
-        return self.is_frames or (len(self.dims) in (3, 4) and not self.is_sequence)
+        """Whether it is frames, an image or a video, and so can come from a file."""
+        return self.kind in ("frames", "image", "video")
 
     @property
     def is_sequence(self) -> bool:
@@ -188,10 +243,14 @@ class Padded(NamedTuple):
     """A batch of one feature. The lengths alone say what is padding; no value does.
 
     A row of length 0 is not an example, and counts for nothing.
+
+    Attributes:
+        values: [batch, *the feature's dims].
+        lengths: int32 [batch], along the feature's first dim; 1 for a scalar.
     """
 
-    values: tf.Tensor  # [batch, *feature dims]
-    lengths: tf.Tensor  # [batch], int32, along the feature's first dim; 1 for a scalar.
+    values: tf.Tensor
+    lengths: tf.Tensor
 
     @property
     def mask(self) -> tf.Tensor:
@@ -208,7 +267,12 @@ class Padded(NamedTuple):
 
     @classmethod
     def from_rows(cls, rows: Iterable[ArrayLike], dtype: str = "int64") -> "Padded":
-        """Pads lists of ids, or of frames."""
+        """Pads rows to the longest of them.
+
+        Args:
+            rows: Lists of ids, or arrays of frames.
+            dtype: Of the values.
+        """
         arrays = [np.asarray(row, dtype) for row in rows]
         lengths = np.array([len(array) for array in arrays], np.int32)
         frame = arrays[0].shape[1:] if arrays else ()

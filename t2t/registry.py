@@ -11,6 +11,7 @@ Each `register_*` works bare, where CamelCase becomes snake_case, or with a name
 
 import importlib
 import inspect
+import logging
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
@@ -34,6 +35,8 @@ __all__ = [
 
 Entry = TypeVar("Entry", bound=Callable[..., Any])
 
+_log = logging.getLogger(__name__)
+
 _REVERSED = "_rev"
 
 
@@ -51,7 +54,11 @@ class Registry:
     @overload
     def register(self, entry_or_name: Entry) -> Entry: ...
     def register(self, entry_or_name: Any = None) -> Any:
-        """Registers a class or function, under its own name or the one given."""
+        """A decorator that registers a class or function. Yours wins over a built-in one.
+
+        Args:
+            entry_or_name: The name, or when it is used bare, the class or function.
+        """
         if callable(entry_or_name):
             return self._add(entry_or_name, None)
         return lambda entry: self._add(entry, entry_or_name)
@@ -61,17 +68,15 @@ class Registry:
         if not re.fullmatch(r"\w[\w.]*", name):
             raise UserError(f"The {self.kind} name {name!r} must be letters, digits, _ and dots.")
         first = self._entries.setdefault(name, entry)
-        if first is not entry and not (self is HPARAMS and _are_equal_sets(first, entry)):
+        if is_built_in(first) != is_built_in(entry):  # A later release may have taken the name.
+            _log.warning("The %s %s is yours, and not the built-in one.", self.kind, name)
+            self._entries[name] = first if is_built_in(entry) else entry
+        elif first is not entry and not (self is HPARAMS and _are_equal_sets(first, entry)):
             raise UserError(
-                f"The {self.kind} {name!r} is registered twice: by {_origin(self._entries[name])} "
+                f"The {self.kind} {name!r} is registered twice: by {_origin(first)} "
                 f"and by {_origin(entry)}. Rename one of them."
             )
         return entry
-
-    def drop_built_in(self, name: str) -> bool:
-        """Frees a name, if what has it ships with t2t."""
-        entry = self.entries().get(name)
-        return bool(entry and is_built_in(entry) and self._entries.pop(name))
 
     def entries(self) -> dict[str, Any]:
         if self.built_ins:
@@ -133,18 +138,31 @@ def split_problem_name(name: str) -> tuple[str, bool]:
 
 
 def problem(name: str, /, **options: Any) -> Any:
-    """Returns a new instance of the named Problem, with these options."""
+    """Returns a new instance of a Problem.
+
+    Args:
+        name: Its registered name, perhaps with `_rev`.
+        **options: As gin would set them, such as `vocab_type="bytes"`.
+    """
     registered, _ = split_problem_name(name)
     return PROBLEMS[registered].configured(registered, options)
 
 
 def model(name: str) -> Any:
-    """Returns the named model class."""
+    """Returns a model class.
+
+    Args:
+        name: Its registered name.
+    """
     return MODELS[name]
 
 
 def hparams(name: str) -> HParams:
-    """Returns a new copy of the named hparam set."""
+    """Returns a new copy of an hparam set.
+
+    Args:
+        name: Its registered name.
+    """
     values = HPARAMS[name]()
     if not isinstance(values, HParams):
         raise UserError(
@@ -155,14 +173,17 @@ def hparams(name: str) -> HParams:
 
 
 def list_problems() -> list[str]:
+    """Returns the names of all problems, in order."""
     return list(PROBLEMS.entries())
 
 
 def list_models() -> list[str]:
+    """Returns the names of all models, in order."""
     return list(MODELS.entries())
 
 
 def list_hparams() -> list[str]:
+    """Returns the names of all hparam sets, in order."""
     return list(HPARAMS.entries())
 
 

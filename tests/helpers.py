@@ -16,6 +16,9 @@ from t2t import registry
 from t2t.data_generators.vocabularies import ClassLabels, TokenVocabulary
 from t2t.dims import Dim
 from t2t.features import Feature, Padded
+from t2t.inference.input_reader import InputReader
+from t2t.inference.predictor import Candidate
+from t2t.models.decoding import Decoding
 from t2t.models.model import build_model
 
 ROOT = Path(__file__).parents[1]
@@ -258,6 +261,14 @@ def batch_of(model, inputs, targets):
     if "targets" in model.features and not model.features["targets"].is_sequence:
         rows["targets"] = [row[:1] for row in targets]
     return {name: Padded.from_rows(rows[name], x.dtype) for name, x in model.features.items()}
+
+
+def candidates(model, texts, options):
+    """What `Predictor.n_best` would give for a model that is in no run."""
+    decoding = Decoding(model)
+    examples = [InputReader(model, decoding).source_unless_blank(x, options) for x in texts]
+    found = decoding.decode(examples, options, range(len(texts)))
+    return [[Candidate(each.text, each.score) for each in row] for row in found]
 
 
 def log_softmax(logits):

@@ -29,7 +29,7 @@ def convert(run: str, folder: str) -> None:
     input_bias = 0 if model.input_bias is None else model.input_bias.numpy()
     spec.encoder.position_encodings.encodings = signal + input_bias
     spec.decoder.position_encodings.encodings = signal
-    spec.encoder.embeddings[0].weight = model.input_embedding.table.numpy()
+    spec.encoder.embeddings[0].weight = model._embed_inputs.table.table.numpy()
     spec.decoder.embeddings.weight = table
     spec.decoder.projection.weight = model.head.table.numpy()
     spec.decoder.start_from_zero_embedding = True

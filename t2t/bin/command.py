@@ -61,7 +61,7 @@ class Command:
             return
         self.add("gin_file", [], "A gin file, or the name of a shipped recipe. Repeats.")
         self.add("gin_param", [], "A gin binding, such as \"Name.option = 'value'\". Repeats.")
-        self.add("registry_help", False, "List the problems, models and hparam sets.")
+        self.add("registry_help", False, "List the problems, models, hparam sets and hparams.")
 
     def add_run_flags(self, takes_several: bool = False) -> None:
         """Adds the flags that open a trained run."""

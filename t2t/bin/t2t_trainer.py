@@ -23,12 +23,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         from t2t.compat import hparams, hparams_sets  # noqa: F401 (it registers the old sets)
         from t2t.experiment import jobs
         from t2t.experiment.configuration import Configuration
+        from t2t.models import declarations
 
         config = Configuration(
             flags.gin_file, flags.gin_param, command.given_settings(), parse_hparams=hparams.parse
         )
         if flags.registry_help:
-            print(registry.help_text())
+            print(registry.help_text(), *declarations.help_lines(), sep="\n")
         elif flags.dry_run:
             print("\n".join(jobs.dry_run(config, flags.hparams)))
         else:

@@ -133,7 +133,8 @@ class OldHParams(HParams):
     set_hparam = __setattr__
 
     def add_hparam(self, name: str, value: Any, **bounds: Any) -> None:
-        if name in self or name in OF_THE_MODEL or name in OF_THE_RECIPE:
+        is_set = name in self and (name in KNOWN or self._declarations[name].since == 1)
+        if is_set or name in OF_THE_MODEL or name in OF_THE_RECIPE:
             setattr(self, name, value)
         else:
             super().add_hparam(name, "none" if value is None else value, **bounds)

@@ -18,7 +18,7 @@ from t2t.experiment import run_dir
 from t2t.experiment.settings import Experiment
 from t2t.features import Feature, Vocabulary
 from t2t.hparams import HParams
-from t2t.models.basic_hparams import may_change
+from t2t.models.declarations import effect_of
 from t2t.models.model import build_model
 from t2t.training import checkpoints
 
@@ -100,7 +100,7 @@ def _hparams(path: Path, model: str, ignored: Sequence[str]) -> HParams:
             try:
                 hparams.override({name: old_hparams.in_our_terms(name, value)})
             except UserError as error:
-                if not may_change(name):
+                if effect_of(name, {}) in ("weights", "size"):
                     raise UserError(f"In {path}: {error}") from None
                 dropped[name] = value
             if name in _ONLY and hparams.values()[name] not in _ONLY[name]:

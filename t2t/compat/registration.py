@@ -1,7 +1,6 @@
 """Stands in for `tensor2tensor.utils.registry`."""
 
 import functools
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +16,6 @@ __all__ = [
     *("Modalities", "hparams", "problem", "register_hparams", "register_modality"),
     *("register_model", "register_problem", "register_ranged_hparams"),
 ]
-
-_log = logging.getLogger(__name__)
 
 _OF_MODELS = {
     "num_hidden_layers": 4,
@@ -46,9 +43,6 @@ def _decorator(table: registry.Registry | None, convert: Callable[[Any, str], An
             return functools.partial(register, name=entry_or_name or name)
         name = name or problems.old_name(entry_or_name.__name__)
         if table:
-            # The name was free in the old tool, and the directory has to run as it is.
-            if table.drop_built_in(name):
-                _log.warning("The %s %s is now yours, and not the built-in one.", table.kind, name)
             table.register(name)(convert(entry_or_name, name))
         return entry_or_name
 

@@ -36,7 +36,10 @@ class Image2ClassProblem(LabelledProblem):
                 f"{type(self).__name__} needs two or more classes, but has {labels.tokens}."
             )
         dims = tuple(Dim(*each) for each in sizes.items())
-        return {"inputs": Feature(dims, "uint8", role="input"), "targets": label_feature(labels)}
+        inputs = Feature(
+            dims, "uint8", role="input", kind="video" if "frames" in sizes else "image"
+        )
+        return {"inputs": inputs, "targets": label_feature(labels)}
 
     def _sizes(self) -> dict[str, int]:
         return {"height": self.height, "width": self.width, "channels": self.channels}

@@ -88,7 +88,9 @@ class SpeechProgram(ProgramProblem, Text2TextProblem):
             )
         time = speech_problems.TIME
         features = {
-            "inputs": Feature((time, Dim("features", frames.shape[1])), "float32", role="input"),
+            "inputs": Feature(
+                (time, Dim("features", frames.shape[1])), "float32", role="input", kind="frames"
+            ),
             NAME: speech_problems.NAME_FEATURE,
         }
         if "targets" in first:
@@ -97,7 +99,7 @@ class SpeechProgram(ProgramProblem, Text2TextProblem):
         for name, dtype in (ALIGNMENT, "int64"), (ALIGNMENT_WEIGHTS, "float32"):
             if name in first:
                 choices = (Dim("choices", size) for size in np.shape(first[name])[1:2])
-                features[name] = Feature((time, *choices), dtype)
+                features[name] = Feature((time, *choices), dtype, kind="numbers")
         return features
 
     def eval_metrics(self) -> Sequence[str]:

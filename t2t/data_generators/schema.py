@@ -9,26 +9,10 @@ from typing import Any
 
 from t2t import storage
 from t2t.data_generators import vocabularies
-from t2t.data_generators.subwords import SubwordVocabulary
 from t2t.data_generators.vocabularies import old_vocabularies
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
-from t2t.features import Feature, Features, FilterBank, Vocabulary
-
-_KINDS: dict[str, type[Vocabulary]] = {
-    each.kind: each
-    for each in (
-        SubwordVocabulary,
-        vocabularies.TokenVocabulary,
-        vocabularies.CharacterVocabulary,
-        vocabularies.ByteVocabulary,
-        vocabularies.ClassLabels,
-        old_vocabularies.OldSubwords,
-        old_vocabularies.OldTokens,
-    )
-}
-_SUFFIXES = {kind: f".{kind}.json" for kind in _KINDS}
-_SUFFIXES |= {"subwords": ".spm", "bytes": ".bytes", "t2t1_subwords": ".t2t1.subwords"}
+from t2t.features import VOCABULARIES, Feature, Features, FilterBank, Vocabulary
 
 
 def describe(features: Features) -> dict[str, Any]:
@@ -50,7 +34,7 @@ def _compared(audio: FilterBank) -> dict[str, Any]:
 
 
 def _describe_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:
-    if type(vocabulary) not in _KINDS.values():
+    if type(vocabulary) not in VOCABULARIES.values():
         raise UserError(
             f"A run directory cannot hold a {type(vocabulary).__name__}, since opening one runs no "
             "user code. Use a built-in vocabulary, and prepare the text in generate_samples."
@@ -66,13 +50,14 @@ def save(features: Features, directory: Path, prefix: str) -> dict[str, Any]:
     """Writes each vocabulary once, and returns the JSON that `load` takes."""
     schema, files = describe(features), {}
     for name, feature in features.items():
+        schema[name]["kind"] = feature.kind
         schema[name] |= {"whitespace": list(feature.whitespace)} if feature.whitespace else {}
         if feature.audio and feature.audio.channel is not None:
             schema[name]["audio"]["channel"] = feature.audio.channel
         if vocabulary := feature.vocabulary:
             key = vocabulary.kind, vocabulary.fingerprint
             if key not in files:
-                files[key] = f"{prefix}.{name}{_SUFFIXES[vocabulary.kind]}"
+                files[key] = f"{prefix}.{name}{vocabulary.suffix}"
                 storage.write_bytes(directory / files[key], vocabulary.to_bytes())
             schema[name]["vocabulary"]["file"] = files[key]
     return schema
@@ -93,12 +78,13 @@ def load(schema: Mapping[str, Any], directory: Path) -> dict[str, Feature]:
                 data = path.read_bytes()
                 if hashlib.sha256(data).hexdigest() != saved["sha256"]:
                     raise UserError(f"{path} has changed since it was written. Restore it.")
-                loaded[path.name] = choose("vocabulary", saved["kind"], _KINDS).from_bytes(data)
+                kind = choose("vocabulary", saved["kind"], VOCABULARIES)
+                loaded[path.name] = kind.from_bytes(data)
             vocabulary = loaded[path.name]
         dims = tuple(Dim(*dim) for dim in entry["dims"])
         audio = FilterBank(**entry["audio"]) if "audio" in entry else None
-        whitespace = tuple(entry.get("whitespace", ()))
-        features[name] = Feature(dims, entry["dtype"], vocabulary, entry["role"], audio, whitespace)
+        rest = entry["role"], audio, tuple(entry.get("whitespace", ())), entry.get("kind", "")
+        features[name] = Feature(dims, entry["dtype"], vocabulary, *rest)
     return features
 
 
@@ -109,14 +95,14 @@ def read_vocabulary(path: Path, unknown: str | None = None) -> Vocabulary:
     """
     if path.name == "bytes" and not path.exists():
         return vocabularies.ByteVocabulary()
-    for kind, suffix in _SUFFIXES.items():
-        if path.name.endswith(suffix):
+    for kind in VOCABULARIES.values():
+        if path.name.endswith(kind.suffix):
             try:
-                return _KINDS[kind].from_bytes(path.read_bytes())
+                return kind.from_bytes(path.read_bytes())
             except ValueError as error:
                 raise UserError(f"{path} is not a vocabulary: {error}") from None
     if not re.search(r"subwords|tokens|vocab", path.name):
-        suffixes = ", ".join([*_SUFFIXES.values(), ".subwords", ".tokens"])
+        suffixes = ", ".join([*(x.suffix for x in VOCABULARIES.values()), ".subwords", ".tokens"])
         raise UserError(f"The name of {path} must end in one of: {suffixes}.")
     return old_vocabularies.read(path, unknown)
 

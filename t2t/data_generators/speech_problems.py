@@ -56,7 +56,7 @@ class SpeechRecognitionProblem(Text2TextProblem):
             raise UserError(f"speeds must be a list of numbers from 0.5 to 2, not {self.speeds}.")
         dims = TIME, Dim("mel_bins", self.mel_bins)
         return {
-            "inputs": Feature(dims, "float32", role="input", audio=settings),
+            "inputs": Feature(dims, "float32", role="input", audio=settings, kind="frames"),
             "targets": text_feature("targets", self._vocabulary(training_samples, ["targets"])),
             NAME: NAME_FEATURE,
         }

@@ -8,7 +8,7 @@ from typing import Self
 
 import sentencepiece
 
-from t2t.data_generators.vocabularies import count_tokens, utf8
+from t2t.data_generators.vocabularies import count_tokens, graph_tokenizers, utf8
 from t2t.errors import UserError
 from t2t.features import EOS_ID, PAD_ID, Vocabulary
 
@@ -26,9 +26,13 @@ _PIECE = re.compile(rf".{{1,{_LONGEST_PIECE}}}(?= |\Z)|.{{{_LONGEST_PIECE}}}", r
 
 
 class SubwordVocabulary(Vocabulary):
-    """Round-trips any text: a character that it lacks is spelled in bytes."""
+    """Round-trips any text: a character that it lacks is spelled in bytes.
 
-    kind = "subwords"
+    Args:
+        model: A serialized SentencePiece model, with byte fallback and `eos_id=1`.
+    """
+
+    kind, suffix = "subwords", ".spm"
 
     def __init__(self, model: bytes) -> None:
         if not model:  # SentencePiece would take that for no model yet, and fail later.
@@ -44,7 +48,12 @@ class SubwordVocabulary(Vocabulary):
 
     @classmethod
     def build(cls, texts: Iterable[str], size: int) -> Self:
-        """Learns about `size` ids: fewer from a tiny corpus, more if its characters need them."""
+        """Learns a vocabulary.
+
+        Args:
+            texts: The training texts.
+            size: The ids to aim for. A tiny corpus gives fewer, and one of many characters more.
+        """
         words, held = [], 0
         for word, count in count_tokens(map(_words, texts)):
             held += len(word)
@@ -112,6 +121,9 @@ class SubwordVocabulary(Vocabulary):
     def decode(self, ids: Iterable[int]) -> str:
         data = b"".join(self.spellings[i] for i in ids if 0 <= i < len(self.spellings))
         return data.removeprefix(b" ").decode(errors="replace")
+
+    def graph_tokenizer(self) -> graph_tokenizers.Tokenizer:
+        return graph_tokenizers.Subwords(self, SPACE_MARK)
 
     def to_bytes(self) -> bytes:
         return self._model

@@ -9,11 +9,10 @@ from t2t import metrics
 from t2t.data_generators import schema, text_files, vocabularies
 from t2t.data_generators.labelled import LabelledProblem, label_feature
 from t2t.data_generators.problem import Problem, Sample
-from t2t.data_generators.subwords import SubwordVocabulary
 from t2t.data_generators.writing import packing
 from t2t.dims import Dim
 from t2t.errors import UserError, choose, excerpt
-from t2t.features import SEGMENTS, Feature, Features, Vocabulary
+from t2t.features import SEGMENTS, VOCABULARIES, Feature, Features, Vocabulary
 
 __all__ = [
     "Text2ClassProblem",
@@ -27,18 +26,12 @@ Samples = Callable[[], Iterable[Sample]]
 
 
 class VocabType:
+    """The values of a text problem's `vocab_type`."""
+
     SUBWORD = "subwords"
     TOKEN = "tokens"
     CHARACTER = "character"
     BYTE = "bytes"
-
-
-_VOCABULARIES: dict[str, Any] = {
-    VocabType.SUBWORD: SubwordVocabulary,
-    VocabType.TOKEN: vocabularies.TokenVocabulary,
-    VocabType.CHARACTER: vocabularies.CharacterVocabulary,
-    VocabType.BYTE: vocabularies.ByteVocabulary,
-}
 
 
 class Text2TextProblem(Problem):
@@ -89,7 +82,8 @@ class Text2TextProblem(Problem):
         self, samples: Samples, names: list[str], kind_and_file: tuple[str, Any] | None = None
     ) -> Vocabulary:
         kind, file = kind_and_file or (self.vocab_type, self.vocab_file)
-        builder = choose("vocab_type", kind, _VOCABULARIES)
+        builders: dict[str, Any] = {k: x for k, x in VOCABULARIES.items() if hasattr(x, "build")}
+        builder = choose("vocab_type", kind, builders)
         if file:
             return schema.read_vocabulary(Path(file).expanduser())
         if inherited := self._inherited_vocabulary(names[0]):
@@ -171,6 +165,12 @@ def text2text_txt_iterator(
     target_txt_path: str | os.PathLike[str],
     encoding: str = "utf-8",
 ) -> Iterator[Sample]:
-    """Yields a sample for each line of two parallel files, without surrounding whitespace."""
+    """Yields a sample for each line of two parallel files, without surrounding whitespace.
+
+    Args:
+        source_txt_path: The file of the inputs.
+        target_txt_path: The file of the targets, with as many lines.
+        encoding: Of a file with no byte-order mark.
+    """
     for source, target in text_files.read_parallel((source_txt_path, target_txt_path), encoding):
         yield {"inputs": source.strip(), "targets": target.strip()}

@@ -18,6 +18,7 @@ from t2t.dims import BATCH, Dim
 from t2t.distribute.layouts import Layout
 from t2t.distribute.placement import Parameter, Placement, Value
 from t2t.errors import UserError, excerpt
+from t2t.ops import libraries
 
 # DTensor takes a small argument for a constant, and compiles again when it changes. So a scalar is
 # passed as this many copies.
@@ -87,7 +88,7 @@ class Mesh(Placement):
         def run(*arguments: Any) -> np.ndarray:
             arguments = tf.nest.map_structure(self._argument, arguments, tuple(signature))
             try:
-                with dtensor.default_mesh(self._mesh), self._running():
+                with dtensor.default_mesh(self._mesh), self.in_use(), libraries.twins():
                     return self.whole(step(*arguments))
             except (tf.errors.UnknownError, tf.errors.UnimplementedError) as error:
                 cause = excerpt(error.message.partition("error: ")[2] or error.message, 300)

@@ -1,15 +1,16 @@
 """Where variables live and steps run. This base is one device; `replicas` and `mesh` are more."""
 
 import contextlib
+import contextvars
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from t2t.dims import Dim
-from t2t.ops import fused, libraries
+from t2t.ops import fused
 
 Value = Callable[[], np.ndarray]
 
@@ -63,7 +64,8 @@ class Placement:
     ) -> Callable[..., np.ndarray]:
         """Makes a step. Its arguments are scalars and global batches."""
         step = tf.function(function, signature, autograph=False, jit_compile=xla)
-        running = contextlib.nullcontext if xla else self._running
+        is_alone = self.replicas == 1 and not (self.is_mesh or xla)
+        running = fused.one_op_at_a_time if is_alone else self.in_use
         with running():
             step.get_concrete_function()
 
@@ -73,11 +75,14 @@ class Placement:
 
         return run
 
-    def _running(self) -> contextlib.AbstractContextManager[None]:
-        """What a step is traced and called within."""
-        if self.is_mesh:
-            return libraries.twins()
-        return fused.one_op_at_a_time() if self.replicas == 1 else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Makes it the `current` one, for the variables and the ops that are made inside."""
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
 
     def replica(self) -> Any:
         """Within a step, the number of this replica."""
@@ -93,3 +98,5 @@ class Placement:
 
 
 ONE_DEVICE = Placement()
+_CURRENT = contextvars.ContextVar("placement", default=ONE_DEVICE)
+current = _CURRENT.get

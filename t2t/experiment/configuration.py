@@ -120,11 +120,11 @@ class Configuration:
         hparams = registry.hparams(self.experiment.hparams_set)
         is_default = hparams.values().get("mirror") is True and not hparams.was_assigned("mirror")
         if is_default and not self.problem_class._may_be_mirrored(self.problem_options):
-            hparams.inherit({"mirror": False})
+            hparams.inherit_values({"mirror": False})
         if self.origin and self._inherits_hparams:
             self.origin.apply_to(hparams, self.values_of_own_set())
         bound = _resolved(_hparams_bindings)
-        hparams.inherit({k: v for k, v in bound.items() if k not in self._own_hparams})
+        hparams.inherit_values({k: v for k, v in bound.items() if k not in self._own_hparams})
         hparams.override({k: v for k, v in bound.items() if k in self._own_hparams})
         for text in overrides:
             self._parse_hparams(hparams, text)

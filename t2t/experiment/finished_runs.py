@@ -14,6 +14,7 @@ from t2t.errors import UserError
 from t2t.experiment import run_dir
 from t2t.experiment.run_dir import RunDir
 from t2t.hparams import split_assignments
+from t2t.models.abilities import TakesServer
 from t2t.models.basic_hparams import training_hparams
 from t2t.search.options import DecodeOptions
 from t2t.training import averaging
@@ -46,7 +47,8 @@ def evaluate(
             f"The data in {corpus.data_dir} does not fit the run: {'; '.join(found)}. This makes "
             f"data that does: t2t-datagen --warm_start_from={run.path} --data_dir={corpus.data_dir}"
         )
-    model.server = server
+    if isinstance(model, TakesServer):
+        model.use_server(server)
     split = DatasetSplit.TEST if eval_use_test_set else DatasetSplit.EVAL
     evaluator = Evaluator(model, corpus, split, options, eval_steps)
     if not evaluator.examples:

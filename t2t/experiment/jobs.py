@@ -22,7 +22,8 @@ from t2t.experiment import growth, run_dir, saved_code
 from t2t.experiment.configuration import Configuration
 from t2t.experiment.data_jobs import data_dir_of, generate_data, open_data
 from t2t.hparams import HParams
-from t2t.models.basic_hparams import check_family, why_unread
+from t2t.models.abilities import TakesServer
+from t2t.models.declarations import check_family, why_unread
 from t2t.models.model import Model, build_model, sets_with
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.profiling import Profiler
@@ -156,7 +157,8 @@ def _train(
         if layout := _layout(hparams):  # Mistakes then show before any memory is taken.
             TrainStep(_model(config, hparams, corpus, Plan(layout)))
         model = _model(config, hparams, corpus, placement)
-        model.server = served_by
+        if isinstance(model, TakesServer):
+            model.use_server(served_by)
         source = origin.source if origin else None
         trainer = Trainer(
             experiment.model, model, corpus, experiment, path, workers, watchdog, stage, source
@@ -172,7 +174,7 @@ def _train(
             run_dir.write(experiment, make_hparams(), corpus, text, config.values_of_own_set())
             run_dir.enlist(path, corpus)
         if workers.is_chief:
-            trainer.made_by = saved_code.save(path, experiment.t2t_usr_dir)
+            trainer.state.made_by = saved_code.save(path, experiment.t2t_usr_dir)
         _log.info(
             f"Training {experiment.model} ({experiment.hparams_set}, {_size(model):,} weights) "
             f"on {experiment.problem}, in {trainer.update.dtype.name}"
@@ -206,7 +208,9 @@ def dry_run(config: Configuration, hparams_overrides: Sequence[str]) -> Iterator
         saved = Checkpoints(folder)
         if stages[1:] and saved.steps() and saved.newest().step <= stages[-1].start:
             folder = Path(os.devnull)  # Its checkpoint is not yet of the full model.
-        with _server(config) as model.server:
+        with _server(config) as served_by:
+            if isinstance(model, TakesServer):
+                model.use_server(served_by)
             source = config.origin.source if config.origin else None
             Trainer(experiment.model, model, corpus, experiment, folder, source=source)
         _check_settings_act(config, hparams, stages[-1], config.given_hparams(hparams_overrides))

@@ -15,16 +15,13 @@ from t2t.experiment.run_dir import RunDir
 from t2t.experiment.saved_settings import SavedSettings
 from t2t.features import Features, Vocabulary
 from t2t.hparams import HParams
-from t2t.models.basic_hparams import WHEN_ABSENT
+from t2t.models import declarations
 from t2t.training.checkpoints import Checkpoint
 
 VOCABULARY_OPTIONS = (
     *("vocab_type", "approx_vocab_size", "vocab_file"),
     *("target_vocab_type", "target_vocab_file"),
 )
-# These were for one job's devices, data or purpose, and a new run does not take them.
-_OF_ONE_JOB = {"mesh_shape", "layout", "frozen_prefixes", "served", "mirror"}
-_OF_ONE_JOB |= {"max_dropped_share", "cut_class_inputs"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,8 +55,7 @@ class Origin:
         if not given.get("warm_start_from"):
             return None
         checkpoint, run = run_dir.open_source(given["warm_start_from"])
-        state = checkpoint.state
-        hparams = WHEN_ABSENT | state["hparams"]
+        state, hparams = checkpoint.state, checkpoint.hparams
         if not run:
             return cls(None, None, {"model": state["model"]}, _lasting(hparams), checkpoint)
         saved = SavedSettings.read(run.path)
@@ -99,8 +95,8 @@ class Origin:
         edited = {k for k, v in own_set.items() if before is not None and before.get(k) != v}
         for name, value in (each for each in self.hparams.items() if each[0] not in edited):
             if name in hparams:
-                hparams.inherit({name: value})
-            elif name not in WHEN_ABSENT:
+                hparams.inherit_values({name: value})
+            elif name not in declarations.older_values():
                 hparams.add_hparam(name, value)
 
     def options(self, name: str, problem: type[Problem]) -> dict[str, Any]:
@@ -138,4 +134,5 @@ def vocabularies_of(features: Features, reverse: bool) -> dict[str, Vocabulary]:
 
 
 def _lasting(hparams: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in hparams.items() if name not in _OF_ONE_JOB}
+    ours = declarations.built_in()
+    return {name: x for name, x in hparams.items() if name not in ours or ours[name].lasts}

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from t2t import registry, storage
+from t2t._version import RELEASE
 from t2t.data_generators import schema
 from t2t.data_generators.reading.corpus import Corpus
 from t2t.errors import UserError
@@ -16,7 +17,7 @@ from t2t.experiment import pinned, saved_code, saved_settings, usr_dir
 from t2t.experiment.settings import Experiment
 from t2t.features import Features
 from t2t.hparams import HParams
-from t2t.models.basic_hparams import WHEN_ABSENT
+from t2t.models import declarations
 from t2t.models.model import Model, build_model
 from t2t.training.checkpoints import Checkpoint, Checkpoints, describe_model
 from t2t.training.history import Criterion
@@ -72,6 +73,8 @@ def write(
     path, data_dir = Path(experiment.output_dir), corpus.data_dir
     run = {
         "format_version": FORMAT_VERSION,
+        "release": RELEASE,
+        "effects": declarations.own_effects(hparams),
         "model": experiment.model,
         "problem": corpus.problem,
         "reverse": corpus.reverse,
@@ -177,7 +180,7 @@ class RunDir:
 
     def hparam_values(self) -> dict[str, Any]:
         """Those of the full model."""
-        return WHEN_ABSENT | storage.read_json(self.path / _HPARAMS)
+        return declarations.saved_values(storage.read_json(self.path / _HPARAMS), self._run)
 
     def load_model(self, checkpoint_path: Any, t2t_usr_dir: Any) -> tuple[Model, Checkpoint]:
         """Builds the model, with the weights of one checkpoint, which must then not change."""
@@ -198,7 +201,8 @@ class RunDir:
                     f"The {table.kind} {entry!r} is not built in. Pass --t2t_usr_dir={where}."
                 )
         model = build_model(name, hparams, self.features)
-        if differences := checkpoint.differences(describe_model(name, model)):
+        description = describe_model(name, model) | {"effects": self._run.get("effects", {})}
+        if differences := checkpoint.differences(description):
             raise UserError(
                 f"{checkpoint.path} is of another model than {self.path} describes: "
                 f"{'; '.join(differences)}."

@@ -12,10 +12,10 @@ import numpy as np
 from t2t.data_generators.media_files import media
 from t2t.errors import UserError, excerpt
 from t2t.features import batch_signature
-from t2t.inference.text_model import TextModel
+from t2t.inference.predictor import Predictor
 from t2t.models import decoding
-from t2t.models.ctc import CtcModel
-from t2t.models.prediction import Prediction
+from t2t.models.abilities import ScoresFrames, require
+from t2t.models.prediction import traced
 from t2t.search.options import DecodeOptions
 
 _log = logging.getLogger(__name__)
@@ -24,17 +24,17 @@ _log = logging.getLogger(__name__)
 class Aligner:
     """Takes lines of `path<TAB>transcript`. With a path alone, it aligns what the model hears."""
 
-    def __init__(self, text_model: TextModel, options: DecodeOptions, source: str) -> None:
-        model, inputs = text_model.model, text_model.model.features.get("inputs")
-        if not isinstance(model, CtcModel) or not inputs or not inputs.audio:
-            raise UserError("--align needs a run of lstm_ctc or transformer_ctc on recordings.")
-        self._text_model, self._options, self._source = text_model, options, source
-        self._decoding, self._stride = text_model.decoding, model.input_stride
-        self._vocabulary = text_model.vocabulary("targets")
+    def __init__(self, run: Predictor, options: DecodeOptions, source: str) -> None:
+        model, inputs = require(run.model, ScoresFrames, "--align"), run.reader.given
+        if not inputs.audio:
+            raise UserError("--align needs a run on recordings.")
+        self._reader, self._options, self._source = run.reader, options, source
+        self._decoding, self._stride = run.decoding, model.input_stride
+        self._vocabulary = model.vocabulary_of("targets")
         frames = model.input_stride / model.hparams.upsample_inputs
         self._seconds = frames * inputs.audio.hop / inputs.audio.sample_rate
         signature = batch_signature({name: model.features[name] for name in ("inputs", "targets")})
-        self._align = Prediction(model, options, model.align, [signature])
+        self._align, _ = traced(model, options, model.align, [signature])
         self._paths: dict[str, str] = {}
         self._failures = self._too_long = 0
 
@@ -48,17 +48,17 @@ class Aligner:
                     f"{self._source}, line {number}: expected path<TAB>transcript, but found "
                     f"{excerpt(line)}."
                 )
-            if line.strip() and (example := self._text_model.source(path, self._options)):
+            if line.strip() and (example := self._reader.source(path, self._options)):
                 paths.append(media.typed_path(path))
                 texts.append(" ".join(text.split()))
                 examples.append(example)
                 keys.append(number - 1)
-        fit = (self._text_model.fits(each, self._options) for each in examples)
+        fit = (self._decoding.fits(each, self._options) for each in examples)
         unheard = [index for index, fits in enumerate(fit) if fits and not texts[index]]
         asked = [examples[i] for i in unheard]
         heard = self._decoding.decode(asked, self._options, [keys[i] for i in unheard])
         for index, outputs in zip(unheard, heard, strict=True):
-            texts[index] = " ".join(self._vocabulary.decode(outputs[0].ids).split())
+            texts[index] = " ".join(outputs[0].text.split())
         for example, text in zip(examples, texts, strict=True):
             example["targets"] = self._vocabulary.encode_with_eos(text)
         spans = self._spans(examples)

@@ -19,13 +19,10 @@ from t2t.errors import UserError
 from t2t.experiment.run_dir import RunDir
 from t2t.inference import input_rows
 from t2t.inference.alignment import Aligner
-from t2t.inference.image_coding import ImageCoder
 from t2t.inference.media_files import MediaFiles
 from t2t.inference.pictures import Painter
-from t2t.inference.predictor import formatted, open_run, text_model
+from t2t.inference.predictor import Predictor
 from t2t.inference.runs import directories
-from t2t.inference.text_model import TextModel
-from t2t.models.ensemble import Ensemble
 from t2t.search.options import DecodeOptions
 
 _log, _once = logging.getLogger(__name__), logs.said_once(__name__)
@@ -39,18 +36,14 @@ _LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 Job = Callable[[list[Row], int], list[str]]
 
 
-def decoding_job(
-    model: TextModel | ImageCoder, options: DecodeOptions, picture_dir: Path | None
-) -> Job:
-    if isinstance(model, ImageCoder):
-        return lambda rows, start: model.lines(_texts(rows), options, start, picture_dir)
-    if picture_dir and model.takes_files:
+def decoding_job(model: Predictor, options: DecodeOptions, picture_dir: Path | None) -> Job:
+    if coder := model.coder:
+        return lambda rows, start: coder.lines(_texts(rows), options, start, picture_dir)
+    if picture_dir and model.reader.takes_files:
         raise UserError("--picture_dir is for models of text, and for autoencoders.")
-    if picture_dir and isinstance(model.model, Ensemble):
-        raise UserError("--picture_dir is for one run, and not an ensemble.")
     show = Painter(model.model, picture_dir).draw if picture_dir else None
     return lambda rows, start: [
-        formatted(model, each, options) for each in model.n_best(_texts(rows), options, start, show)
+        model.formatted(x, options) for x in model.candidates_of(_texts(rows), options, start, show)
     ]
 
 
@@ -64,15 +57,13 @@ def _unescaped(row: Row) -> Row:
     return Row(row.line, [text])
 
 
-def scoring_job(model: TextModel, options: DecodeOptions, source: str) -> Job:
+def scoring_job(model: Predictor, options: DecodeOptions, source: str) -> Job:
     """A line is `input<TAB>target`, or for a language model just the text."""
 
     def score(rows: list[Row], start: int) -> list[str]:
-        pairs = {}
+        pairs, has_inputs = {}, model.reader.has_inputs
         for index, (number, cells) in enumerate(rows):
-            parts = (
-                cells if cells[1:] else cells[0].split("\t") if model.has_inputs else ["", *cells]
-            )
+            parts = cells if cells[1:] else cells[0].split("\t") if has_inputs else ["", *cells]
             if len(parts) == 2:
                 pairs[start + index] = parts
             elif cells[0].strip():
@@ -80,8 +71,8 @@ def scoring_job(model: TextModel, options: DecodeOptions, source: str) -> Job:
                     f"{source}, line {number}: expected input<TAB>target, but found "
                     f"{len(parts) - 1} tabs."
                 )
-        inputs, targets = ([parts[side] for parts in pairs.values()] for side in (0, 1))
-        scores = dict(zip(pairs, model.score(inputs, targets, options, [*pairs]), strict=True))
+        found = model.scores_of([(key, a, b) for key, (a, b) in pairs.items()], options)
+        scores = dict(zip(pairs, found, strict=True))
         return [f"{scores[i]:.6f}" if i in scores else "" for i in range(start, start + len(rows))]
 
     return score
@@ -108,10 +99,13 @@ def run(
     """An empty `source` or `destination` is standard input or output."""
     if source and destination and Path(source).resolve() == Path(destination).resolve():
         raise UserError(f"--decode_to_file would overwrite the input, {source}.")
-    model, _ = open_run(output_dir, checkpoint_path, t2t_usr_dir, rescore_with)
-    model.files = MediaFiles(os.path.dirname(source), skips_bad_files)
+    if picture_dir and directories(output_dir)[1:]:
+        raise UserError("--picture_dir is for one run, and not an ensemble.")
+    model = Predictor(output_dir, checkpoint_path, t2t_usr_dir, rescore_with)
+    texts = None if model.coder and not (scoring or aligns) else model.reader
+    (model.coder or model.reader).files = MediaFiles(os.path.dirname(source), skips_bad_files)
     name = source or "standard input"
-    aligner = Aligner(text_model(model), options, name) if aligns else None
+    aligner = Aligner(model, options, name) if aligns else None
 
     def warn() -> int:
         return model.warn() + (aligner.warn() if aligner else 0)
@@ -120,10 +114,9 @@ def run(
     if aligner:
         job = lambda rows, start: aligner.lines(_texts(rows), start)  # noqa: E731
     elif scoring:
-        job = scoring_job(text_model(model), options, name)
+        job = scoring_job(model, options, name)
     else:
         job = decoding_job(model, options, _picture_folder(picture_dir))
-    texts = model if isinstance(model, TextModel) else None
     sides = 2 if (scoring or aligns) and texts and texts.has_inputs else 1
     run = RunDir(directories(output_dir)[0])
     if (rows := input_rows.table_rows(source, encoding, columns, run, texts, sides)) is None:
@@ -134,8 +127,8 @@ def run(
     window = 1 if interactive or options.batch_size == 1 else options.batch_size * _WINDOW_BATCHES
 
     started, count, failures = time.monotonic(), 0, 0
-    if texts:
-        texts.name_inputs(lambda key: f"line {chunk[key - count].line}")
+    for each in filter(None, (model, model.rescorer)):
+        each.decoding.name_of = lambda key: f"line {chunk[key - count].line}"
     quiet = interactive or not (destination and logs.shows_progress())
     with _opened(destination) as file, tqdm.tqdm(unit=" lines", disable=quiet, leave=False) as bar:
         while chunk := list(itertools.islice(rows, window)):

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +13,6 @@ from t2t.data_generators.media_files import image_files
 from t2t.errors import UserError
 from t2t.features import Padded
 from t2t.inference.media_files import MediaFiles
-from t2t.models.autoencoder import AutoencoderVq
 from t2t.models.prediction import predict
 from t2t.search.options import DecodeOptions
 
@@ -20,12 +20,8 @@ _CODES = re.compile(r"[0-9]{1,9}(\s+[0-9]{1,9})*")
 
 
 class ImageCoder:
-    def __init__(self, model: AutoencoderVq) -> None:
+    def __init__(self, model: Any) -> None:
         self._model, self.files = model, MediaFiles()
-
-    def warn(self) -> int:
-        self.files.warn()
-        return 0
 
     def lines(
         self,

@@ -14,7 +14,7 @@ from t2t.data_generators.tables.columns import are_positions
 from t2t.data_generators.tables.table_file import TableFile, TableOptions
 from t2t.experiment.run_dir import RunDir
 from t2t.experiment.saved_settings import SavedSettings
-from t2t.inference.text_model import TextModel
+from t2t.inference.input_reader import InputReader
 
 _log = logs.said_once(__name__)
 
@@ -42,7 +42,7 @@ def _typed_lines() -> Iterator[str]:
 
 
 def table_rows(
-    source: str, encoding: str, columns: str, run: RunDir, model: TextModel | None, count: int
+    source: str, encoding: str, columns: str, run: RunDir, model: InputReader | None, count: int
 ) -> Iterator[Row] | None:
     """The first `count` of each row's input and target. None if the file is only lines.
 

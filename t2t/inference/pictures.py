@@ -11,11 +11,10 @@ import numpy as np
 
 from t2t import storage
 from t2t.errors import UserError, import_extra
-from t2t.features import EOS_ID, Feature, Padded
-from t2t.layers.module import Context
+from t2t.features import Feature, Padded
+from t2t.layers.module import Context, Notes
 from t2t.models.decoding import Example
 from t2t.models.model import Model
-from t2t.ops.libraries import twins
 
 _log = logging.getLogger(__name__)
 
@@ -44,13 +43,12 @@ class Painter:
         if max(map(len, example.values())) > LONGEST:
             _log.warning("Line %d gets no pictures, having over %d positions.", number, LONGEST)
             return
-        context = Context()
-        with twins():  # The kernel keeps no weights.
-            self._model.score({name: Padded.from_rows([x]) for name, x in example.items()}, context)
-        if not context.notes.pictures:
+        context = Context(notes=Notes(heatmaps=[]))
+        self._model.score({name: Padded.from_rows([x]) for name, x in example.items()}, context)
+        if not context.notes.heatmaps:
             raise UserError(f"{type(self._model).__name__} has no attention or halting to draw.")
         layers = collections.defaultdict(list)
-        for kind, path, values in context.notes.pictures:
+        for kind, path, values in context.notes.heatmaps:
             layers[kind, path].append(values[0].numpy())
         labels = {name: _labels(self._model.features[name], x) for name, x in example.items()}
         for (kind, path), steps in layers.items():
@@ -109,7 +107,7 @@ def _labels(feature: Feature, ids: Sequence[Any]) -> list[str]:
     assert vocabulary is not None
     texts = (
         "<EOS>"
-        if each == EOS_ID == vocabulary.eos_id
+        if np.ndim(each) == 0 and each in vocabulary.end_ids
         else vocabulary.decode(np.ravel(each).tolist())
         for each in ids
     )

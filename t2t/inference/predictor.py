@@ -1,53 +1,49 @@
 """A trained model that takes and gives text. `t2t.load` returns one."""
 
+import dataclasses
+import itertools
+import math
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from t2t.errors import UserError, excerpt
 from t2t.inference.image_coding import ImageCoder
+from t2t.inference.input_reader import InputReader
 from t2t.inference.runs import Run
-from t2t.inference.text_model import Candidate, TextModel
-from t2t.models.autoencoder import AutoencoderVq
+from t2t.models.abilities import Codes
+from t2t.models.decoding import Decoding, Example, Output
+from t2t.search.beam import length_penalty
 from t2t.search.options import DecodeOptions
 
 __all__ = ["Candidate", "Predictor"]
 
 
-def open_run(
-    output_dir: Any, checkpoint_path: Any, t2t_usr_dir: Any, rescore_with: Any
-) -> tuple[TextModel | ImageCoder, int]:
-    """The model of a run, and the step of its checkpoint."""
-    model, step, *_ = Run.open(output_dir, checkpoint_path, t2t_usr_dir)
-    if not rescore_with:
-        return ImageCoder(model) if isinstance(model, AutoencoderVq) else TextModel(model), step
-    rescorer = Run.open(rescore_with, None, t2t_usr_dir).model
-    for path, each in (output_dir, model), (rescore_with, rescorer):
-        sides = [each.features.get(name) for name in ("inputs", "targets")]
-        if not all(side and side.vocabulary and side.is_sequence for side in sides):
-            raise UserError(f"--rescore_with needs two text-to-text runs, and {path} is not one.")
-    return TextModel(model, TextModel(rescorer)), step
+class Candidate(NamedTuple):
+    """One entry of an n-best list.
 
+    Attributes:
+        text: An output, or a label.
+        score: Its log-probability, which in a beam search is over the length penalty.
+    """
 
-def text_model(model: TextModel | ImageCoder) -> TextModel:
-    if isinstance(model, ImageCoder):
-        raise UserError("An autoencoder gives one line of codes for each image, and no scores.")
-    return model
+    text: str
+    score: float
 
-
-def formatted(model: TextModel, candidates: Sequence[Candidate], options: DecodeOptions) -> str:
-    """The text; or with `return_beams` or `write_beam_scores`, fields with tabs between them."""
-    if not (options.return_beams or options.write_beam_scores):
-        return candidates[0].text if candidates else ""
-    fields = []
-    for each in candidates:
-        number = each.probability if model.is_classifier else each.score
-        fields += [each.text.replace("\t", " "), *[f"{number:.6f}"] * options.write_beam_scores]
-    return "\t".join(fields)
+    @property
+    def probability(self) -> float:
+        """Of a class, whose score is the logarithm of this."""
+        return math.exp(self.score)
 
 
 class Predictor:
-    """Keyword arguments of its methods are decode hparams, such as `beam_size=4`.
+    """An open run. Its arguments are those of `t2t.load`.
+
+    Args:
+        output_dir: The run directory, or several for an ensemble.
+        checkpoint_path: A checkpoint file, a step number, "best" or "newest".
+        t2t_usr_dir: The user directory that registers the run's model, if it is not built in.
+        rescore_with: Another run, whose scores choose among the `beam_size` candidates.
 
     Attributes:
         step: The step of the checkpoint that it holds. It never changes to another. In an
@@ -61,52 +57,180 @@ class Predictor:
         t2t_usr_dir: str | os.PathLike[str] | None = None,
         rescore_with: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._model, self.step = open_run(output_dir, checkpoint_path, t2t_usr_dir, rescore_with)
+        self.model, self.step, *_ = Run.open(output_dir, checkpoint_path, t2t_usr_dir)
+        self.rescorer = Predictor(rescore_with, None, t2t_usr_dir) if rescore_with else None
+        for path, each in (
+            ((output_dir, self), (rescore_with, self.rescorer)) if rescore_with else ()
+        ):
+            sides = [each and each.model.features.get(name) for name in ("inputs", "targets")]
+            if not all(side and side.vocabulary and side.is_sequence for side in sides):
+                raise UserError(
+                    f"--rescore_with needs two text-to-text runs, and {path} is not one."
+                )
+        self.decoding = Decoding(self.model)
+        self.coder = ImageCoder(self.model) if isinstance(self.model, Codes) else None
+        self._reader = None if self.coder else InputReader(self.model, self.decoding)
 
     @property
-    def _text_model(self) -> TextModel:
-        return text_model(self._model)
+    def reader(self) -> InputReader:
+        if self._reader is None:
+            raise UserError("An autoencoder gives one line of codes for each image, and no scores.")
+        return self._reader
 
     def decode(self, inputs: Iterable[str], **decode_hparams: Any) -> list[str]:
         """Returns an output for each input. A language model continues each.
 
-        A model of speech, images or video takes paths. An autoencoder gives a line of codes.
+        Args:
+            inputs: Texts, or for a model of speech, images or video, paths.
+            **decode_hparams: Such as `beam_size=4`.
+
+        Returns:
+            Texts or labels. An autoencoder gives a line of codes.
+
+        Raises:
+            UserError: If any input is too long. The message has its index.
         """
-        options = DecodeOptions.create(values=decode_hparams)
-        if isinstance(self._model, ImageCoder):
-            return self._model.lines(_texts("inputs", inputs), options)
-        return [formatted(self._model, each, options) for each in self._n_best(inputs, options)]
+        options, texts = DecodeOptions.create(values=decode_hparams), _texts("inputs", inputs)
+        if self.coder:
+            return self.coder.lines(texts, options)
+        return [self.formatted(each, options) for each in self._all_or_none(texts, options)]
 
     def n_best(self, inputs: Iterable[str], **decode_hparams: Any) -> list[list[Candidate]]:
-        """Returns up to `beam_size` pairs (text, score) for each input, the best first.
+        """Returns up to `beam_size` candidates for each input, or a classifier's every class.
 
-        A classifier gives every class, and each pair has its `probability`.
+        Args:
+            inputs: As for `decode`.
+            **decode_hparams: Such as `beam_size=4`.
+
+        Returns:
+            For each input, pairs of a text and its score, the best first.
         """
-        return self._n_best(
-            inputs, DecodeOptions.create("return_beams=true", values=decode_hparams)
-        )
+        options = DecodeOptions.create("return_beams=true", values=decode_hparams)
+        return self._all_or_none(_texts("inputs", inputs), options)
+
+    def stream(self, one_input: str, **decode_hparams: Any) -> Iterator[str]:
+        """Yields the output in pieces, as it is found. They join to the text that `decode` gives.
+
+        Args:
+            one_input: A text, or a path.
+            **decode_hparams: With `beam_size=1` each token comes at once. A wider search yields
+                what all its hypotheses agree on.
+        """
+        options = DecodeOptions.create(values=decode_hparams).seeded()
+        if self.coder or self.rescorer:
+            yield from self.decode([one_input], **decode_hparams)
+            return
+        [example] = self._fitting(_texts("one_input", [one_input]), options)
+        yield from self.decoding.stream(example, options, 0)
+        self.warn()
 
     def score(
         self, inputs: Iterable[str], targets: Iterable[str] | None = None, **decode_hparams: Any
     ) -> list[float]:
-        """Returns each target's total log-probability. A language model takes one list of texts."""
-        if (targets is not None) != self._text_model.has_inputs:
+        """Returns each target's total log-probability, end of sentence included.
+
+        Args:
+            inputs: As for `decode`. For a language model, the texts to score.
+            targets: One for each input, or for a language model None.
+            **decode_hparams: Such as `precision="int8"`.
+
+        Returns:
+            Nats, or NaN where a side is too long.
+        """
+        if (targets is not None) != self.reader.has_inputs:
             wanted = "inputs and targets" if targets is None else "one list, being a language model"
             raise UserError(f"This model's score takes {wanted}.")
         sources = _texts("inputs", inputs)
         scored = sources if targets is None else _texts("targets", targets)
         if len(sources) != len(scored):
             raise UserError(f"There are {len(sources)} inputs but {len(scored)} targets.")
-        scores = self._text_model.score(
-            sources, scored, DecodeOptions.create(values=decode_hparams), range(len(sources))
-        )
-        self._text_model.warn()
+        options = DecodeOptions.create(values=decode_hparams)
+        scores = self.scores_of(zip(itertools.count(), sources, scored), options)
+        self.warn()
         return scores
 
-    def _n_best(self, inputs: Iterable[str], options: DecodeOptions) -> list[list[Candidate]]:
-        results = self._text_model.n_best(_texts("inputs", inputs), options, refuses=True)
-        self._text_model.warn()
+    # The rest is for the commands. An input's key fixes its sampling, and names it in warnings.
+
+    def candidates_of(
+        self,
+        texts: Sequence[str],
+        options: DecodeOptions,
+        first_key: int = 0,
+        show: Callable[[int, Example], None] | None = None,
+        examples: Sequence[Example | None] = (),
+    ) -> list[list[Candidate]]:
+        # `show` gets each text's number, and the ids of it and of its best output.
+        keys = range(first_key, first_key + len(texts))
+        examples = examples or [self.reader.source_unless_blank(text, options) for text in texts]
+        wanted = dataclasses.replace(options, return_beams=True) if self.rescorer else options
+        found = self.decoding.decode(examples, wanted.seeded(), keys)
+        if self.rescorer:
+            found = self.rescorer._ranked(texts, found, options, keys)
+        for key, example, outputs in zip(keys, examples, found, strict=True):
+            if show and outputs:
+                seen = Decoding(self.model).bounded(example, options, key)
+                end = self.model.vocabulary_of("targets").end_ids[:1]
+                show(
+                    key + 1, {**seen, "targets": [*seen.get("targets", ()), *outputs[0].ids, *end]}
+                )
+        return [[Candidate(each.text, each.score) for each in row] for row in found]
+
+    def scores_of(
+        self, pairs: Iterable[tuple[int, str, str]], options: DecodeOptions
+    ) -> list[float]:
+        # Each is a key, an input and a target. A language model ignores the input.
+        reader, keys = self.reader, []
+        examples: list[Example | None] = []
+        for key, source, target in pairs:
+            keys.append(key)
+            ids = {"targets": reader.target(target, options)}
+            given = reader.source(source, options) if reader.has_inputs else ids
+            examples.append(given and given | ids)
+        return self.decoding.score(examples, options, keys)
+
+    def formatted(self, candidates: Sequence[Candidate], options: DecodeOptions) -> str:
+        if not (options.return_beams or options.write_beam_scores):
+            return candidates[0].text if candidates else ""
+        fields = []
+        for each in candidates:
+            number = each.probability if self.reader.is_classifier else each.score
+            fields += [each.text.replace("\t", " "), *[f"{number:.6f}"] * options.write_beam_scores]
+        return "\t".join(fields)
+
+    def warn(self) -> int:
+        # Returns how many inputs were too long to get a result.
+        (self.coder or self.reader).files.warn()
+        return self.decoding.warn() + (self.rescorer.warn() if self.rescorer else 0)
+
+    def _fitting(self, texts: list[str], options: DecodeOptions) -> list[Example | None]:
+        examples: list[Example | None] = [
+            self.reader.source_unless_blank(x, options) for x in texts
+        ]
+        if long := [i for i, each in enumerate(examples) if not self.decoding.fits(each, options)]:
+            limit = self.reader.limit_in_words(options)
+            raise UserError(
+                f"The inputs at {excerpt(long)} are longer than {limit}. Raise max_input_size, or "
+                "pass truncate=True."
+            )
+        return examples
+
+    def _all_or_none(self, texts: list[str], options: DecodeOptions) -> list[list[Candidate]]:
+        results = self.candidates_of(texts, options, examples=self._fitting(texts, options))
+        self.warn()
         return results
+
+    def _ranked(
+        self, texts: Sequence[str], found: list[list[Output]], options: DecodeOptions, keys: range
+    ) -> list[list[Output]]:
+        """Orders the distinct texts by this model's log-probability, over the length penalty."""
+        distinct = {(i, each.text): each for i, row in enumerate(found) for each in row}
+        scores = self.scores_of([(keys[i], texts[i], text) for i, text in distinct], options)
+        rows: list[list[Output]] = [[] for _ in found]
+        for ((index, text), output), score in zip(distinct.items(), scores, strict=True):
+            score /= float(length_penalty(len(self.reader.target(text, options)), options.alpha))
+            rows[index].append(output._replace(score=-math.inf if math.isnan(score) else score))
+        count = options.beam_size if options.return_beams else 1
+        return [sorted(row, key=lambda each: -each.score)[:count] for row in rows]
 
 
 def _texts(name: str, values: Any) -> list[str]:

@@ -24,24 +24,23 @@ class SprintNnPythonLayer:
         from t2t.experiment.run_dir import RunDir
         from t2t.features import Padded
         from t2t.layers.module import Context
-        from t2t.models.ctc import CtcModel
+        from t2t.models.abilities import ScoresFrames, require
 
         given = messages.parse_config(config)
         for key in given.keys() - _KEYS:
             raise unknown_name("key in the layer's config", key, _KEYS)
         if not given.get("output_dir"):
             raise UserError("The layer's config needs output_dir:<the run directory>.")
-        model, _ = RunDir(given["output_dir"]).load_model(*map(given.get, _KEYS[1:]))
-        is_speech = isinstance(model, CtcModel) and model.features["inputs"].is_frames
-        if not is_speech or model.hparams.sequence_loss == "segmental":
+        loaded, _ = RunDir(given["output_dir"]).load_model(*map(given.get, _KEYS[1:]))
+        model = require(loaded, ScoresFrames, "RASR's layer")
+        if not model.features["inputs"].is_frames or model.hparams.sequence_loss == "segmental":
             raise UserError(f"{given['output_dir']} is not a run that scores frames of speech.")
-        assert isinstance(model, CtcModel)
         self._inputs, self._outputs = model.features["inputs"].dims[1].size, model.loss.classes.size
 
         def log_posteriors(frames: tf.Tensor) -> tf.Tensor:
             batch = {"inputs": Padded(frames[None], tf.shape(frames)[:1])}
-            logits = model.frame_logits(batch, Context()).values
-            return tf.nn.log_softmax(model.loss.at_input_rate(logits, tf.shape(frames)[0])[0])
+            log_probs = model.frame_scores(batch, Context()).values
+            return model.loss.at_input_rate(log_probs, tf.shape(frames)[0])[0]
 
         signature = [tf.TensorSpec([None, self._inputs])]
         self._log_posteriors = tf.function(log_posteriors, signature, autograph=False)

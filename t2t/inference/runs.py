@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from t2t.errors import UserError, excerpt
 from t2t.experiment.run_dir import RunDir
-from t2t.models.ensemble import Ensemble
+from t2t.models.ensemble import ensemble_of
 from t2t.models.model import Model
 
 _log = logging.getLogger(__name__)
@@ -33,7 +33,9 @@ class Run(NamedTuple):
         )
         model, checkpoint = loaded[0]
         if paths[1:]:
-            model = Ensemble([(path, each) for path, (each, _) in zip(paths, loaded, strict=True)])
+            model = ensemble_of(
+                [(path, each) for path, (each, _) in zip(paths, loaded, strict=True)]
+            )
             _log.info("These %d runs are an ensemble.", len(paths))
         return cls(model, checkpoint.step, "+".join(names), runs[0].names["problem"])
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from t2t.layers.embedding import one_hot
+from t2t.backend import primitives
 from t2t.layers.module import Context
 
 # The principal components of ImageNet's colours, one a row (Krizhevsky et al., 2012).
@@ -51,7 +51,7 @@ class Augmentation:
                 if mirrors:
                     steps += tf.floor(2 * uniform()) * (size - 1 - 2 * steps)
                 indices = tf.cast(tf.floor(uniform() * (room + 1)) + steps, tf.int32)
-                x = _take(x, indices, axis, context)
+                x = primitives.pick(x, indices, axis)
         if x.shape[-1] == 3 and self.jitter:
             brightness, contrast, saturation = (
                 _for_each_clip(1 + self.jitter * (2 * uniform() - 1)) for _ in range(3)
@@ -81,14 +81,3 @@ class Augmentation:
 
 def _for_each_clip(values: tf.Tensor) -> tf.Tensor:
     return values[:, None, None, None, :]
-
-
-def _take(x: tf.Tensor, indices: tf.Tensor, axis: int, context: Context) -> tf.Tensor:
-    """Picks `indices[b]` along an axis of `x[b]`."""
-    if not context.placement.is_mesh:
-        return tf.gather(x, indices, axis=axis, batch_dims=1)
-    # DTensor has no such gather.
-    order = [0, axis, *(each for each in range(1, 5) if each != axis)]
-    x = tf.transpose(x, order)
-    picked = one_hot(indices, x.shape[1]) @ tf.reshape(x, [*x.shape[:2], -1])
-    return tf.transpose(tf.reshape(picked, [*picked.shape[:2], *x.shape[2:]]), np.argsort(order))

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from t2t import registry
+from t2t.backend import primitives
 from t2t.dims import Dim
 from t2t.errors import UserError
 from t2t.layers.bottlenecks import Bottleneck, digits_of, joined, straight_through
-from t2t.layers.embedding import one_hot
 from t2t.layers.module import Context, Module, normal, zeros
 
 
@@ -79,10 +79,7 @@ class Vq(Bottleneck):
         return nearest
 
     def _mean_of(self, table: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
-        if self.inventory.placement.is_mesh:
-            parts = tf.matmul(self._pick_counts(picks), table) / picks.shape[2]
-        else:
-            parts = tf.reduce_mean(tf.gather(table, picks, batch_dims=1), 2)
+        parts = primitives.mean_of_picks(table, picks)
         return tf.reshape(tf.transpose(parts, [1, 0, 2]), [-1, self.width.size])
 
     def _learn(
@@ -98,7 +95,7 @@ class Vq(Bottleneck):
         share = tf.math.divide_no_nan(weights * (self.entries / samples), count)
         # The last channel counts the rows.
         rows = tf.concat([parts, tf.ones_like(parts[..., :1])], 2) * share[:, None]
-        sums = (1 - self.decay) * total(self._sums(rows, picks))
+        sums = (1 - self.decay) * total(primitives.sum_by_pick(rows, picks, self.entries))
         before = tf.convert_to_tensor(self.usage)[..., None]
         usage = self.decay * before + sums[..., -1:]
         moved = table
@@ -112,21 +109,6 @@ class Vq(Bottleneck):
         usage = dead + (1 - dead) * (has_rows * usage + (1 - has_rows) * before)
         context.update(self.usage, usage[..., 0])
 
-    def _sums(self, rows: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
-        """[slices, entries, channels]: the sum of the rows that picked each entry."""
-        if self.inventory.placement.is_mesh:
-            return tf.matmul(self._pick_counts(picks), rows, transpose_a=True)
-        sums = tf.math.unsorted_segment_sum(
-            tf.repeat(rows[:, :, None], picks.shape[2], 2),
-            picks + self.entries * tf.range(self._slices)[:, None, None],
-            self._slices * self.entries,
-        )
-        return tf.reshape(sums, [self._slices, self.entries, -1])
-
-    def _pick_counts(self, picks: tf.Tensor) -> tf.Tensor:
-        """[slices, rows, entries]. On a mesh, products with this replace gathers and scatters."""
-        return tf.reduce_sum(one_hot(picks, self.entries), 2)
-
     def _random_rows(self, parts: tf.Tensor, weights: tf.Tensor, context: Context) -> tf.Tensor:
         """[slices, entries, channels]: real rows of the whole batch, the same on every replica."""
         placement, own = context.placement, tf.reduce_sum(weights)
@@ -135,11 +117,9 @@ class Vq(Bottleneck):
         before = tf.reduce_sum(counts * tf.cast(replicas < placement.replica(), tf.float32))
         draws = tf.random.stateless_uniform([self.entries], context.next_seed(shared=True))
         ranks = tf.floor(draws * tf.reduce_sum(counts)) - before  # Among this replica's real rows.
-        if placement.is_mesh:
-            is_donor = tf.cumsum(weights, exclusive=True) == ranks[:, None]
-            return tf.einsum("er,src->sec", tf.cast(is_donor, tf.float32) * weights, parts)
-        donors = tf.searchsorted(tf.cumsum(weights), ranks, side="right")
-        rows = tf.gather(parts, tf.minimum(donors, tf.size(weights) - 1), axis=1)
+        donors = primitives.count_below(tf.cumsum(weights), ranks, or_equal=True)
+        donors = tf.stack([tf.minimum(donors, tf.size(weights) - 1)] * self._slices)
+        rows = primitives.pick(parts, donors, axis=1)
         return placement.total(rows * tf.cast((ranks >= 0) & (ranks < own), tf.float32)[:, None])
 
 
@@ -167,11 +147,7 @@ class SoftEm(VqEma):
         bounds = tf.cumsum(tf.nn.softmax(closeness), 2)
         shape = [self._slices, tf.shape(closeness)[1], self.num_samples]
         draws = tf.random.stateless_uniform(shape, context.next_seed()) * bounds[..., -1:]
-        if context.placement.is_mesh:  # DTensor has no search.
-            picks = tf.reduce_sum(tf.cast(bounds[:, :, None, :] <= draws[..., None], tf.int32), 3)
-        else:
-            picks = tf.searchsorted(bounds, draws, side="right")
-        picks = tf.minimum(picks, self.entries - 1)
+        picks = tf.minimum(primitives.count_below(bounds, draws, or_equal=True), self.entries - 1)
         return tf.ensure_shape(picks, [self._slices, None, self.num_samples])
 
 

@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
+from t2t.backend.plain import add_bias
 from t2t.dims import BATCH, Dim
 from t2t.errors import UserError
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
 from t2t.layers.module import Context, Initializer, Module, glorot, normal, zeros
-from t2t.layers.products import add_bias
 from t2t.state import State
 
 

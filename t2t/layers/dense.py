@@ -4,17 +4,25 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from t2t.dims import BATCH, Dim
-from t2t.layers import products
-from t2t.layers.dropout import draw, dropout
-from t2t.layers.module import Context, Initializer, Module, glorot, zeros
-from t2t.ops import fused
+from t2t.backend import primitives
+from t2t.backend.arguments import Drop
+from t2t.dims import Dim
+from t2t.layers.module import Initializer, Module, glorot, overrides, zeros
 
 __all__ = ["Dense"]
 
 
 class Dense(Module):
-    """Maps [..., inputs] to [..., outputs]."""
+    """Computes `x @ kernel + bias`.
+
+    Args:
+        parent: The layer or model that owns it.
+        name: Its part of the path.
+        inputs: The last dim of x.
+        outputs: The last dim of the result.
+        bias: Whether it has one. It starts at 0.
+        init: Of the kernel. The default, `glorot()`, keeps the variance of x.
+    """
 
     def __init__(
         self,
@@ -32,28 +40,30 @@ class Dense(Module):
         self.bias = self.param("bias", [outputs], zeros) if bias else None
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        return together([self], x)[0]
+        """Applies the layer.
+
+        Args:
+            x: [..., inputs], float32 or bfloat16.
+
+        Returns:
+            [..., outputs], in the dtype of x.
+        """
+        return _fused([self], x, relu=False, drop=None)[0]
 
 
-def together(layers: Sequence[Dense], x: tf.Tensor, relu: bool = False) -> list[tf.Tensor]:
-    """Applies several layers to one x. All have a bias, or none has."""
-    placement = layers[0].inventory.placement
-    return products.multiply(
-        x,
-        [each.kernel for each in layers],
-        _biases(layers),
-        relu=relu,
-        place=lambda y, index: placement.place(y, [BATCH, layers[index].outputs]),
+def together(
+    layers: Sequence[Dense], x: tf.Tensor, relu: bool = False, drop: Drop | None = None
+) -> list[tf.Tensor]:
+    """Returns `dropout(relu(layer(x)))` for each layer, from one primitive if none overrides it."""
+    is_usual = all(
+        isinstance(each, Dense) and not overrides(each, Dense, "__call__") for each in layers
     )
+    if is_usual and len({each.bias is None for each in layers}) == 1:
+        return _fused(layers, x, relu, drop)
+    return [primitives.dropout(tf.nn.relu(f(x)) if relu else f(x), drop) for f in layers]
 
 
-def relu_dropout(layer: Dense, x: tf.Tensor, rate: float, context: Context) -> tf.Tensor:
-    """`dropout(relu(layer(x)))`, with nothing kept for the gradient but the result."""
-    if context.training and (library := fused.kernels(x.dtype)):
-        drawn = draw(rate, context)
-        return library.t2t_dense(x, [layer.kernel], _biases([layer]), relu=True, **drawn)[0]
-    return dropout(together([layer], x, relu=True)[0], rate, context)
-
-
-def _biases(layers: Sequence[Dense]) -> list[tf.Variable]:
-    return [each.bias for each in layers if each.bias is not None]
+def _fused(layers: Sequence[Dense], x: tf.Tensor, relu: bool, drop: Drop | None) -> list[tf.Tensor]:
+    kernels, outputs = [each.kernel for each in layers], [each.outputs for each in layers]
+    biases = [each.bias for each in layers if each.bias is not None]
+    return primitives.linear(x, kernels, biases, outputs=outputs, relu=relu, drop=drop)

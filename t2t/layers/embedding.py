@@ -1,25 +1,24 @@
 """A table of vectors, used to look ids up and to score them, and the embedding of inputs."""
 
-from typing import Any
-
-import numpy as np
 import tensorflow as tf
 
-from t2t.dims import BATCH, Dim
-from t2t.features import EOS_ID, Feature, Padded
-from t2t.layers import products
+from t2t.backend import primitives
+from t2t.dims import Dim
+from t2t.features import Feature, Padded
 from t2t.layers.module import Context, Module, normal
 
 __all__ = ["Embedding"]
 
 
-def one_hot(ids: tf.Tensor, depth: Any, dtype: tf.DType = tf.float32) -> tf.Tensor:
-    """Like `tf.one_hot`, whose new axis DTensor cannot split."""
-    return tf.cast(tf.expand_dims(ids, -1) == tf.cast(tf.range(depth), ids.dtype), dtype)
-
-
 class Embedding(Module):
-    """Rows start with a norm near 1, and look-ups are scaled by the square root of the width."""
+    """Rows start with a norm near 1, and look-ups are scaled by the square root of the width.
+
+    Args:
+        parent: The layer or model that owns it.
+        name: Its part of the path.
+        vocab: The dim of the ids, as `Model.vocab_dim` gives it.
+        hidden: The dim of a row.
+    """
 
     def __init__(self, parent: Module, name: str, vocab: Dim, hidden: Dim) -> None:
         super().__init__(parent, name)
@@ -29,27 +28,32 @@ class Embedding(Module):
         self.table = self._param("table", [vocab, hidden], normal(1 / self.scale), True, pads=True)
 
     def __call__(self, ids: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
-        """[...] to [..., hidden]."""
-        return tf.cast(self.rows(ids) * self.scale, dtype)
+        """Looks ids up.
 
-    def rows(self, ids: tf.Tensor) -> tf.Tensor:
-        if self.inventory.placement.is_mesh:  # DTensor cannot gather from a split axis.
-            chosen = one_hot(tf.reshape(ids, [-1]), self.table.shape[0])
-            chosen = self.inventory.placement.place(chosen, [BATCH, self.vocab])
-            return tf.reshape(tf.matmul(chosen, self.table), [*ids.shape, self.hidden.size])
-        # After a gather from the variable itself, TensorFlow would copy it at every read.
-        return tf.gather(tf.convert_to_tensor(self.table), ids)
+        Args:
+            ids: Integers of any shape.
+            dtype: Of the result, which is [..., hidden].
+        """
+        return tf.cast(primitives.lookup(self.table, ids, self.vocab) * self.scale, dtype)
 
     def logits(self, x: tf.Tensor) -> tf.Tensor:
-        """[rows, hidden] to float32 [rows, vocab], with no bias and no scale."""
-        return self.masked(*products.multiply(x, [self.table], transposed=True, dtype=tf.float32))
+        """Scores every id, with no bias and no scale.
+
+        Args:
+            x: [rows, hidden].
+
+        Returns:
+            float32 [rows, vocab].
+        """
+        return self.masked(*primitives.linear(x, [self.table], transposed=True, dtype=tf.float32))
 
     def masked(self, logits: tf.Tensor) -> tf.Tensor:
-        """As float32, with no chance for the ids that a mesh adds to make the vocabulary divide."""
-        logits = self.inventory.placement.place(tf.cast(logits, tf.float32), [BATCH, self.vocab])
-        if self.table.shape[0] == self.size:
-            return logits
-        return logits + np.where(np.arange(self.table.shape[0]) < self.size, 0, -1e9).astype("f")
+        """As float32, with no chance for the ids that a mesh adds to make the vocabulary divide.
+
+        Args:
+            logits: [rows, the rows of the table].
+        """
+        return primitives.vocab_logits(logits, self.vocab)
 
 
 class InputEmbedding(Module):
@@ -64,7 +68,7 @@ class InputEmbedding(Module):
     ) -> None:
         super().__init__(parent, name)
         self.table, self.symbol_dropout = table, symbol_dropout
-        self.places = None
+        self.places, self._end = None, feature.vocabulary and feature.vocabulary.eos_id
         if feature.has_sentences:
             words, hidden = feature.dims[1], table.hidden
             scale = (words.size or 1) ** -0.5
@@ -79,7 +83,7 @@ class InputEmbedding(Module):
             draws = tf.random.stateless_uniform(tf.shape(known), context.next_seed())
             x *= tf.cast(draws >= self.symbol_dropout, x.dtype)[..., None]
         if self.places is not None:
-            is_word = tf.cumsum(tf.cast(known == EOS_ID, tf.int32), 2, exclusive=True) == 0
+            is_word = tf.cumsum(tf.cast(known == self._end, tf.int32), 2, exclusive=True) == 0
             scales = tf.cast(is_word, x.dtype)[..., None] * tf.cast(self.places, x.dtype)
             x = tf.reduce_sum(x * scales, 2)
         return Padded(x, ids.lengths)

@@ -5,10 +5,11 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from t2t.backend import primitives
+from t2t.backend.plain import one_hot
 from t2t.dims import BATCH, Dim
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
-from t2t.layers.embedding import one_hot
 from t2t.layers.module import Context, Initializer, Module
 from t2t.state import State
 
@@ -89,7 +90,7 @@ class MixtureOfExperts(Module):
         else:
             places = math.floor(x.shape[1] * self.share) + 1
         seats = one_hot(tf.cast(queue, tf.int32), places) * chosen[..., None]  # [b, t, e, p]
-        outer, place = (self.experts, BATCH, _PLACES), context.placement.place
+        outer, place = (self.experts, BATCH, _PLACES), primitives.place
         y = place(tf.einsum("btep,bth->ebph", tf.cast(seats, x.dtype), x), [*outer, self.hidden])
         y = tf.einsum("ebph,ehf->ebpf", y, tf.cast(self.widen, x.dtype))
         y = dropout(tf.nn.relu(place(y, [*outer, self.inner])), self.dropout_rate, context)

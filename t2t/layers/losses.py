@@ -1,23 +1,24 @@
 """Losses. Each is a total and a count, so that batches and replicas add up before dividing."""
 
-import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
-from t2t.dims import BATCH
-from t2t.layers import products
-from t2t.layers.embedding import Embedding, one_hot
-from t2t.ops import fused
+from t2t.backend import primitives
+from t2t.layers.embedding import Embedding
+from t2t.layers.module import overrides
 
 __all__ = ["Sum", "cross_entropy"]
 
 
 class Sum(NamedTuple):
-    """Stands for the mean `total / count`. Both are scalars."""
+    """Stands for the mean `total / count`.
+
+    Attributes:
+        total: A scalar, such as the nats of all the tokens of a batch.
+        count: A scalar, such as the number of those tokens.
+    """
 
     total: tf.Tensor
     count: tf.Tensor
@@ -33,41 +34,28 @@ class CrossEntropy(NamedTuple):
 def cross_entropy(
     x: tf.Tensor, head: Embedding, labels: tf.Tensor, smoothing: float = 0.0
 ) -> CrossEntropy:
-    """The cross-entropy of `head.logits(x)`, for x of [rows, hidden] and labels of [rows].
+    """The cross-entropy of `head.logits(x)`.
 
     The smoothed target gives `1 - smoothing` to the label and shares the rest among the other
     ids. Its own entropy is subtracted, so that the best loss is 0 (Szegedy et al., 2016).
+
+    Args:
+        x: [rows, hidden].
+        head: The output layer.
+        labels: [rows], the true ids.
+        smoothing: From 0, and below 1.
+
+    Returns:
+        The pair `exact` and `smoothed`, each [rows], in nats.
     """
-    log_partition, label_logit, logit_sum = _logit_sums(x, head, labels)
+    if overrides(head, Embedding, "logits", "masked"):
+        logits = head.logits(x)
+    else:  # They stay in the dtype of x, which in bfloat16 halves the largest tensor of a step.
+        [logits] = primitives.linear(x, [head.table], transposed=True)
+    log_partition, label_logit, logit_sum = primitives.logit_sums(logits, labels, head.vocab)
     exact = log_partition - label_logit
     if not smoothing or head.size == 1:
         return CrossEntropy(exact, exact)
     low = smoothing / (head.size - 1)
     entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(low)
     return CrossEntropy(exact, exact + (smoothing + low) * label_logit - low * logit_sum - entropy)
-
-
-def _logit_sums(x: tf.Tensor, head: Embedding, labels: tf.Tensor) -> tuple[tf.Tensor, ...]:
-    """For each row: the log-partition, the label's logit, and the sum of the logits."""
-    if library := fused.kernels(x.dtype):
-        [logits] = products.multiply(x, [head.table], transposed=True)
-        return library.t2t_logit_sums(logits, tf.cast(labels, tf.int64))
-    # All three come from the same rounded logits, or the loss of a sure model could be negative.
-    width = head.table.shape[0]
-    is_real = (np.arange(width) < head.size).astype("f")  # A mesh may add ids.
-    place = functools.partial(head.inventory.placement.place, dims=[BATCH, head.vocab])
-
-    @tf.custom_gradient
-    def sums(logits: tf.Tensor) -> tuple[tuple[tf.Tensor, ...], Callable]:
-        probabilities, is_label = tf.nn.softmax(logits), place(one_hot(labels, width))
-        # The largest probability is at least 1 / vocab, so its logarithm is safe.
-        log_partition = tf.reduce_max(logits, 1) - tf.math.log(tf.reduce_max(probabilities, 1))
-        found = log_partition, *(tf.reduce_sum(logits * x, 1) for x in (is_label, is_real))
-
-        def gradient(*upstream: tf.Tensor) -> tf.Tensor:
-            of_partition, of_label, of_sum = (tf.expand_dims(each, 1) for each in upstream)
-            return probabilities * of_partition + is_label * of_label + is_real * of_sum
-
-        return found, gradient
-
-    return sums(head.logits(x))

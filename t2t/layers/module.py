@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from t2t.dims import Dim, check_distinct
-from t2t.distribute.placement import ONE_DEVICE, Parameter, Placement
+from t2t.distribute.placement import ONE_DEVICE, Parameter, Placement, current
 from t2t.errors import UserError
 from t2t.state import Slot
 
@@ -21,23 +21,43 @@ __all__ = ["Context", "Module", "glorot", "normal", "ones", "zeros"]
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 
 _SEED: contextvars.ContextVar[int] = contextvars.ContextVar("seed", default=0)
-_PLACEMENT: contextvars.ContextVar[Placement] = contextvars.ContextVar("where", default=ONE_DEVICE)
 
 
 def zeros(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """The initializer of all zeros.
+
+    Args:
+        random: The variable's own generator, which every initializer is given.
+        shape: The shape of the array to return.
+    """
     return np.zeros(shape)
 
 
 def ones(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """The initializer of all ones.
+
+    Args:
+        random: The variable's own generator, which every initializer is given.
+        shape: The shape of the array to return.
+    """
     return np.ones(shape)
 
 
 def normal(stddev: float) -> Initializer:
+    """Returns an initializer that draws from a normal distribution around 0.
+
+    Args:
+        stddev: Its standard deviation.
+    """
     return lambda random, shape: stddev * random.standard_normal(shape, np.float32)
 
 
 def glorot(gain: float = 1.0) -> Initializer:
-    """Uniform, with variance `gain` over the mean of fan-in and fan-out. Outputs are last."""
+    """Returns a uniform initializer, for a variable whose last dim is its outputs.
+
+    Args:
+        gain: The variance, times the mean of fan-in and fan-out (Glorot and Bengio, 2010).
+    """
 
     def initialize(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         limit = math.sqrt(6 * gain / (math.prod(shape[:-1]) + shape[-1]))
@@ -49,12 +69,19 @@ def glorot(gain: float = 1.0) -> Initializer:
 @contextlib.contextmanager
 def initialized_from(seed: int, placement: Placement = ONE_DEVICE) -> Iterator[None]:
     """For the variables made inside. Each one's value depends only on the seed and its own path."""
-    tokens = _SEED.set(seed), _PLACEMENT.set(placement)
+    token = _SEED.set(seed)
     try:
-        yield
+        with placement.in_use():
+            yield
     finally:
-        _SEED.reset(tokens[0])
-        _PLACEMENT.reset(tokens[1])
+        _SEED.reset(token)
+
+
+def overrides(layer: object, base: type, *methods: str) -> bool:
+    """Whether a layer has its own version of any of these methods, which no kernel may skip."""
+    return any(
+        getattr(getattr(layer, x), "__func__", None) is not getattr(base, x) for x in methods
+    )
 
 
 def _hash(*parts: object) -> int:
@@ -68,7 +95,7 @@ class Inventory:
 
     parameters: dict[str, Parameter] = dataclasses.field(default_factory=dict)
     slots: dict[str, Slot] = dataclasses.field(default_factory=dict)
-    placement: Placement = dataclasses.field(default_factory=_PLACEMENT.get)
+    placement: Placement = dataclasses.field(default_factory=current)
     is_closed: bool = False
     # Once the weights will change no more, their packed forms are kept here.
     packed: dict[Any, Any] | None = None
@@ -133,7 +160,9 @@ class Module(tf.Module):
         return path
 
 
-class Picture(NamedTuple):
+class Heatmap(NamedTuple):
+    """What a layer shows of one call, for `--picture_dir`."""
+
     kind: str  # "self_attention", "cross_attention" or "halting".
     path: str
     values: tf.Tensor
@@ -147,7 +176,7 @@ class Notes:
     metrics: list[tuple[str, Any, Any]] = dataclasses.field(default_factory=list)
     updates: list[tuple[tf.Variable, tf.Tensor]] = dataclasses.field(default_factory=list)
     code_counts: list[tuple[str, tf.Tensor]] = dataclasses.field(default_factory=list)
-    pictures: list[Picture] = dataclasses.field(default_factory=list)
+    heatmaps: list[Heatmap] | None = None  # Layers add theirs only where a list is given.
     encoded: list[Any] = dataclasses.field(default_factory=list)  # For auxiliary losses.
 
 

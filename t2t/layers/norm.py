@@ -1,19 +1,23 @@
 """Normalisation over the last axis or over the batch, computed in float32."""
 
-from collections.abc import Callable
-
 import tensorflow as tf
 
+from t2t.backend import primitives
 from t2t.dims import Dim
-from t2t.layers import products
 from t2t.layers.module import Context, Module, ones, zeros
-from t2t.ops import fused
 
 __all__ = ["BatchNorm", "LayerNorm", "RMSNorm"]
 
 
 class RMSNorm(Module):
-    """Divides by the root mean square, then scales (Zhang and Sennrich, 2019)."""
+    """Divides by the root mean square, then scales (Zhang and Sennrich, 2019).
+
+    Args:
+        parent: The layer or model that owns it.
+        name: Its part of the path.
+        dim: The last dim of its input.
+        epsilon: Added under the root.
+    """
 
     def __init__(self, parent: Module, name: str, dim: Dim, epsilon: float = 1e-6) -> None:
         super().__init__(parent, name)
@@ -22,25 +26,28 @@ class RMSNorm(Module):
         self.bias: tf.Variable | None = None
 
     def __call__(self, x: tf.Tensor, context: Context | None = None) -> tf.Tensor:
-        if library := fused.kernels(x.dtype):
-            scale, *bias = products.read([x for x in (self.scale, self.bias) if x is not None])
-            return library.t2t_norm(x, scale, bias, self.epsilon)
-        rows = tf.cast(tf.reshape(x, [-1, self.scale.shape[0]]), tf.float32)
-        return tf.reshape(tf.cast(self._normalize(rows), x.dtype), tf.shape(x))
+        """Normalises each position by itself.
 
-    def _normalize(self, rows: tf.Tensor) -> tf.Tensor:
-        return _unit_rms(rows, self.epsilon) * self.scale
+        Args:
+            x: [..., dim], which is the shape of the result too.
+            context: Not used. A block gives one to every kind of norm.
+        """
+        return primitives.norm(x, self.scale, self.bias, self.epsilon)
 
 
 class LayerNorm(RMSNorm):
-    """Subtracts the mean first, and adds a bias last (Ba et al., 2016)."""
+    """Subtracts the mean first, and adds a bias last (Ba et al., 2016).
+
+    Args:
+        parent: The layer or model that owns it.
+        name: Its part of the path.
+        dim: The last dim of its input.
+        epsilon: Added under the root.
+    """
 
     def __init__(self, parent: Module, name: str, dim: Dim, epsilon: float = 1e-6) -> None:
         super().__init__(parent, name, dim, epsilon)
         self.bias = self.param("bias", [dim], zeros)
-
-    def _normalize(self, rows: tf.Tensor) -> tf.Tensor:
-        return tf.nn.bias_add(super()._normalize(_centered(rows)), self.bias)
 
 
 class BatchNorm(Module):
@@ -48,6 +55,13 @@ class BatchNorm(Module):
 
     Training uses the real positions of the whole batch, on all replicas. Anything else uses moving
     averages of their mean and variance.
+
+    Args:
+        parent: The layer or model that owns it.
+        name: Its part of the path.
+        dim: The last dim of its input.
+        epsilon: Added under the root.
+        momentum: The share of each average that a batch keeps.
     """
 
     def __init__(
@@ -61,7 +75,12 @@ class BatchNorm(Module):
         self.variance = self.param("variance", [dim], ones, trainable=False)
 
     def __call__(self, x: tf.Tensor, context: Context) -> tf.Tensor:
-        """`context.mask`, if there is one, covers the first axes of x."""
+        """Normalises x, and in training has the averages updated.
+
+        Args:
+            x: [batch, ..., dim], which is the shape of the result too.
+            context: Its `mask`, if there is one, covers the first axes of x.
+        """
         values = tf.cast(x, tf.float32)
         mean, variance = (
             self._statistics(values, context) if context.training else (self.mean, self.variance)
@@ -82,25 +101,3 @@ class BatchNorm(Module):
         for average, value in (self.mean, mean), (self.variance, variance):
             context.update(average, average + rate * (value - average))
         return mean, variance
-
-
-def _row_mean(rows: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(rows, 1, keepdims=True)
-
-
-# Both gradients are written out, since the derived ones take twice the passes over memory.
-
-
-@tf.custom_gradient
-def _centered(rows: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    return rows - _row_mean(rows), lambda upstream: upstream - _row_mean(upstream)
-
-
-def _unit_rms(rows: tf.Tensor, epsilon: float) -> tf.Tensor:
-    @tf.custom_gradient
-    def normalize(x: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-        inverse = tf.math.rsqrt(_row_mean(tf.square(x)) + epsilon)
-        y = x * inverse
-        return y, lambda upstream: (upstream - y * _row_mean(upstream * y)) * inverse
-
-    return normalize(rows)

@@ -9,7 +9,7 @@ from t2t import dims
 from t2t.dims import Dim
 from t2t.layers.module import Context, Module, glorot
 
-__all__ = ["add_timing_signal"]
+__all__ = ["AttentionPositions", "add_timing_signal"]
 
 
 def _angles(start: Any, length: tf.Tensor, frequencies: np.ndarray) -> tf.Tensor:
@@ -17,7 +17,12 @@ def _angles(start: Any, length: tf.Tensor, frequencies: np.ndarray) -> tf.Tensor
 
 
 def add_timing_signal(x: tf.Tensor, start: Any = 0) -> tf.Tensor:
-    """Adds all sines, then all cosines, to [batch, time, hidden] (Vaswani et al., 2017)."""
+    """Adds all sines, then all cosines, of each position (Vaswani et al., 2017).
+
+    Args:
+        x: [batch, time, hidden], which is the shape of the result too.
+        start: The position of its first frame, such as `state.position`.
+    """
     half, odd = divmod(x.shape[-1], 2)
     angles = _angles(start, tf.shape(x)[1], 10000.0 ** -(np.arange(half) / max(half - 1, 1)))
     filler = tf.zeros([*tf.unstack(tf.shape(angles))[:-1], odd])
@@ -40,24 +45,43 @@ def add_position_signal(x: tf.Tensor, start: Any, context: Context, max_offset: 
 
 
 class AttentionPositions(Module):
-    """The places where position can enter self-attention. This base class uses none of them."""
+    """The places where position can enter self-attention. This base class uses none of them.
 
-    needs_weights = False  # Whether it adjusts logits or outputs, which the kernel cannot do.
+    Args:
+        parent: The attention layer.
+        name: Its part of the path.
+        head: The dim within one head.
+    """
 
     def __init__(self, parent: Module, name: str, head: Dim) -> None:
         super().__init__(parent, name)
         self.head = head
 
     def rotate(self, x: tf.Tensor, start: Any) -> tf.Tensor:
-        """Changes queries or keys of [batch, time, heads * head]."""
+        """Returns changed queries or keys. Keys are cached after this.
+
+        Args:
+            x: [batch, time, heads * head].
+            start: The position of its first frame.
+        """
         return x
 
     def adjust_logits(self, logits: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
-        """Changes [batch, heads, time, keys]. The queries are the last `time` of the keys."""
+        """Returns changed logits. The queries stand at the last `time` of the keys' positions.
+
+        Args:
+            logits: float32 [batch, heads, time, keys].
+            queries: float32 [batch, heads, time, head].
+        """
         return logits
 
     def adjust_output(self, output: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        """Changes [batch, heads, time, head], given the attention weights."""
+        """Returns a changed weighted sum.
+
+        Args:
+            output: [batch, heads, time, head].
+            weights: [batch, heads, time, keys].
+        """
         return output
 
 
@@ -77,7 +101,6 @@ class RotaryPositions(AttentionPositions):
 class RelativePositions(AttentionPositions):
     """Adds a learned vector for each clipped distance to keys and values (Shaw et al., 2018)."""
 
-    needs_weights = True
     _QUERY, _KEY = Dim("query_time"), Dim("key_time")
     _OUTER = (dims.BATCH, Dim("heads"), _QUERY)
 
@@ -89,7 +112,7 @@ class RelativePositions(AttentionPositions):
         self.values = self.param("values", [distances, head], glorot())
 
     def adjust_logits(self, logits: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
-        vectors = self._vectors(self.keys, logits)
+        vectors, queries = self._vectors(self.keys, logits), queries * queries.shape[-1] ** -0.5
         return logits + dims.dot((queries, (*self._OUTER, self.head)), vectors, self.head).tensor
 
     def adjust_output(self, output: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from t2t.backend.plain import add_bias
 from t2t.dims import Dim
 from t2t.layers import positions
 from t2t.layers.dense import Dense
-from t2t.layers.module import Context, Module, Picture, normal
-from t2t.layers.products import add_bias
+from t2t.layers.module import Context, Heatmap, Module, normal
 from t2t.state import State
 
 Blocks = Callable[[tf.Tensor, State], tuple[tf.Tensor, State]]
@@ -131,5 +131,6 @@ class Halting(Module):
         count, cost = tf.reduce_sum(mask), tf.reduce_sum(mask * (time + remainder))
         context.add_loss(self.path, self.options.cost_weight * cost, count)
         context.add_metric("ponder_time", tf.reduce_sum(mask * time), count)
-        context.notes.pictures.append(Picture("halting", self.path, time))
+        if context.notes.heatmaps is not None:
+            context.notes.heatmaps.append(Heatmap("halting", self.path, time))
         return output

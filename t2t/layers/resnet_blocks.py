@@ -1,48 +1,16 @@
 """Residual blocks over clips of [batch, frames, height, width, channels] (He et al., 2016)."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from t2t.dims import BATCH, Dim
+from t2t.backend import primitives
+from t2t.backend.plain import POINT, Sizes
+from t2t.dims import Dim
 from t2t.layers.module import Context, Module, normal
 from t2t.layers.norm import BatchNorm
-
-Sizes = tuple[int, int, int]  # Along frames, height and width.
-POINT = 1, 1, 1
-_WHOLE = [Dim("whole")] * 4
-
-
-def shifted(x: tf.Tensor, window: Sizes, strides: Sizes, context: Context) -> list[tf.Tensor]:
-    """What each place of a centred window sees. Outside the clip are zeros."""
-    seen, along = [x], _strided_slices if context.placement.is_mesh else _plain_slices
-    for axis, (size, step) in enumerate(zip(window, strides, strict=True), 1):
-        if size > 1 or step > 1:
-            seen = [part for each in seen for part in along(each, axis, size, step)]
-    return seen
-
-
-def _strided_slices(x: tf.Tensor, axis: int, size: int, step: int) -> Iterator[tf.Tensor]:
-    padding = [[size // 2, (size - 1) // 2] if each == axis else [0, 0] for each in range(5)]
-    padded, length = tf.pad(x, padding), x.shape[axis]
-    for start in range(size):
-        cut = slice(start, start + length, step)
-        yield padded[tuple(cut if each == axis else slice(None) for each in range(5))]
-
-
-def _plain_slices(x: tf.Tensor, axis: int, size: int, step: int) -> Iterator[tf.Tensor]:
-    """The same, and far faster on a CPU. DTensor loses track of the layout in its reshapes."""
-    length, inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
-    count = -(-length // step)
-    groups = count + (size + step - 2) // step
-    padding = [size // 2, groups * step - size // 2 - length]
-    flat = tf.pad(tf.reshape(x, [-1, length, inner]), [[0, 0], padding, [0, 0]])
-    flat = tf.reshape(flat, [-1, groups, step * inner])
-    for start in range(size):
-        part = tf.slice(flat, [0, start // step, start % step * inner], [-1, count, inner])
-        yield tf.reshape(part, [-1, *x.shape[1:axis], count, *x.shape[axis + 1 :]])
 
 
 class ConvNorm(Module):
@@ -59,7 +27,7 @@ class ConvNorm(Module):
         momentum: float,
     ) -> None:
         super().__init__(parent, name)
-        self.window, self.strides, self.outputs = window, strides, Dim("channels", outputs)
+        self.strides, self.outputs = strides, Dim("channels", outputs)
         taps = [
             Dim(*x) for x in zip(("taps_in_time", "taps_down", "taps_across"), window, strict=True)
         ]
@@ -68,23 +36,8 @@ class ConvNorm(Module):
         self.norm = BatchNorm(self, "norm", self.outputs, momentum=momentum)
 
     def __call__(self, x: tf.Tensor, context: Context) -> tf.Tensor:
-        kernel = tf.cast(self.kernel, x.dtype)
         sizes = [-(-n // step) for n, step in zip(x.shape[1:4], self.strides, strict=True)]
-        if context.placement.is_mesh or self.window == POINT:
-            # DTensor cannot split a convolution's channels, and can split a product's.
-            x = context.placement.place(x, [BATCH, *_WHOLE])
-            seen = tf.concat(shifted(x, self.window, self.strides, context), 4)
-            y = tf.reshape(seen, [-1, seen.shape[4]]) @ tf.reshape(kernel, [seen.shape[4], -1])
-            y = context.placement.place(y, [BATCH, self.outputs])
-        else:
-            # Neighbouring frames become channels, since 2-D kernels are far faster on a CPU.
-            (frames, height, width), (step, *strides) = self.window, self.strides
-            seen = tf.concat(shifted(x, (frames, 1, 1), (step, 1, 1), context), 4)
-            kernel = tf.reshape(
-                tf.transpose(kernel, [1, 2, 0, 3, 4]), [height, width, seen.shape[4], -1]
-            )
-            padding = [[0, 0], *([n // 2, (n - 1) // 2] for n in (height, width)), [0, 0]]
-            y = tf.nn.conv2d(tf.reshape(seen, [-1, *seen.shape[2:]]), kernel, strides, padding)
+        y = primitives.convolve(x, tf.cast(self.kernel, x.dtype), self.strides, self.outputs)
         return self.norm(tf.reshape(y, [-1, *sizes, self.outputs.size]), context)
 
 

@@ -2,39 +2,45 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from t2t.dims import Dim
+from t2t.backend import primitives
 from t2t.features import Padded
-from t2t.layers import attention
-from t2t.layers.attention import Span
-from t2t.layers.dropout import add_dropped, fork
+from t2t.layers.attention import AttentionOptions, CrossAttention, SelfAttention, Span
+from t2t.layers.dropout import draw
 from t2t.layers.module import Context, Module
 from t2t.layers.recomputation import recomputed
 from t2t.layers.recurrence import Recurrence, RecurrenceOptions
 from t2t.state import State
 
-
-class Transition(Protocol):
-    """The last sublayer of a block."""
-
-    def step(self, x: tf.Tensor, state: State, context: Context) -> tuple[tf.Tensor, State]: ...
+__all__ = ["Block", "BlockOptions", "Decoder", "Encoder"]
 
 
-@dataclasses.dataclass(frozen=True)
-class BlockOptions:
-    """Sizes, and a maker for each part that varies.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BlockOptions(AttentionOptions):
+    """The options of attention, and a maker for each other part of a stack that varies.
 
-    A maker takes a parent and a name; that of the transition also takes whether it is causal. With
-    `recurrence`, a stack applies its blocks again and again.
+    A maker takes a parent and a name, and then what is said here.
+
+    Attributes:
+        depth: The number of blocks.
+        feed_forward: Takes whether it must be causal. Its layer has `step(x, state, context)`.
+        norm: Its layer is called with x and the context.
+        self_attention: Takes these options, and whether it is cached.
+        cross_attention: Takes these options.
+        pre_norm: Whether the norm comes before each sublayer, or after its residual sum.
+        dropout: The share of each sublayer's output that training drops.
+        recurrence: With it, a stack applies its blocks again and again.
+        recomputes: Whether the backward pass runs each block again, to save memory.
     """
 
-    hidden: Dim
-    attention: attention.AttentionOptions
-    feed_forward: Callable[[Module, str, bool], Transition]
+    depth: int
+    feed_forward: Callable[[Module, str, bool], Any]
     norm: Callable[[Module, str], Callable[[tf.Tensor, Context], tf.Tensor]]
+    self_attention: Callable[..., SelfAttention] = SelfAttention
+    cross_attention: Callable[..., CrossAttention] = CrossAttention
     pre_norm: bool = True
     dropout: float = 0.0
     recurrence: RecurrenceOptions | None = None
@@ -44,67 +50,65 @@ class BlockOptions:
 class Memory(NamedTuple):
     """An encoder's output, as each block of a decoder needs it."""
 
-    keys_values: list[list[tf.Tensor]]
+    of_blocks: list[list[tf.Tensor]]
     lengths: tf.Tensor
 
 
-class Residual(Module):
-    """What surrounds a sublayer f: `x, y = enter(x)`, then `leave(x, f(y))`."""
-
-    def __init__(self, parent: Module, name: str, options: BlockOptions) -> None:
-        super().__init__(parent, name)
-        self.options = options
-        self.norm = options.norm(parent, f"{name}_norm")
-
-    def enter(self, x: tf.Tensor, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
-        x, y = fork(x, context)
-        return x, self.norm(y, context) if self.options.pre_norm else y
-
-    def leave(self, x: tf.Tensor, y: tf.Tensor, context: Context) -> tf.Tensor:
-        x = add_dropped(x, y, self.options.dropout, context)
-        return x if self.options.pre_norm else self.norm(x, context)
-
-
 class Block(Module):
-    """Self-attention, cross-attention if `has_memory`, and a feed-forward layer."""
+    """Self-attention, perhaps cross-attention, and a feed-forward layer, each around a residual.
+
+    Args:
+        parent: The stack.
+        name: Its part of the path.
+        options: Its sizes and parts.
+        causal: Whether it is a decoder's.
+        has_memory: Whether it has cross-attention.
+    """
 
     def __init__(
-        self, parent: Module, name: str, options: BlockOptions, cached: bool, has_memory: bool
+        self, parent: Module, name: str, options: BlockOptions, causal: bool, has_memory: bool
     ) -> None:
         super().__init__(parent, name)
-        sizes = options.hidden, options.attention
-        self.self_attention = attention.SelfAttention(self, "self_attention", *sizes, cached)
-        self.around_self = Residual(self, "self_attention", options)
+        self.options = options
+        self.self_attention = options.self_attention(self, "self_attention", options, causal)
+        self.self_norm = options.norm(self, "self_attention_norm")
         if has_memory:
-            self.cross_attention = attention.CrossAttention(self, "cross_attention", *sizes)
-            self.around_cross = Residual(self, "cross_attention", options)
-        self.feed_forward = options.feed_forward(self, "feed_forward", cached)
-        self.around_feed_forward = Residual(self, "feed_forward", options)
+            self.cross_attention = options.cross_attention(self, "cross_attention", options)
+            self.cross_norm = options.norm(self, "cross_attention_norm")
+        self.feed_forward = options.feed_forward(self, "feed_forward", causal)
+        self.feed_forward_norm = options.norm(self, "feed_forward_norm")
 
     def __call__(
-        self,
-        x: tf.Tensor,
-        span: Span,
-        memory: tuple[list[tf.Tensor], Span] | None,
-        state: State,
-        context: Context,
+        self, x: tf.Tensor, span: Span, memory: tuple[Any, ...], state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
-        x, y = self.around_self.enter(x, context)
-        y, state = self.self_attention(y, span, state, context)
-        x = self.around_self.leave(x, y, context)
-        if memory is not None:
-            x, y = self.around_cross.enter(x, context)
-            x = self.around_cross.leave(x, self.cross_attention(y, *memory, context), context)
-        x, y = self.around_feed_forward.enter(x, context)
-        y, state = self.feed_forward.step(y, state, context)
-        return self.around_feed_forward.leave(x, y, context), state
+        """Applies the block to a whole sequence, or goes on from the state.
 
-    def recomputed(
-        self,
-        x: tf.Tensor,
-        span: Span,
-        memory: tuple[list[tf.Tensor], Span] | None,
-        context: Context,
+        Args:
+            x: [batch, time, hidden].
+            span: The keys that each position of x sees.
+            memory: The `memory` and the `span` of cross-attention, or nothing.
+            state: What came before x.
+            context: Gives dropout its seeds.
+
+        Returns:
+            A tensor like x, and the state.
+        """
+
+        def residual(sublayer: Callable, norm: Callable, x: tf.Tensor, *given: Any) -> Any:
+            """x + dropout(sublayer(norm(x))), or norm(x + dropout(sublayer(x)))."""
+            is_pre = self.options.pre_norm
+            x, y = primitives.fork(x) if context.training else (x, x)
+            y, state = sublayer(norm(y, context) if is_pre else y, *given, context)
+            x = primitives.dropout(y, draw(self.options.dropout, context), residual=x)
+            return (x if is_pre else norm(x, context)), state
+
+        x, state = residual(self.self_attention, self.self_norm, x, span, state)
+        if memory:
+            x, state = residual(self.cross_attention, self.cross_norm, x, *memory, state)
+        return residual(self.feed_forward.step, self.feed_forward_norm, x, state)
+
+    def _recomputed(
+        self, x: tf.Tensor, span: Span, memory: tuple[Any, ...], context: Context
     ) -> tf.Tensor:
         """The same for a whole sequence, keeping only its inputs for the backward pass."""
 
@@ -119,21 +123,24 @@ class _Stack(Module):
     _is_causal = False
 
     def __init__(
-        self, parent: Module, name: str, options: BlockOptions, depth: int, has_memory: bool = False
+        self, parent: Module, name: str, options: BlockOptions, has_memory: bool = False
     ) -> None:
         super().__init__(parent, name)
-        self.options = options
-        self.blocks = [
-            Block(self, f"layer_{i}", options, self._is_causal, has_memory) for i in range(depth)
-        ]
+        self.options, kind = options, (options, self._is_causal, has_memory)
+        self.blocks = [Block(self, f"layer_{index}", *kind) for index in range(options.depth)]
         self.recurrence = options.recurrence and Recurrence(
             self, "recurrence", options.hidden, options.recurrence
         )
         self.norm = options.norm(self, "norm") if options.pre_norm else None
 
     def remember(self, encoded: Padded) -> Memory:
-        keys_values = [block.cross_attention.keys_values(encoded.values) for block in self.blocks]
-        return Memory(keys_values, encoded.lengths)
+        """Returns the memory that its calls attend to.
+
+        Args:
+            encoded: Another stack's output, of [batch, time, hidden].
+        """
+        of_blocks = [block.cross_attention.remember(encoded.values) for block in self.blocks]
+        return Memory(of_blocks, encoded.lengths)
 
     def _run(
         self, x: tf.Tensor, span: Span, memory: Memory | None, state: State, context: Context
@@ -142,9 +149,9 @@ class _Stack(Module):
 
         def once(x: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
             for index, block in enumerate(self.blocks):
-                own = (memory.keys_values[index], of_memory) if memory and of_memory else None
+                own = (memory.of_blocks[index], of_memory) if memory else ()
                 if self.options.recomputes and context.training:
-                    x = block.recomputed(x, span, own, context)
+                    x = block._recomputed(x, span, own, context)
                 else:
                     x, state = block(x, span, own, state, context)
             return x, state
@@ -154,23 +161,54 @@ class _Stack(Module):
 
 
 class Encoder(_Stack):
-    """Every position sees every other that is not padding."""
+    """Blocks in which every position sees every other that is not padding.
+
+    Args:
+        parent: The model.
+        name: Its part of the path.
+        options: The number, sizes and parts of its blocks.
+        has_memory: Whether they attend to another sequence too.
+    """
 
     def __call__(self, x: Padded, context: Context, memory: Memory | None = None) -> Padded:
+        """Encodes whole sequences.
+
+        Args:
+            x: [batch, time, hidden] with its lengths, like the result.
+            context: Gives dropout its seeds.
+            memory: What `remember` returned, if it has one.
+        """
         span = Span.up_to(x.lengths)
         values, _ = self._run(x.values, span, memory, State.start(), context.over(x.mask))
         return Padded(values, x.lengths)
 
 
 class Decoder(_Stack):
-    """Each position sees itself and earlier ones. One call serves a whole sequence or a step."""
+    """Blocks in which each position sees itself and earlier ones.
+
+    Args:
+        parent: The model.
+        name: Its part of the path.
+        options: The number, sizes and parts of its blocks.
+        has_memory: Whether they attend to an encoder's output too.
+    """
 
     _is_causal = True
 
     def __call__(
         self, x: tf.Tensor, memory: Memory | None, state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
-        span = Span.causal(
-            state.position, tf.shape(x)[1], self.options.attention.window, context.segment_starts
-        )
+        """One call serves a whole sequence or a step.
+
+        Args:
+            x: [batch, time, hidden].
+            memory: What `remember` returned, or None.
+            state: What came before x, or `State.start()`.
+            context: Gives dropout its seeds.
+
+        Returns:
+            A tensor like x, and the state.
+        """
+        window, starts = self.options.window, context.segment_starts
+        span = Span.causal(state.position, tf.shape(x)[1], window, starts)
         return self._run(x, span, memory, state, context)

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from t2t import ops
 from t2t.dims import Dim
-from t2t.features import EOS_ID, Padded
+from t2t.features import Padded
 from t2t.layers.module import Context, Module, zeros
 from t2t.ops.automata import Automaton, from_positions
 
@@ -23,6 +23,13 @@ _PRIOR_MOMENTUM = 0.99
 _LEAST_PRIOR = 1e-6
 # Of two paths that tie, the one with fewer labels wins.
 _TIE_BREAK = 1e-3
+
+
+class Alphabet(NamedTuple):
+    """A vocabulary's ids. Its padding, id 0, serves as the blank or the silence."""
+
+    vocab: Dim
+    end: int
 
 
 class Path(NamedTuple):
@@ -68,6 +75,14 @@ class Topology(Module, abc.ABC):
     classes: Dim
     bias: np.ndarray
 
+    def __init__(self, parent: Module, name: str, alphabet: Alphabet) -> None:
+        super().__init__(parent, name)
+        self.vocab, self.end = alphabet
+
+    def _all_labels(self, scores: Padded) -> Padded:
+        ids, zero = np.setdiff1d(range(self.vocab.size or 0), [0, self.end]), 0 * scores.lengths
+        return Padded(tf.constant(ids, tf.int32) + zero[:, None], len(ids) + zero)
+
     def normalized(self, logits: tf.Tensor) -> tf.Tensor:
         return tf.nn.log_softmax(logits)
 
@@ -85,9 +100,9 @@ class Topology(Module, abc.ABC):
 
 
 class Ctc(Topology):
-    def __init__(self, parent: Module, name: str, vocab: Dim) -> None:
-        super().__init__(parent, name)
-        self.classes, self.bias = vocab, _ruled_out(vocab, [EOS_ID])
+    def __init__(self, parent: Module, name: str, alphabet: Alphabet) -> None:
+        super().__init__(parent, name, alphabet)
+        self.classes, self.bias = self.vocab, _ruled_out(self.vocab, [self.end])
 
     def log_total(self, scores: Padded, labels: Padded) -> tf.Tensor:
         loss, skipped = ops.ctc_loss_and_skipped(
@@ -112,11 +127,11 @@ class Hmm(Topology):
     State k of a label is the class `label * states + k`, and silence is class 0.
     """
 
-    def __init__(self, parent: Module, name: str, vocab: Dim, states: int) -> None:
-        super().__init__(parent, name)
-        self.vocab, self.states = vocab, states
-        self.classes = vocab * Dim("hmm_states", states)
-        self.bias = _ruled_out(self.classes, range(1, (EOS_ID + 1) * states))
+    def __init__(self, parent: Module, name: str, alphabet: Alphabet, states: int) -> None:
+        super().__init__(parent, name, alphabet)
+        self.states, self.classes = states, self.vocab * Dim("hmm_states", states)
+        unused = *range(1, states), *range(self.end * states, (self.end + 1) * states)
+        self.bias = _ruled_out(self.classes, unused)
 
     def automaton(self, labels: Padded, marks: bool = False, loop_penalty: Any = None) -> Automaton:
         """An edge emits the class of the state that it leaves. A label is entered from a gate.
@@ -152,7 +167,7 @@ class Hmm(Topology):
         return self._best(scores, self.automaton(labels, marks=True))
 
     def search(self, scores: Padded, beam: int, penalty: float) -> list[tuple[Padded, tf.Tensor]]:
-        loop = self.automaton(_all_labels(self.vocab, scores), True, penalty + _TIE_BREAK)
+        loop = self.automaton(self._all_labels(scores), True, penalty + _TIE_BREAK)
         return [(self._best(scores, loop).spoken(), scores.lengths >= 0)]
 
     def _best(self, scores: Padded, marked: Automaton) -> Path:
@@ -167,10 +182,9 @@ class Segments(Topology):
     length. Probabilities are normalised over all transcripts.
     """
 
-    def __init__(self, parent: Module, name: str, vocab: Dim, longest: int) -> None:
-        super().__init__(parent, name)
-        self.vocab, self.longest = vocab, longest
-        self.classes = 3 * vocab
+    def __init__(self, parent: Module, name: str, alphabet: Alphabet, longest: int) -> None:
+        super().__init__(parent, name, alphabet)
+        self.longest, self.classes = longest, 3 * self.vocab
         self.bias = _ruled_out(self.classes, [])
         self.length_model = self.param("length_model", [Dim("length", longest)], zeros)
 
@@ -209,7 +223,7 @@ class Segments(Topology):
         return from_positions(edges, tf.shape(ids), 2 * labels.lengths + 1, finals)
 
     def _loop(self, scores: Padded, penalty: float) -> Automaton:
-        labels = _all_labels(self.vocab, scores)
+        labels = self._all_labels(scores)
         ids = tf.pad(labels.values, [[0, 0], [1, 0]])
         edges = [(0, 0, ids, tf.where(ids == 0, 0.0, -penalty))]
         return from_positions(edges, tf.shape(ids), labels.lengths + 1, ids[:, :1] == 0)
@@ -248,9 +262,10 @@ def _with_waits(automaton: Automaton, longest: int, size: int) -> Automaton:
     )
 
 
-def _all_labels(vocab: Dim, scores: Padded) -> Padded:
-    ids, zero = tf.range(EOS_ID + 1, vocab.size), 0 * scores.lengths
-    return Padded(ids + zero[:, None], tf.size(ids) + zero)
+def without_end(targets: Padded, end: int | None) -> Padded:
+    """A target that was cut off has none."""
+    has_end = tf.reduce_any(targets.zero_padded == end, 1)
+    return Padded(targets.values, targets.lengths - tf.cast(has_end, tf.int32))
 
 
 def _ruled_out(classes: Dim, which: Any) -> np.ndarray:

@@ -1,5 +1,6 @@
 """An image autoencoder around a discrete bottleneck (van den Oord et al., 2017)."""
 
+import dataclasses
 import math
 
 import tensorflow as tf
@@ -15,8 +16,8 @@ from t2t.layers.dense import Dense
 from t2t.layers.losses import Sum
 from t2t.layers.module import Context, Module, glorot
 from t2t.layers.norm import RMSNorm
-from t2t.models.basic_hparams import training_hparams
-from t2t.models.bottleneck_hparams import add_bottleneck_hparams, make_bottleneck
+from t2t.models.basic_hparams import Sizes, training_hparams
+from t2t.models.bottleneck_hparams import BottleneckHParams, make_bottleneck
 from t2t.models.model import Model, Outputs
 
 __all__ = ["autoencoder_vq_small"]
@@ -44,6 +45,8 @@ class AutoencoderVq(Model):
 
     An image whose sides the patch does not divide is padded with grey.
     """
+
+    has_text_outputs = False
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
@@ -129,8 +132,7 @@ def autoencoder_vq_small() -> HParams:
     hparams.optimizer_adam_beta2 = 0.99
     hparams.learning_rate_schedule = "constant*linear_warmup*rsqrt_normalized_decay"
     hparams.learning_rate_constant = 0.003
-    hparams.add_hparam("hidden_size", 48, minimum=1)
-    hparams.add_hparam("filter_size", 48, minimum=1)
-    hparams.add_hparam("num_hidden_layers", 2, minimum=0)
-    add_bottleneck_hparams(hparams)
+    hparams.include_built_in(Sizes.hidden_size, Sizes.filter_size, BottleneckHParams)
+    hparams.include_built_in(dataclasses.replace(Sizes.num_hidden_layers, default=2, minimum=0))
+    hparams.hidden_size = hparams.filter_size = 48
     return hparams

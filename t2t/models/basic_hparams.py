@@ -1,169 +1,192 @@
 """The hparams that the trainer and T2TModel read. Every set starts from these."""
 
-import re
-
 from t2t import registry
-from t2t.errors import UserError
-from t2t.hparams import HParams
+from t2t.hparams import Group, HParam, HParams
+from t2t.models.encoding import EncoderHParams
 
 __all__ = ["basic_params1"]
 
-# Hparams that a saved run may lack, each with the value under which that run was trained.
-WHEN_ABSENT = {
-    "attention_window": 0,
-    "max_position_offset": 0,
-    "symbol_dropout": 0.0,
-    "recompute_activations": False,
-    "learning_rate_control": "constant",
-    "chunk_size": 0,
-    "contrastive_loss_weight": 0.0,
-    "ctc_loss_weight": 0.0,
-    "sequence_loss": "ctc",
-    "label_prior_scale": 0.0,
-    "served": "none",
-    "num_frame_classes": 0,
-    "cut_class_inputs": False,
-    "max_dropped_share": 1.0,
-}
 
-_ONLY_TRAINING = {"act_halting_bias_init", "act_loss_weight", "prior_scale", "unmasked_percentage"}
-_ONLY_TRAINING |= {"beta", "decay", "dead_code_threshold", "noise_dev", "num_samples"}
-_ONLY_TRAINING |= {"temperature_warmup_steps", "batch_norm_momentum"}
-_ONLY_TRAINING |= {"moe_loss_coef", "moe_overhead_train"}
-_ONLY_TRAINING |= {"contrastive_mask_share", "contrastive_mask_length", "served"}
-_ONLY_TRAINING |= {"contrastive_loss_weight", "ctc_loss_weight", "label_prior_scale"}
-_ONLY_TRAINING |= {"mirror", "color_jitter", "lighting_noise"}
-_FAMILIES = {
-    "recurrence_type": "universal_transformer or universal_transformer_encoder",
-    "num_prior_layers": "transformer_ae",
-}
+class Sizes(Group, effect="size"):
+    """Sizes, and what else several families have."""
 
-# The hparam that decides whether those with each prefix are read.
-_SWITCHES = {
-    "learning_rate": "learning_rate_schedule",
-    "newbob_": "learning_rate_control",
-    "optimizer_": "optimizer",
-    "moe_": "ffn_layer",
-    "max_relative_position": "self_attention_type",
-    "max_position_offset": "pos",
-    "act_": "recurrence_type",
-    "chunk_step": "chunk_size",
-    "contrastive_": "contrastive_loss_weight",
-    "batch_norm_": "norm_type",
-    "layout": "mesh_shape",
-}
+    hidden_size = HParam(64, minimum=1)
+    """The width of the model. Each direction of an LSTM encoder has half."""
+    num_hidden_layers = HParam(6, minimum=1)
+    """The layers in each stack."""
+    filter_size = HParam(2048, minimum=1)
+    """The width within a feed-forward layer."""
+    num_heads = HParam(8, minimum=1, effect="weights")
+    """The heads of attention. They must divide `hidden_size`."""
+    dropout = HParam(0.1, minimum=0, below=1, effect="training")
+    """On what goes into and comes out of each LSTM, or before a ResNet's output layer."""
+    batch_norm_momentum = HParam(0.99, minimum=0, below=1, effect="training", needs="norm_type")
+    """The share of batch norm's averages that each batch keeps."""
+
+
+class Embeddings(Group, effect="weights"):
+    """Embeddings."""
+
+    shared_embedding_and_softmax_weights = HParam(False)
+    """Targets and the output layer share a table, and so do inputs with the same vocabulary."""
+    shared_embedding = HParam(False)
+    """Inputs and targets with the same vocabulary share a table in any case."""
+
+
+class Batches(Group, effect="training"):
+    """Batches.
+
+    An example's length is that of its longest sequence. The trainer counts what it leaves out or
+    cuts.
+    """
+
+    batch_size = HParam(4096, minimum=1)
+    """Tokens or frames on each side, with padding, on all devices together."""
+    use_fixed_batch_size = HParam(False)
+    """`batch_size` counts examples."""
+    max_length = HParam(256, minimum=0)
+    """Training leaves out longer examples. 0 means `batch_size`."""
+    min_length = HParam(0, minimum=0)
+    """Training leaves out shorter examples."""
+    max_dropped_share = HParam(0.02, minimum=0, before=1.0, since=2, lasts=False)
+    """It is an error if a larger share is too long, or if in an epoch the model skips more than
+    this, and more than ten."""
+    cut_class_inputs = HParam(True, before=False, since=2, lasts=False)
+    """A classifier cuts a text at `max_length`, in training and decoding, and leaves none out."""
+    max_input_seq_length = HParam(0, minimum=0, effect="loss")
+    """When above 0, longer inputs are cut to this, in training and decoding."""
+    max_target_seq_length = HParam(0, minimum=0, effect="loss")
+    """When above 0, longer targets are cut to this. Each keeps its end of sentence."""
+    min_length_bucket = HParam(8, minimum=1)
+    """The length of the first bucket. A batch comes from one bucket."""
+    length_bucket_step = HParam(1.1, minimum=1)
+    """The ratio between the lengths of buckets."""
+    batch_shuffle_size = HParam(512, minimum=1)
+    """How many batches are shuffled among each other."""
+
+
+class Training(Group, effect="training"):
+    """The training step."""
+
+    label_smoothing = HParam(0.1, minimum=0, below=1, effect="loss")
+    """The share of the target's probability that goes to the other ids."""
+    training_objective = HParam("likelihood", effect="loss")
+    """Or `ocd`, for optimal completion distillation."""
+    symbol_dropout = HParam(0.0, minimum=0, below=1, before=0.0)
+    """The share of input tokens that embed to zero in training."""
+    max_position_offset = HParam(0, minimum=0, below=2**20, before=0, needs="pos")
+    """In training, each batch's sinusoids start at a random position up to this."""
+    clip_grad_norm = HParam(2.0, minimum=0)
+    """The greatest norm of the whole gradient. 0 is no limit."""
+    weight_decay = HParam(0.0, minimum=0)
+    """Of matrices only. AdamW decouples it, and the others add it to the gradient, LARS after
+    measuring that."""
+    frozen_prefixes = HParam([], lasts=False)
+    """Paths that do not train, such as `[embedding,encoder/layer_0]`. `--dry_run` lists all."""
+    optimizer_multistep_accumulate_steps = HParam(0, minimum=0)
+    """Batches in one update. Steps and schedules count updates."""
+    precision = HParam("auto")
+    """`float32` or `bfloat16`. `auto` takes bfloat16 where the device is faster in it."""
+    recompute_activations = HParam(False, before=False)
+    """Keeps only each block's input, and runs the block again in the backward pass. The gradients
+    are the same."""
+    mesh_shape = HParam("", lasts=False)
+    """The axes of a grid of devices, such as `batch:2;model:2`."""
+    layout = HParam("", needs="mesh_shape", lasts=False)
+    """Which dim is split over which axis, such as `batch:batch;heads:model`."""
+
+
+class Optimizers(Group, effect="training", needs="optimizer"):
+    """Optimizers."""
+
+    optimizer = HParam("adam")
+    """Or `adamw`, `adafactor`, `momentum`, `lars`, or `row_adam`: Adam with one second moment for
+    each row of an embedding."""
+    optimizer_adam_beta1 = HParam(0.9, minimum=0, below=1)
+    """The decay of the first moment."""
+    optimizer_adam_beta2 = HParam(0.997, minimum=0, below=1)
+    """The decay of the second moment."""
+    optimizer_adam_epsilon = HParam(1e-6, minimum=1e-30)
+    """Added to the root of the second moment, before its bias is corrected."""
+    optimizer_momentum_momentum = HParam(0.9, minimum=0, below=1)
+    """The decay of the velocity, in LARS too."""
+    optimizer_momentum_nesterov = HParam(False)
+    """Takes Nesterov's form of the update."""
+    optimizer_lars_trust = HParam(0.001, minimum=0)
+    """LARS multiplies each tensor's rate by this over `‖g‖/‖w‖ + weight_decay + offset`, or by 1
+    where `‖w‖` is 0."""
+    optimizer_lars_offset = HParam(1e-9, minimum=0)
+    """That offset."""
+    optimizer_adafactor_beta1 = HParam(0.0, minimum=0, below=1)
+    """The decay of the first moment. At 0 none is kept."""
+    optimizer_adafactor_memory_exponent = HParam(0.8, minimum=0)
+    """At update t, the second moment decays by `1 - t ** -exponent`."""
+    optimizer_adafactor_clipping_threshold = HParam(1.0, minimum=0)
+    """The greatest root mean square of a tensor's update. 0 is no limit."""
+    optimizer_adafactor_factored = HParam(True)
+    """Keeps a matrix's second moment as the means of its rows and columns."""
+    optimizer_adafactor_multiply_by_parameter_scale = HParam(True)
+    """Makes the rate relative to each tensor's size, so it wants about 0.01."""
+
+
+class LearningRate(Group, effect="training", needs="learning_rate_schedule"):
+    """The learning rate."""
+
+    learning_rate_schedule = HParam("constant*linear_warmup")
+    """A product of factors."""
+    learning_rate_constant = HParam(1e-3, minimum=0)
+    """The factor `constant`."""
+    learning_rate = HParam(0.1, minimum=0)
+    """Scales the factor `legacy`, and no other."""
+    learning_rate_warmup_steps = HParam(100, minimum=0)
+    """The length of the warm-up."""
+    learning_rate_decay_steps = HParam(5000, minimum=1)
+    """The length of `linear_decay` and `cosdecay`, and the period of `exp_decay`."""
+    learning_rate_decay_rate = HParam(1.0, minimum=0)
+    """What `exp_decay` multiplies the rate by in each period."""
+    learning_rate_decay_staircase = HParam(False)
+    """`exp_decay` acts only at the end of each period."""
+    learning_rate_minimum = HParam(0.0, minimum=0)
+    """The least rate."""
+
+
+class Newbob(Group, effect="training", needs="learning_rate_control"):
+    """Newbob.
+
+    It lowers the rate when the dev set stops improving. Each evaluation ends an epoch.
+    """
+
+    learning_rate_control = HParam("constant", before="constant")
+    """Or `newbob_relative`, `newbob_absolute` or `newbob_multi_epoch`."""
+    newbob_metric = HParam("loss")
+    """The metric that it watches."""
+    newbob_threshold = HParam(-0.01)
+    """The factor decays when the error's change is above this."""
+    newbob_decay = HParam(0.5, minimum=0)
+    """What the factor is multiplied by when it decays."""
+    newbob_growth = HParam(1.0, minimum=0)
+    """What the factor is multiplied by when it does not."""
+    newbob_minimum = HParam(0.0, minimum=0)
+    """The least factor. `learning_rate_minimum` bounds the rate itself."""
+    newbob_window = HParam(5, minimum=1)
+    """The epochs that `newbob_multi_epoch` averages over."""
+    newbob_interval = HParam(0, minimum=0)
+    """`newbob_multi_epoch` acts every so many epochs. 0 means the window."""
+    newbob_hold_epochs = HParam(1, minimum=1)
+    """The fewest epochs at each factor."""
+    newbob_divide_by_old = HParam(False)
+    """A relative change is over the old error, and not the new."""
 
 
 def training_hparams() -> HParams:
     """Those that say how to train, and not what."""
-    hparams = HParams(precision="auto", training_objective="likelihood", frozen_prefixes=[])
-    hparams.add_hparam("mesh_shape", "")
-    hparams.add_hparam("layout", "")
-    hparams.add_hparam("recompute_activations", False)
-
-    hparams.add_hparam("batch_size", 4096, minimum=1)
-    hparams.add_hparam("use_fixed_batch_size", False)
-    hparams.add_hparam("batch_shuffle_size", 512, minimum=1)
-    hparams.add_hparam("min_length", 0, minimum=0)
-    hparams.add_hparam("max_length", 256, minimum=0)
-    hparams.add_hparam("max_dropped_share", 0.02, minimum=0)
-    hparams.add_hparam("cut_class_inputs", True)
-    hparams.add_hparam("max_input_seq_length", 0, minimum=0)
-    hparams.add_hparam("max_target_seq_length", 0, minimum=0)
-    hparams.add_hparam("min_length_bucket", 8, minimum=1)
-    hparams.add_hparam("length_bucket_step", 1.1, minimum=1)
-
-    hparams.add_hparam("label_smoothing", 0.1, minimum=0, below=1)
-    hparams.add_hparam("symbol_dropout", 0.0, minimum=0, below=1)
-    hparams.add_hparam("max_position_offset", 0, minimum=0, below=2**20)
-    hparams.add_hparam("clip_grad_norm", 2.0, minimum=0)
-    hparams.add_hparam("weight_decay", 0.0, minimum=0)
-    hparams.add_hparam("optimizer", "adam")
-    hparams.add_hparam("optimizer_adam_beta1", 0.9, minimum=0, below=1)
-    hparams.add_hparam("optimizer_adam_beta2", 0.997, minimum=0, below=1)
-    hparams.add_hparam("optimizer_adam_epsilon", 1e-6, minimum=1e-30)
-    hparams.add_hparam("optimizer_momentum_momentum", 0.9, minimum=0, below=1)
-    hparams.add_hparam("optimizer_momentum_nesterov", False)
-    hparams.add_hparam("optimizer_lars_trust", 0.001, minimum=0)
-    hparams.add_hparam("optimizer_lars_offset", 1e-9, minimum=0)
-    hparams.add_hparam("optimizer_adafactor_beta1", 0.0, minimum=0, below=1)
-    hparams.add_hparam("optimizer_adafactor_memory_exponent", 0.8, minimum=0)
-    hparams.add_hparam("optimizer_adafactor_clipping_threshold", 1.0, minimum=0)
-    hparams.add_hparam("optimizer_adafactor_factored", True)
-    hparams.add_hparam("optimizer_adafactor_multiply_by_parameter_scale", True)
-    hparams.add_hparam("optimizer_multistep_accumulate_steps", 0, minimum=0)
-
-    hparams.add_hparam("learning_rate_schedule", "constant*linear_warmup")
-    hparams.add_hparam("learning_rate_constant", 1e-3, minimum=0)
-    hparams.add_hparam("learning_rate", 0.1, minimum=0)
-    hparams.add_hparam("learning_rate_warmup_steps", 100, minimum=0)
-    hparams.add_hparam("learning_rate_decay_steps", 5000, minimum=1)
-    hparams.add_hparam("learning_rate_decay_rate", 1.0, minimum=0)
-    hparams.add_hparam("learning_rate_decay_staircase", False)
-    hparams.add_hparam("learning_rate_minimum", 0.0, minimum=0)
-
-    hparams.add_hparam("learning_rate_control", "constant")
-    hparams.add_hparam("newbob_metric", "loss")
-    hparams.add_hparam("newbob_threshold", -0.01)
-    hparams.add_hparam("newbob_decay", 0.5, minimum=0)
-    hparams.add_hparam("newbob_growth", 1.0, minimum=0)
-    hparams.add_hparam("newbob_minimum", 0.0, minimum=0)
-    hparams.add_hparam("newbob_window", 5, minimum=1)
-    hparams.add_hparam("newbob_interval", 0, minimum=0)
-    hparams.add_hparam("newbob_hold_epochs", 1, minimum=1)
-    hparams.add_hparam("newbob_divide_by_old", False)
-    return hparams
-
-
-def may_change(name: str) -> bool:
-    """Whether the same weights still mean the same under another value of this hparam."""
-    is_known = name in training_hparams() or name in _ONLY_TRAINING
-    return is_known or bool(re.search("dropout|initializer|low_memory|specaugment", name))
-
-
-def why_unread(name: str, hparams: HParams) -> str:
-    """Says which hparam to set, so that `name` acts or in its place."""
-    values = hparams.values()
-    if name == "learning_rate":
-        return f"Set learning_rate_constant, which scales {values['learning_rate_schedule']}."
-    if name == "learning_rate_constant" and values["learning_rate_schedule"] == "legacy":
-        return "Set learning_rate, which scales the legacy schedule."
-    if name == "num_hidden_layers" and values.get("num_encoder_layers"):
-        return "Set num_encoder_layers and num_decoder_layers, which override it."
-    for prefix, switch in _SWITCHES.items():
-        if name.startswith(prefix) and switch in values:
-            return f"Set {switch} too, which is {values[switch]!r}, or leave it out."
-    return "This model does not use it on this data. Leave it out."
-
-
-def check_family(model: str, hparams_set: str, hparams: HParams) -> None:
-    """Refuses a set of one family under a model of another, which would train and be neither."""
-    for name, models in _FAMILIES.items():
-        if name in hparams and not hparams.was_read(name):
-            raise UserError(
-                f"{hparams_set} has the hparam {name}, which the model {model} does not read. "
-                f"Pass --model={models}, or another --hparams_set."
-            )
+    return HParams().include_built_in(Batches, Training, Optimizers, LearningRate, Newbob)
 
 
 @registry.register_hparams("basic_1")
 def basic_params1() -> HParams:
     """What every model needs: batching, Adam, a schedule and embeddings."""
-    hparams = training_hparams()
-    hparams.add_hparam("hidden_size", 64, minimum=1)
-    hparams.add_hparam("shared_embedding", False)
-    hparams.add_hparam("shared_embedding_and_softmax_weights", False)
-
-    hparams.add_hparam("subsample_inputs", 4, minimum=1, below=65)
-    for axis, share in ("time", 0.05), ("channel", 0.2):
-        hparams.add_hparam(f"specaugment_{axis}_masks", 2, minimum=0, below=101)
-        hparams.add_hparam(f"specaugment_{axis}_share", share, minimum=0, below=1)
-    hparams.add_hparam("chunk_size", 0, minimum=0, below=2**16)
-    hparams.add_hparam("chunk_step", 0, minimum=0)
-    hparams.add_hparam("contrastive_loss_weight", 0.0, minimum=0)
-    hparams.add_hparam("contrastive_mask_share", 0.2, minimum=0, below=1)
-    hparams.add_hparam("contrastive_mask_length", 3, minimum=1, below=1025)
-    return hparams
+    return training_hparams().include_built_in(Sizes.hidden_size, Embeddings, EncoderHParams)
 
 
 def batch_frames(hparams: HParams) -> HParams:

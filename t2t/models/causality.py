@@ -7,7 +7,7 @@ from t2t import registry
 from t2t.errors import UserError
 from t2t.features import Padded
 from t2t.layers.module import Context
-from t2t.models.model import Model
+from t2t.models.model import Model, is_searched
 from t2t.models.t2t_model import T2TModel
 
 _LENGTH = 8
@@ -22,7 +22,7 @@ def refuse_peeking(model: Model) -> None:
     if not isinstance(model, T2TModel) or registry.is_built_in(kind):
         return
     length = model.features["targets"].dims[0].size or _LENGTH
-    if kind.decode is not T2TModel.decode or length < 2:
+    if not is_searched(model) or length < 2:
         return
     size = model.vocab_dim("targets").size or 0
     ids = np.random.default_rng(0).integers(0, size, length)

@@ -3,16 +3,19 @@
 import tensorflow as tf
 
 from t2t import registry
-from t2t.errors import UserError, choose
-from t2t.features import Features, Padded
+from t2t.backend.plain import one_hot
+from t2t.dims import Dim
+from t2t.errors import choose
+from t2t.features import Batch, Features, Padded
 from t2t.hparams import HParams
 from t2t.layers import stacks
 from t2t.layers.dropout import dropout
-from t2t.layers.embedding import one_hot
 from t2t.layers.module import Context
-from t2t.models import transformer
-from t2t.models.t2t_model import T2TModel
-from t2t.state import State
+from t2t.models import encoding, heads
+from t2t.models.model import Model, Outputs
+from t2t.models.transformer import TransformerParts
+
+__all__ = ["TransformerEncoder"]
 
 
 def _mean(x: Padded) -> tf.Tensor:
@@ -30,28 +33,37 @@ _POOLINGS = {"mean": _mean, "last": _last}
 
 
 @registry.register_model
-class TransformerEncoder(T2TModel):
-    """Classifies a text from the pooled output of the Transformer's encoder."""
+class TransformerEncoder(TransformerParts, Model):
+    """Classifies a text from the pooled output of the Transformer's encoder.
+
+    Args:
+        hparams: Its settings, from a set of the Transformer.
+        features: The fields of an example: inputs, and a class label as the target.
+    """
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
-        if not self.has_inputs or features["targets"].dims[0].size != 1:
-            raise UserError(
-                f"{type(self).__name__} needs inputs, and one class label as the target. For "
-                "sequences, use a model with a decoder."
-            )
+        self.hidden = Dim("hidden_size", hparams.hidden_size)
+        name = "embedding" if hparams.shared_embedding_and_softmax_weights else "head"
+        self.head = heads.make_head(self, name, self.hidden)
+        self._embed_inputs = encoding.input_embedding(self, self.hidden)
         self._pool = choose("class_pooling", hparams.class_pooling, _POOLINGS)
-        self.encoder = stacks.Encoder(self, "encoder", *self._layout("encoder"))
+        self.encoder = stacks.Encoder(self, "encoder", self.block_options("encoder"))
 
-    def _layout(self, stack: str) -> tuple[stacks.BlockOptions, int]:
-        return transformer.stack_layout(self.hparams, self.hidden, stack)
+    def __call__(self, batch: Batch, context: Context) -> Outputs:
+        smoothing = self.hparams.label_smoothing
+        return self.head.outputs(self._pooled(batch, context), batch["targets"], smoothing)
 
-    def encode(self, inputs: Padded, context: Context) -> tf.Tensor:
-        x = transformer.stack_input(inputs.values, 0, self.hparams, context)
-        pooled = self._pool(self.encoder(Padded(x, inputs.lengths), context))
-        return dropout(pooled, self.hparams.layer_prepostprocess_dropout, context)
+    def classify(self, batch: Batch, context: Context) -> tf.Tensor:
+        """Returns [batch, classes] of log-probabilities.
 
-    def body(
-        self, targets: tf.Tensor, memory: tf.Tensor, state: State, context: Context
-    ) -> tuple[tf.Tensor, State]:
-        return targets + memory[:, None, :], state  # Before the one label there are only zeros.
+        Args:
+            batch: A `Padded` for the inputs.
+            context: Gives the dtype.
+        """
+        return self.head.log_probs(self._pooled(batch, context))
+
+    def _pooled(self, batch: Batch, context: Context) -> tf.Tensor:
+        x, lengths = self._embed_inputs(batch["inputs"], context)
+        encoded = self.encoder(Padded(self._stack_input(x, 0, context), lengths), context)
+        return dropout(self._pool(encoded), self.hparams.layer_prepostprocess_dropout, context)

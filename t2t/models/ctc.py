@@ -2,27 +2,26 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 
 import tensorflow as tf
 
 from t2t import registry
+from t2t.bridge.server import Server
 from t2t.dims import Dim
 from t2t.errors import UserError
-from t2t.features import EOS_ID, Batch, Features, Padded
+from t2t.features import Batch, Features, Padded
 from t2t.hparams import HParams
 from t2t.layers import stacks, topologies
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
-from t2t.layers.embedding import Embedding, InputEmbedding
 from t2t.layers.losses import Sum
 from t2t.layers.module import Context
 from t2t.models import encoding, lstm, transformer
 from t2t.models.basic_hparams import batch_frames
 from t2t.models.model import Model, Outputs
-from t2t.models.sequence_losses import SequenceLoss, add_sequence_loss_hparams
+from t2t.models.sequence_losses import SequenceLoss, SequenceLossHParams
+from t2t.search.base import Hypotheses, SearchRequest
 from t2t.search.options import DecodeOptions
-from t2t.search.task import Hypotheses, Request
 
 __all__ = [
     "CtcModel",
@@ -39,6 +38,10 @@ class CtcModel(Model):
     Each position of the input gives `upsample_inputs` frames, so that targets can be longer than
     inputs. They are split off after the encoder, which is cheaper than before it (Libovický and
     Helcl, 2018). The blank is id 0, and the end of sentence is not predicted.
+
+    Args:
+        hparams: Its settings, from a set such as `lstm_ctc_tiny`.
+        features: The fields of an example, by name.
     """
 
     uses_custom_ops = True
@@ -50,20 +53,18 @@ class CtcModel(Model):
         self.hidden = Dim("hidden_size", hparams.hidden_size)
         self.loss = SequenceLoss(self)
         self.has_text_outputs = self.loss.topology is not None
-        self._embed_inputs: Callable[[Padded, Context], Padded]
-        if encoding.takes_frames(self):
-            self._embed_inputs = encoding.frame_embedding(self, self.hidden)
-        else:
-            table = Embedding(self, "input_embedding", self.vocab_dim("inputs"), self.hidden)
-            self._embed_inputs = InputEmbedding(
-                self, "inputs", table, features["inputs"], hparams.symbol_dropout
-            )
+        self._embed_inputs = encoding.input_embedding(self, self.hidden)
         self._around = encoding.AroundEncoder(self, self.hidden)
         encoded = self._output_parts * (self.hidden // self._output_parts)
         self.head = Dense(self, "head", encoded, hparams.upsample_inputs * self.loss.classes)
 
     def body(self, inputs: Padded, context: Context) -> Padded:
-        """Maps embedded inputs, [batch, time, hidden], to the same dims, with any lengths."""
+        """Returns the encoded inputs, with the same dims and any lengths.
+
+        Args:
+            inputs: [batch, time, hidden], with its lengths.
+            context: Says whether this is training, and gives seeds.
+        """
         raise UserError(f"{type(self).__name__} must define `body`.")
 
     @property
@@ -73,7 +74,12 @@ class CtcModel(Model):
         return self.loss.topology
 
     def frame_logits(self, batch: Batch, context: Context) -> Padded:
-        """Float32 [batch, frames, classes]."""
+        """Returns float32 [batch, frames, classes], with its lengths.
+
+        Args:
+            batch: A `Padded` for the inputs.
+            context: Says whether this is training, and gives seeds.
+        """
         embedded = self._embed_inputs(batch["inputs"], context)
         x = self._around(lambda x: self.body(x, context), embedded, context)
         logits = tf.cast(self.head(x.values), tf.float32)
@@ -82,8 +88,17 @@ class CtcModel(Model):
             logits = tf.nn.bias_add(logits, self.topology.bias)
         return Padded(logits, x.lengths * self.hparams.upsample_inputs)
 
+    def frame_scores(self, batch: Batch, context: Context) -> Padded:
+        return self.loss.log_probs(self.frame_logits(batch, context))
+
+    def use_server(self, server: Server | None) -> None:
+        self.loss.server = server
+
+    def _labels(self, batch: Batch) -> Padded:
+        return topologies.without_end(batch["targets"], self.topology.end)
+
     def _log_probs_and_scores(self, batch: Batch, context: Context) -> tuple[Padded, Padded]:
-        log_probs = self.loss.log_probs(self.frame_logits(batch, context))
+        log_probs = self.frame_scores(batch, context)
         return log_probs, self.loss.scores(log_probs, context)
 
     def __call__(self, batch: Batch, context: Context) -> Outputs:
@@ -92,7 +107,7 @@ class CtcModel(Model):
         if not self.has_text_outputs:
             return outputs
         # A traced training step does not ask for the metrics, so it does not compute them.
-        targets, labels = batch["targets"], encoding.without_eos(batch["targets"])
+        targets, labels = batch["targets"], self._labels(batch)
         exact, _ = encoding.transcript_loss(self.topology.log_total(log_probs, labels), targets)
         [(found, _)] = self.topology.search(scores, 1, 0.0)
         width = tf.minimum(tf.shape(found.values)[1], tf.shape(labels.values)[1])
@@ -105,17 +120,22 @@ class CtcModel(Model):
 
     def score(self, batch: Batch, context: Context) -> tf.Tensor:
         log_probs, _ = self._log_probs_and_scores(batch, context)
-        return self.topology.log_total(log_probs, encoding.without_eos(batch["targets"]))
+        return self.topology.log_total(log_probs, self._labels(batch))
 
     def align(self, batch: Batch, context: Context) -> topologies.Path:
-        """The best path that spells the targets."""
+        """Returns the best path that spells the targets: `labels`, `closes` and `score`.
+
+        Args:
+            batch: A `Padded` for the inputs and for the targets.
+            context: Gives the dtype.
+        """
         _, scores = self._log_probs_and_scores(batch, context)
-        return self.topology.align(scores, encoding.without_eos(batch["targets"]))
+        return self.topology.align(scores, self._labels(batch))
 
     def decode(
-        self, batch: Batch, request: Request, options: DecodeOptions, context: Context
+        self, batch: Batch, request: SearchRequest, options: DecodeOptions, context: Context
     ) -> Hypotheses:
-        """Each hypothesis is scored over all its alignments, and ranked by that."""
+        # Each hypothesis is scored over all its alignments, and ranked by that.
         if options.temperature or options.min_length:
             raise UserError("A CTC model can neither sample nor keep to a min_length.")
         log_probs, scores = self._log_probs_and_scores(batch, context)
@@ -123,7 +143,7 @@ class CtcModel(Model):
         for labels, exists in self.topology.search(scores, beam, penalty):
             room = tf.shape(scores.values)[1] + 1
             ids = tf.pad(labels.values, [[0, 0], [0, room - tf.shape(labels.values)[1]]])
-            ids = tf.cast(ids, tf.int32) + EOS_ID * tf.one_hot(labels.lengths, room, dtype=tf.int32)
+            ids = tf.cast(ids, tf.int32) + tf.one_hot(labels.lengths, room, self.topology.end, 0)
             score = tf.where(exists, self.topology.log_total(log_probs, labels), -math.inf)
             rows.append((ids, tf.minimum(labels.lengths + 1, request.limits), score))
         rows += [(*rows[0][:2], rows[0][2] - math.inf)] * (beam - len(rows))
@@ -147,16 +167,15 @@ class LstmCtc(CtcModel):
 
 
 @registry.register_model
-class TransformerCtc(CtcModel):
+class TransformerCtc(transformer.TransformerParts, CtcModel):
     """The Transformer's encoder under the CTC loss."""
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
-        layout = transformer.stack_layout(hparams, self.hidden, "encoder")
-        self.encoder = stacks.Encoder(self, "encoder", *layout)
+        self.encoder = stacks.Encoder(self, "encoder", self.block_options("encoder"))
 
     def body(self, inputs: Padded, context: Context) -> Padded:
-        x = transformer.stack_input(inputs.values, 0, self.hparams, context)
+        x = self._stack_input(inputs.values, 0, context)
         return self.encoder(Padded(x, inputs.lengths), context)
 
 
@@ -165,8 +184,7 @@ def lstm_ctc_tiny() -> HParams:
     """2 bidirectional layers of width 192, and 2 frames for each input."""
     hparams = lstm.lstm_seq2seq_tiny()
     hparams.num_hidden_layers = 2
-    add_sequence_loss_hparams(hparams)
-    return hparams
+    return hparams.include_built_in(SequenceLossHParams)
 
 
 @registry.register_hparams
@@ -181,8 +199,7 @@ def transformer_ctc_tiny() -> HParams:
     hparams.learning_rate_schedule = "constant*linear_warmup*rsqrt_normalized_decay"
     hparams.learning_rate_constant = 0.003
     hparams.learning_rate_warmup_steps = 200
-    add_sequence_loss_hparams(hparams)
-    return hparams
+    return hparams.include_built_in(SequenceLossHParams)
 
 
 @registry.register_hparams

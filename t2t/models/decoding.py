@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import logging
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,10 +14,12 @@ import tensorflow as tf
 from t2t.data_generators.reading.batching import input_cut
 from t2t.errors import UserError
 from t2t.features import Padded, batch_signature
-from t2t.models.model import Model
-from t2t.models.prediction import Prediction
+from t2t.layers.module import Context
+from t2t.models.model import Model, is_searched, search_of
+from t2t.models.prediction import traced
+from t2t.search import loop
+from t2t.search.base import KEYS_A_SEED, Hypotheses, SearchRequest
 from t2t.search.options import WIDEST_BEAM, DecodeOptions
-from t2t.search.task import KEYS_A_SEED, Request
 
 _log = logging.getLogger(__name__)
 
@@ -24,9 +27,6 @@ _log = logging.getLogger(__name__)
 _TOKENS_A_ROW, _BEAM_A_ROW = 128, 8
 _MOST_NAMED = 20
 _GRAPHS_KEPT = 16
-# These act outside the graph, so a graph serves for any value of them.
-_OUTSIDE = {"seed": 0, "extra_length": None, "max_length": None, "max_input_size": 0}
-_OUTSIDE |= {"batch_size": 0, "channel": -1, "truncate": False, "write_beam_scores": False}
 
 _NOTES = {
     "refused": "%d input(s) exceed max_input_size, and got no output: %s. Raise that decode "
@@ -41,16 +41,15 @@ _NOTES = {
 }
 
 # The ids or values of each feature. For a language model, "targets" is the prompt when decoding.
+# An empty one gets no result. None stands for one that was too long even to tokenize.
 Example = Mapping[str, Any]
 
 
 class Output(NamedTuple):
     ids: list[int]  # With no prompt and no end of sentence.
     score: float
-
-
-class CutOutput(Output):
-    """One that met the length limit before its end."""
+    text: str
+    is_cut: bool  # It met the length limit before its end.
 
 
 def is_classifier(model: Model) -> bool:
@@ -77,15 +76,14 @@ class Decoding:
         self._model = model
         self._inputs = {n: f for n, f in model.features.items() if f.role == "input"}
         self.trained_cut = input_cut(model.hparams, model.features)
-        self._searches: dict[DecodeOptions, Callable] = {}
-        self._scorers: dict[tuple[str, int], Callable] = {}
+        self._graphs: dict[Any, Any] = {}
         self._counts: collections.Counter[str] = collections.Counter()
         self._names: dict[str, list[str]] = collections.defaultdict(list)
         self.name_of: Callable[[int], str] = lambda key: f"input {key}"
 
     def decode(
         self,
-        examples: Sequence[Example],
+        examples: Sequence[Example | None],
         options: DecodeOptions,
         keys: Sequence[int],
         before_batch: Callable[[], None] = lambda: None,
@@ -94,57 +92,99 @@ class Decoding:
 
         Its key and the seed fix its sampling.
         """
-        targets, options = self._model.features["targets"], fitted(self._model, options)
-        eos_id = targets.vocabulary.eos_id if targets.vocabulary else None
+        options = fitted(self._model, options)
         results: list[list[Output]] = [[] for _ in examples]
         for rows, fits in self._batches(examples, options, keys, options.beam_size):
             before_batch()
-            batch = self.batch([{name: each[name] for name in self._inputs} for each in fits])
-            prompts = [each.get("targets", ()) for each in fits]
-            limits = [
-                targets.dims[0].size or options.output_limit(self._positions(x)) for x in fits
-            ]
-            seeded = tf.constant([keys[row] + options.seed * KEYS_A_SEED for row in rows], tf.int64)
-            request = Request(Padded.from_rows(prompts), tf.constant(limits), seeded)
-            ids, lengths, scores = (x.numpy() for x in self.search(options)(batch, request))
-            if np.isnan(scores).any() or (scores[:, 0] == -math.inf).any():
-                raise UserError("The model gives no finite scores. Are its weights damaged?")
-            for row, index in enumerate(rows):
-                for beam in range(options.beam_size if options.return_beams else 1):
-                    found = ids[row, beam, len(prompts[row]) : lengths[row, beam]].tolist()
-                    if has_end := found[-1:] == [eos_id]:
-                        found.pop()
-                    if (score := float(scores[row, beam])) > -math.inf:
-                        kind = Output if has_end or eos_id is None else CutOutput
-                        results[index].append(kind(found, score))
-                if isinstance(results[index][0], CutOutput):
-                    self.note("long_outputs", keys[index])
+            found = self.search(options)(*self._asked(fits, options, [keys[i] for i in rows]))
+            for row, outputs in zip(rows, self._outputs(found, fits, options), strict=True):
+                results[row] = outputs
+                if outputs[0].is_cut:
+                    self.note("long_outputs", keys[row])
         return results
 
+    def stream(self, example: Example | None, options: DecodeOptions, key: int) -> Iterator[str]:
+        """Yields the best output in pieces, each as soon as no later step can change it."""
+        options, said = fitted(self._model, dataclasses.replace(options, return_beams=False)), ""
+        if not is_searched(self._model):
+            yield from (each.text for each in self.decode([example], options, [key])[0])
+            return
+        start, step = self._kept(("steps", options.in_graph()), self._traced_steps)
+        for _, fits in self._batches([example], options, [key], 1):
+            (given, progress, state), is_running = start(*self._asked(fits, options, [key])), True
+            while is_running:
+                progress, state, found = step(given, progress, state)
+                [[best]] = self._outputs(found, fits, options)
+                text, is_running = best.text, progress.running.numpy().any()
+                if is_running:  # A character may still lack its last bytes.
+                    alive = zip(*(x[0].numpy() for x in progress.alive), strict=True)
+                    others = (self._text(ids[:n], fits[0]) for ids, n, x in alive if x > -math.inf)
+                    text = os.path.commonprefix([text, *others]).rstrip("\ufffd")  # noqa: RUF071
+                yield from [text[len(said) :]] if len(text) > len(said) else ()
+                said = max(said, text, key=len)
+            if best.is_cut:
+                self.note("long_outputs", key)
+
     def score(
-        self, examples: Sequence[Example], options: DecodeOptions, keys: Sequence[int] = ()
+        self, examples: Sequence[Example | None], options: DecodeOptions, keys: Sequence[int] = ()
     ) -> list[float]:
         """Returns the log-probability of each example's targets, or NaN if it is too long."""
-        scores, options, kept = [math.nan] * len(examples), fitted(self._model, options), []
-        keys = keys or range(len(examples))
+        scores, options = [math.nan] * len(examples), fitted(self._model, options)
+        examples, keys = list(examples), keys or range(len(examples))
         for index, example in enumerate(examples):
-            if len(example["targets"]) > options.max_input_size:
+            if example and len(example["targets"]) > options.max_input_size:
                 self.note("long_targets", keys[index])
-            else:
-                kept.append(index)
-        given, keys = [examples[i] for i in kept], [keys[i] for i in kept]
-        for rows, fits in self._batches(given, options, keys, 1):
-            found = self._scorer(options)(self.batch(fits)).numpy()
-            for row, score in zip(rows, found, strict=True):
-                scores[kept[row]] = float(score)
+                examples[index] = {}
+        for rows, fits in self._batches(examples, options, keys, 1):
+            plain = DecodeOptions.create(f"precision={options.precision},crops={options.crops}")
+            scorer = self._kept(("score", plain), self._traced_score)
+            for row, score in zip(rows, scorer(self.batch(fits)).numpy(), strict=True):
+                scores[row] = float(score)
         return scores
 
+    def _asked(
+        self, examples: Sequence[Example], options: DecodeOptions, keys: Sequence[int]
+    ) -> tuple[dict[str, Padded], SearchRequest]:
+        fixed = self._model.features["targets"].dims[0].size
+        limits = [fixed or options.output_limit(self._positions(each)) for each in examples]
+        prompts = Padded.from_rows(each.get("targets", ()) for each in examples)
+        seeded = tf.constant([key + options.seed * KEYS_A_SEED for key in keys], tf.int64)
+        batch = self.batch([{name: each[name] for name in self._inputs} for each in examples])
+        return batch, SearchRequest(prompts, tf.constant(limits), seeded)
+
+    def _outputs(
+        self, found: Hypotheses, examples: Sequence[Example], options: DecodeOptions
+    ) -> Iterator[list[Output]]:
+        """Other ids may spell the same text, which then counts once. Samples count each time."""
+        ends, count = self._model.vocabulary_of("targets").end_ids, options.beam_size
+        for example, ids, lengths, scores in zip(examples, *map(np.array, found), strict=True):
+            if np.isnan(scores).any() or scores[0] == -math.inf:
+                raise UserError("The model gives no finite scores. Are its weights damaged?")
+            outputs: dict[Any, Output] = {}
+            for beam in np.flatnonzero(scores[: count if options.return_beams else 1] > -math.inf):
+                own = ids[beam, len(example.get("targets", ())) : lengths[beam]].tolist()
+                has_end = bool(own) and own[-1] in ends
+                text = self._text(ids[beam, : lengths[beam] - has_end], example)
+                own, is_cut = own[:-1] if has_end else own, bool(ends) and not has_end
+                output = Output(own, float(scores[beam]), text, is_cut)
+                outputs.setdefault(beam if options.temperature else text, output)
+            yield list(outputs.values())
+
+    def _text(self, ids: np.ndarray, example: Example) -> str:
+        """Decoded with its prompt, a continuation keeps the space that it starts with."""
+        decode = self._model.vocabulary_of("targets").decode
+        return decode(ids.tolist())[len(decode(example.get("targets", ()))) :]
+
     def _batches(
-        self, examples: Sequence[Example], options: DecodeOptions, keys: Sequence[int], beam: int
+        self,
+        examples: Sequence[Example | None],
+        options: DecodeOptions,
+        keys: Sequence[int],
+        beam: int,
     ) -> Iterator[tuple[list[int], list[Example]]]:
         """The indices of examples that are not too long, and those examples after any cut."""
         bounded = (self.bounded(x, options, key) for x, key in zip(examples, keys, strict=True))
-        fits = [(index, each) for index, each in enumerate(bounded) if each is not None]
+        fits = [(index, each) for index, each in enumerate(bounded) if each]
         size = options.batch_size * _BEAM_A_ROW // max(beam, _BEAM_A_ROW)
         for rows in batches([each for _, each in fits], size, self._model.input_stride):
             yield [fits[row][0] for row in rows], [fits[row][1] for row in rows]
@@ -181,8 +221,18 @@ class Decoding:
         """Whether an input of any length is cut to fit, and not refused."""
         return options.truncate or 0 < self.trained_cut <= self.limit(options)
 
-    def bounded(self, example: Example, options: DecodeOptions, key: int) -> Example | None:
-        """None if it is too long. A cut input keeps its start, and a cut prompt its end."""
+    def fits(self, example: Example | None, options: DecodeOptions) -> bool:
+        """Whether it will be decoded, and not refused."""
+        if example is None or self.cuts(options):
+            return example is not None
+        sequences = (x for name, x in example.items() if self._model.features[name].is_sequence)
+        return all(len(each) <= self.limit(options) for each in sequences)
+
+    def bounded(self, example: Example | None, options: DecodeOptions, key: int) -> Example:
+        """Empty if it is too long. A cut input keeps its start, and a cut prompt its end."""
+        if example is None or not self.fits(example, options):
+            self.note("refused", key)
+            return {}
         bounded, limit, notes = {}, self.limit(options), set()
         for name, ids in example.items():
             feature = self._model.features[name]
@@ -190,9 +240,6 @@ class Decoding:
                 notes.add("cut_as_trained")
                 ids = ids[: self.trained_cut]
             if feature.is_sequence and len(ids) > limit:
-                if not options.truncate:
-                    self.note("refused", key)
-                    return None
                 notes.add("truncated")
                 end = [ids[-1]] if feature.vocabulary else []
                 ids = ids[-limit:] if name == "targets" else [*ids[: limit - len(end)], *end]
@@ -204,27 +251,49 @@ class Decoding:
         return bounded
 
     def search(self, options: DecodeOptions) -> Callable:
-        options = dataclasses.replace(fitted(self._model, options), **_OUTSIDE, unset=frozenset())  # type: ignore[arg-type]
-        if (search := self._searches.pop(options, None)) is None:
-            each, keys = (tf.TensorSpec([None], dtype) for dtype in (tf.int32, tf.int64))
-            prompts = tf.TensorSpec([None, 0 if self._inputs else None], tf.int64)
-            search = Prediction(
-                self._model,
-                options,
-                lambda batch, request, context: self._model.decode(
-                    batch, request, options, context
-                ),
-                [batch_signature(self._inputs), Request(Padded(prompts, each), each, keys)],
-            )
-        self._searches = dict([*self._searches.items(), (options, search)][-_GRAPHS_KEPT:])
-        return search
+        return self._kept(("search", fitted(self._model, options).in_graph()), self._traced_search)
 
-    def _scorer(self, options: DecodeOptions) -> Callable:
-        if (key := (options.precision, options.crops)) not in self._scorers:
-            features = {**self._inputs, "targets": self._model.features["targets"]}
-            signature = [batch_signature(features)]
-            self._scorers[key] = Prediction(self._model, options, self._model.score, signature)
-        return self._scorers[key]
+    def _kept(self, key: tuple[str, DecodeOptions], trace: Callable[[DecodeOptions], Any]) -> Any:
+        graph = self._graphs.pop(key, None) or trace(key[1])
+        self._graphs = dict([*self._graphs.items(), (key, graph)][-_GRAPHS_KEPT:])
+        return graph
+
+    def _signature(self) -> list[Any]:
+        each, keys = (tf.TensorSpec([None], dtype) for dtype in (tf.int32, tf.int64))
+        prompts = tf.TensorSpec([None, 0 if self._inputs else None], tf.int64)
+        return [batch_signature(self._inputs), SearchRequest(Padded(prompts, each), each, keys)]
+
+    def _traced_search(self, options: DecodeOptions) -> Callable:
+        def decode(batch: Any, request: SearchRequest, context: Context) -> Hypotheses:
+            return self._model.decode(batch, request, options, context)
+
+        return traced(self._model, options, decode, self._signature())[0]
+
+    def _traced_steps(self, options: DecodeOptions) -> tuple[Callable, Callable]:
+        """The start of a search and its step, as two graphs."""
+        made = []
+
+        def start(batch: Any, request: SearchRequest, context: Context) -> Any:
+            made.append(search_of(self._model, batch, request, options, context))
+            return made[0].given(), *made[0].start()
+
+        def step(given: Any, progress: Any, state: Any, context: Context) -> Any:
+            progress, state = (search := made[0].on(given)).step(progress, state)
+            return progress, state, search.result(progress)
+
+        first, (given, *rest) = traced(self._model, options, start, self._signature())
+        shapes = (
+            tf.nest.map_structure(lambda x: x.shape, given),
+            *loop.step_shapes(made[0], rest[0]),
+        )
+        specs = tf.nest.map_structure(
+            lambda x, y: tf.TensorSpec(y, x.dtype), (given, *rest), shapes
+        )
+        return first, traced(self._model, options, step, specs)[0]
+
+    def _traced_score(self, options: DecodeOptions) -> Callable:
+        features = {**self._inputs, "targets": self._model.features["targets"]}
+        return traced(self._model, options, self._model.score, [batch_signature(features)])[0]
 
 
 def batches(examples: Sequence[Example], batch_size: int, stride: int = 1) -> Iterator[list[int]]:

@@ -8,23 +8,66 @@ import tensorflow as tf
 from t2t import ops
 from t2t.dims import Dim
 from t2t.errors import UserError
-from t2t.features import EOS_ID, Padded
+from t2t.features import Padded
+from t2t.hparams import Group, HParam, HParams
 from t2t.layers.contrastive import MaskedContrastive
+from t2t.layers.embedding import Embedding, InputEmbedding
 from t2t.layers.frames import FrameEmbedding, SpecAugment
 from t2t.layers.losses import Sum
 from t2t.layers.module import Context
+from t2t.layers.topologies import Alphabet
 from t2t.models.model import Model
 from t2t.ops.libraries import require
 
 Encoder = Callable[[Padded], Padded]
 
 
-def takes_frames(model: Model) -> bool:
-    return "inputs" in model.features and model.features["inputs"].is_frames
+class EncoderHParams(Group, effect="training"):
+    """Frames, chunks and the contrastive loss.
+
+    The first five are for inputs of frames. The others work for text too.
+    """
+
+    subsample_inputs = HParam(4, minimum=1, below=65, effect="weights")
+    """Frames for each position of the encoder, which also sees as many on either side."""
+    specaugment_time_masks = HParam(2, minimum=0, below=101)
+    """In training, so many spans of time are zeroed (Park et al., 2019)."""
+    specaugment_time_share = HParam(0.05, minimum=0, below=1)
+    """The greatest share of an utterance in one span."""
+    specaugment_channel_masks = HParam(2, minimum=0, below=101)
+    """In training, so many spans of channels are zeroed."""
+    specaugment_channel_share = HParam(0.2, minimum=0, below=1)
+    """The greatest share of the channels in one span."""
+    chunk_size = HParam(0, minimum=0, below=2**16, effect="weights", before=0)
+    """When above 0, the encoder sees windows of this many positions apart, in training and
+    decoding. Where they overlap, its outputs are averaged."""
+    chunk_step = HParam(0, minimum=0, effect="weights", needs="chunk_size")
+    """From the start of one window to the next. 0 means no overlap."""
+    contrastive_loss_weight = HParam(0.0, minimum=0, before=0.0)
+    """Adds the masked contrastive loss, in training."""
+    contrastive_mask_share = HParam(0.2, minimum=0, below=1, needs="contrastive_loss_weight")
+    """The share of the encoder's positions that it hides."""
+    contrastive_mask_length = HParam(3, minimum=1, below=1025, needs="contrastive_loss_weight")
+    """The length of a hidden span."""
 
 
-def frame_embedding(model: Model, hidden: Dim) -> FrameEmbedding:
-    hparams = model.hparams
+def target_tables(model: Model, hidden: Dim) -> tuple[Embedding, Embedding]:
+    """The embedding of the targets, and the output layer, which may be the same."""
+    table = Embedding(model, "embedding", model.vocab_dim("targets"), hidden)
+    is_tied = model.hparams.shared_embedding_and_softmax_weights
+    return table, table if is_tied else Embedding(model, "head", table.vocab, hidden)
+
+
+def input_embedding(
+    model: Model, hidden: Dim, of_targets: Embedding | None = None
+) -> InputEmbedding | FrameEmbedding:
+    """For frames, or for ids, which share the targets' table where the hparams allow."""
+    hparams, feature, table = model.hparams, model.features.get("inputs"), of_targets
+    if not (feature and feature.is_frames):
+        vocab, feature = model.vocab_dim("inputs"), model.features["inputs"]
+        if not (table and table.vocab == vocab and _shares_table(hparams)):
+            table = Embedding(model, "input_embedding", vocab, hidden)
+        return InputEmbedding(model, "inputs", table, feature, hparams.symbol_dropout)
     masks = SpecAugment(
         hparams.specaugment_time_masks,
         hparams.specaugment_time_share,
@@ -32,8 +75,11 @@ def frame_embedding(model: Model, hidden: Dim) -> FrameEmbedding:
         hparams.specaugment_channel_share,
     )
     model.input_stride = hparams.subsample_inputs
-    channels = model.features["inputs"].dims[1]
-    return FrameEmbedding(model, "inputs", channels, hidden, model.input_stride, masks)
+    return FrameEmbedding(model, "inputs", feature.dims[1], hidden, model.input_stride, masks)
+
+
+def _shares_table(hparams: HParams) -> bool:
+    return bool(hparams.shared_embedding or hparams.shared_embedding_and_softmax_weights)
 
 
 class AroundEncoder:
@@ -71,10 +117,14 @@ class AroundEncoder:
         return Padded(tf.ensure_shape(tf.cast(joined, x.values.dtype), x.values.shape), x.lengths)
 
 
-def without_eos(targets: Padded) -> Padded:
-    """A target that was cut off has none."""
-    has_eos = tf.reduce_any(targets.zero_padded == EOS_ID, 1)
-    return Padded(targets.values, targets.lengths - tf.cast(has_eos, tf.int32))
+def alphabet(model: Model) -> Alphabet:
+    """The targets' ids, as a topology needs them."""
+    vocabulary = model.vocabulary_of("targets")
+    if vocabulary.pad_id != 0 or vocabulary.eos_id is None:
+        raise UserError(
+            "A CTC or HMM loss needs a vocabulary with an end, and with id 0 for a blank."
+        )
+    return Alphabet(model.vocab_dim("targets"), vocabulary.eos_id)
 
 
 def transcript_loss(log_totals: tf.Tensor, targets: Padded) -> tuple[Sum, tf.Tensor]:

@@ -10,68 +10,82 @@ import tensorflow as tf
 from t2t.data_generators.reading.batching import input_cut
 from t2t.errors import UserError
 from t2t.features import Batch, Feature
-from t2t.layers.module import Context
+from t2t.layers.module import Context, overrides
+from t2t.models import abilities
+from t2t.models.decoding import is_classifier
 from t2t.models.model import Model
-from t2t.models.t2t_model import T2TModel, searched
+from t2t.search.base import Stepper
 from t2t.search.options import DecodeOptions
-from t2t.search.task import Hypotheses, Request
-from t2t.state import Slot, State
+from t2t.search.rules import Rule
+from t2t.state import State, StateLayout
+
+
+def ensemble_of(members: list[tuple[str, Model]]) -> "Ensemble":
+    """Members are named by their run directories."""
+    first_name, first = members[0]
+    for name, member in members:
+        if not (is_classifier(member) and isinstance(member, abilities.Classifies)):
+            abilities.require(member, abilities.Steps, f"With {name}, an ensemble")
+        if overrides(member, Model, "decode"):
+            raise UserError(f"An ensemble would pass over the `decode` of the model in {name}.")
+        if differing := [k for k, v in _traits(member).items() if _traits(first).get(k) != v]:
+            raise UserError(
+                f"The runs of an ensemble must agree, but {first_name} and {name} differ in "
+                f"{differing[0]}."
+            )
+    return (_OfClassifiers if is_classifier(first) else _OfSteppers)([x for _, x in members])
 
 
 class Ensemble(Model):
-    """It decodes and scores, and does not train. Members are named by their run directories."""
+    """It decodes and scores, and does not train."""
 
-    def __init__(self, members: list[tuple[str, Model]]) -> None:
-        (first_name, first), checked = members[0], []
-        for name, member in members:
-            if not isinstance(member, T2TModel) or type(member).decode is not T2TModel.decode:
-                raise UserError(
-                    f"An ensemble takes models that predict one token at a time, and {name} is a "
-                    f"{type(member).__name__}."
-                )
-            if differing := [k for k, v in _traits(member).items() if _traits(first).get(k) != v]:
-                raise UserError(
-                    f"The runs of an ensemble must agree, but {first_name} and {name} differ in "
-                    f"{differing[0]}."
-                )
-            checked.append(member)
-        super().__init__(first.hparams, first.features)
-        self.members, self.input_stride = checked, first.input_stride
+    def __init__(self, members: list[Any]) -> None:
+        super().__init__(members[0].hparams, members[0].features)
+        self.members, self.input_stride = members, members[0].input_stride
         self.inventory.packed = {}
-        for index, member in enumerate(self.members):
+        for index, member in enumerate(members):
             self.parameters.update(_prefixed(index, member.parameters))
+
+
+class _OfClassifiers(Ensemble):
+    def classify(self, batch: Batch, context: Context) -> tf.Tensor:
+        return _log_mean([abilities.class_log_probs(x, batch, context) for x in self.members])
+
+
+class _OfSteppers(Ensemble):
+    def logits(self, batch: Batch, context: Context) -> tf.Tensor:
+        return _log_mean([tf.nn.log_softmax(x.logits(batch, context)) for x in self.members])
 
     def score(self, batch: Batch, context: Context) -> tf.Tensor:
         targets = batch["targets"]
-        each = [
-            tf.gather(
-                tf.nn.log_softmax(x.logits(batch, context)), targets.zero_padded, batch_dims=2
-            )
-            for x in self.members
-        ]
-        return tf.reduce_sum(tf.where(targets.mask, _log_mean(each), 0.0), 1)
+        each = tf.gather(self.logits(batch, context), targets.zero_padded, batch_dims=2)
+        return tf.reduce_sum(tf.where(targets.mask, each, 0.0), 1)
 
-    def decode(
-        self, batch: Batch, request: Request, options: DecodeOptions, context: Context
-    ) -> Hypotheses:
-        steps, memories = zip(*(x._stepper(batch, context) for x in self.members), strict=True)
+    def search_rules(self, options: DecodeOptions) -> list[Rule]:
+        """The first member's."""
+        return list(self.members[0].search_rules(options))
+
+    def stepper(self, batch: Batch, context: Context) -> Stepper:
+        steps, memories, layouts = zip(
+            *(x.stepper(batch, context) for x in self.members), strict=True
+        )
 
         def step(previous: tf.Tensor, memories: Any, state: State) -> tuple[tf.Tensor, State]:
             log_probs = []
             values: dict[str, tf.Tensor] = {}
-            for index, member in enumerate(self.members):
-                own = {path: state.values[f"{index}/{path}"] for path in member.inventory.slots}
+            for index, layout in enumerate(layouts):
+                own = {x.path: state.values[f"{index}/{x.path}"] for x in layout.slots}
                 logits, after = steps[index](previous, memories[index], State(state.position, own))
                 log_probs.append(tf.nn.log_softmax(logits))
                 values |= _prefixed(index, after.values)
             return _log_mean(log_probs), State(state.position + 1, values)
 
-        slots: list[Slot] = [
-            dataclasses.replace(slot, path=path)
-            for index, member in enumerate(self.members)
-            for path, slot in _prefixed(index, member.inventory.slots).items()
+        slots = [
+            dataclasses.replace(slot, path=f"{index}/{slot.path}")
+            for index, layout in enumerate(layouts)
+            for slot in layout.slots
         ]
-        return searched(self, step, memories, slots, request, options, context)
+        return Stepper(step, memories, StateLayout(slots, context.dtype))
 
 
 def _log_mean(log_probs: list[tf.Tensor]) -> tf.Tensor:

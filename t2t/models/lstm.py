@@ -5,24 +5,33 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from t2t import ops, registry
+from t2t.backend.plain import add_bias
 from t2t.dims import BATCH, Dim
 from t2t.errors import UserError
 from t2t.features import Features, Padded
-from t2t.hparams import HParams
+from t2t.hparams import Group, HParam, HParams
 from t2t.layers import attention
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
 from t2t.layers.lstm import Lstm, LstmEncoder, open_forget_gate
 from t2t.layers.module import Context, glorot
-from t2t.layers.products import add_bias
-from t2t.models.basic_hparams import basic_params1
+from t2t.models.basic_hparams import Sizes, basic_params1
 from t2t.models.model import Model
 from t2t.models.t2t_model import T2TModel
-from t2t.models.transformer import head_size
+from t2t.models.transformer import head_dim
 from t2t.ops.recurrent import LstmState
 from t2t.state import State
 
 __all__ = ["lstm_2d_tiny", "lstm_seq2seq_attention_tiny", "lstm_seq2seq_tiny"]
+
+
+class LstmHParams(Group):
+    """LSTM models."""
+
+    lstm_low_memory = HParam(False, effect="training")
+    """Trades time for memory, with the same results."""
+    grid_size = HParam(96, minimum=1, effect="weights")
+    """The units of the 2-D LSTM."""
 
 
 def make_encoder(model: Model, hidden: Dim) -> LstmEncoder:
@@ -95,14 +104,16 @@ class LSTMSeq2seqAttention(LSTMSeq2seq):
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
-        each, head = Dim("heads", hparams.num_heads), head_size(hparams)
-        options = attention.AttentionOptions(each, each, Dim("head_size", head))
-        self.attention = attention.CrossAttention(self, "attention", self.hidden, options)
+        each, head = Dim("heads", hparams.num_heads), head_dim(hparams)
+        options = attention.AttentionOptions(
+            hidden=self.hidden, heads=each, kv_heads=each, head=head
+        )
+        self.attention = attention.CrossAttention(self, "attention", options)
         self.combine = Dense(self, "combine", 2 * self.hidden, self.hidden)
 
     def encode(self, inputs: Padded, context: Context) -> _AttentionMemory:
         encoded, finals = self.encoder(inputs, context)
-        keys_values = self.attention.keys_values(encoded.values)
+        keys_values = self.attention.remember(encoded.values)
         return _AttentionMemory(finals, keys_values, encoded.lengths)
 
     def body(
@@ -110,7 +121,7 @@ class LSTMSeq2seqAttention(LSTMSeq2seq):
     ) -> tuple[tf.Tensor, State]:
         x, state = super().body(targets, memory.finals, state, context)
         span = attention.Span.up_to(memory.lengths)
-        attended = self.attention(x, memory.keys_values, span, context)
+        attended, state = self.attention(x, memory.keys_values, span, state, context)
         return tf.tanh(self.combine(tf.concat([x, attended], 2))), state
 
 
@@ -175,17 +186,16 @@ def lstm_seq2seq_tiny() -> HParams:
     hparams.learning_rate_schedule = "constant*linear_warmup*rsqrt_normalized_decay"
     hparams.learning_rate_constant = 0.006
     hparams.learning_rate_warmup_steps = 200
-    hparams.add_hparam("num_hidden_layers", 1, minimum=1)
-    hparams.add_hparam("dropout", 0.1, minimum=0, below=1)
-    hparams.add_hparam("lstm_low_memory", False)
+    hparams.include_built_in(Sizes.num_hidden_layers, Sizes.dropout, LstmHParams.lstm_low_memory)
+    hparams.num_hidden_layers = 1
     return hparams
 
 
 @registry.register_hparams
 def lstm_seq2seq_attention_tiny() -> HParams:
     """The same, with 2 heads of attention."""
-    hparams = lstm_seq2seq_tiny()
-    hparams.add_hparam("num_heads", 2, minimum=1)
+    hparams = lstm_seq2seq_tiny().include_built_in(Sizes.num_heads)
+    hparams.num_heads = 2
     return hparams
 
 
@@ -194,5 +204,4 @@ def lstm_2d_tiny() -> HParams:
     """One encoder layer of width 128, and a grid of 96 units."""
     hparams = lstm_seq2seq_tiny()
     hparams.hidden_size = 128
-    hparams.add_hparam("grid_size", 96, minimum=1)
-    return hparams
+    return hparams.include_built_in(LstmHParams.grid_size)

@@ -7,26 +7,31 @@ from typing import Any
 import tensorflow as tf
 
 from t2t import registry
-from t2t.bridge.server import Server
 from t2t.dims import Dim
 from t2t.distribute.placement import ONE_DEVICE, Parameter, Placement
 from t2t.errors import UserError
-from t2t.features import Batch, Features
+from t2t.features import Batch, Features, Vocabulary
 from t2t.hparams import HParams, UnknownHParamError
 from t2t.layers.losses import Sum
-from t2t.layers.module import Context, Module, initialized_from
+from t2t.layers.module import Context, Module, initialized_from, overrides
+from t2t.models.abilities import Classifies, Steps
+from t2t.search import loop, strategy
+from t2t.search.base import Hypotheses, Search, SearchRequest
 from t2t.search.options import DecodeOptions
-from t2t.search.task import Hypotheses, Request
+from t2t.search.rules import Rule, rules_for
 
 __all__ = ["Model", "Outputs"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Outputs:
-    """Training minimises the sum of the losses' means. Evaluation reports the metrics too.
+    """What a model says of one batch.
 
-    `skipped` counts the examples that add nothing to the loss, by reason. Both report it.
-    `images` are uint8 [batch, height, width, channels]. TensorBoard gets an evaluation's first few.
+    Attributes:
+        losses: Training minimises the sum of their means.
+        metrics: Evaluation reports these too.
+        skipped: Counts the examples that add nothing to the loss, by reason.
+        images: uint8 [batch, height, width, channels]. TensorBoard gets an evaluation's first few.
     """
 
     losses: Mapping[str, Sum]
@@ -40,6 +45,10 @@ class Model(Module):
 
     Its methods are traced without AutoGraph: branch on a tensor with `tf.cond`.
 
+    Args:
+        hparams: Its settings.
+        features: The fields of an example, by name.
+
     Attributes:
         uses_custom_ops: Set it in a subclass that does. XLA cannot compile those, so it is then
             not the default on a GPU.
@@ -49,8 +58,6 @@ class Model(Module):
     # These are for the built-in models.
     input_stride = 1  # Frames of the input for each position of the encoder.
     has_text_outputs = True
-    takes_crops = False
-    server: Server | None = None
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__()
@@ -61,32 +68,88 @@ class Model(Module):
     def parameters(self) -> dict[str, Parameter]:
         return self.inventory.parameters
 
-    def vocab_dim(self, feature: str) -> Dim:
-        """The dim over a feature's ids. Only features with the same vocabulary share it."""
+    def vocabulary_of(self, feature: str) -> Vocabulary:
         vocabulary = self.features[feature].vocabulary if feature in self.features else None
         if vocabulary is None:
             raise UserError(
                 f"{type(self).__name__} needs a feature {feature!r} with a vocabulary. "
                 f"The problem has: {', '.join(self.features)}."
             )
-        targets = self.features.get("targets")
+        return vocabulary
+
+    def vocab_dim(self, feature: str) -> Dim:
+        """Returns the dim over a feature's ids. Only features with the same vocabulary share it.
+
+        Args:
+            feature: Its name, such as "targets".
+        """
+        vocabulary, targets = self.vocabulary_of(feature), self.features.get("targets")
         like_targets = targets and targets.vocabulary and targets.vocabulary.fingerprint
         name = "vocab" if vocabulary.fingerprint == like_targets else f"{feature}_vocab"
         return Dim(name, vocabulary.vocab_size)
 
     def __call__(self, batch: Batch, context: Context) -> Outputs:
-        """Computes the losses and metrics of a batch."""
+        """Returns the losses and metrics of a batch.
+
+        Args:
+            batch: A `Padded` for each feature.
+            context: Says whether this is training, and gives seeds.
+        """
         raise UserError(f"{type(self).__name__} returns no loss. Define its `__call__`.")
 
     def score(self, batch: Batch, context: Context) -> tf.Tensor:
-        """[batch]: the log-probability of each example's targets."""
-        raise UserError(f"{type(self).__name__} cannot score. Define its `score`.")
+        """Returns [batch]: the log-probability of each example's targets.
+
+        Args:
+            batch: A `Padded` for each input, and for the targets.
+            context: Gives the dtype.
+        """
+        if not isinstance(self, Classifies):
+            raise UserError(f"{type(self).__name__} cannot score. Define its `score`.")
+        labels = batch["targets"].zero_padded[:, 0]
+        return tf.gather(self.classify(batch, context), labels, batch_dims=1)
 
     def decode(
-        self, batch: Batch, request: Request, options: DecodeOptions, context: Context
+        self, batch: Batch, request: SearchRequest, options: DecodeOptions, context: Context
     ) -> Hypotheses:
-        """Predicts targets from a batch that has only the input features."""
+        """Predicts targets: by a search if it has a `stepper`, or else from `classify`.
+
+        Args:
+            batch: A `Padded` for each input.
+            request: Each example's `prompts`, its `limits` on length, and its `keys` for sampling.
+            options: The decode hparams.
+            context: Gives the dtype.
+
+        Returns:
+            `ids` of [batch, beam, time], with their `lengths` and `scores`, the best first.
+        """
+        if isinstance(self, Steps):
+            return loop.run(search_of(self, batch, request, options, context))
+        if isinstance(self, Classifies):
+            return strategy.classes(self.classify(batch, context), request, options)
         raise UserError(f"{type(self).__name__} cannot decode. Define its `decode`.")
+
+    def search_rules(self, options: DecodeOptions) -> list[Rule]:
+        """Returns the rules of its searches, in order. Override it to add your own.
+
+        Args:
+            options: The decode hparams.
+        """
+        vocabulary = self.vocabulary_of("targets")
+        return rules_for(options, vocabulary.pad_id, vocabulary.end_ids)
+
+
+def is_searched(model: Model) -> bool:
+    """Whether it decodes by its stepper, and by no `decode` of its own."""
+    return isinstance(model, Steps) and not overrides(model, Model, "decode")
+
+
+def search_of(
+    model: Any, batch: Batch, request: SearchRequest, options: DecodeOptions, context: Context
+) -> Search:
+    rules, ends = model.search_rules(options), model.vocabulary_of("targets").end_ids
+    stepper = model.stepper(batch, context)
+    return strategy.kind_of_search(options)(stepper, request, options, rules, ends)
 
 
 def sets_with(hparam: str) -> list[str]:

@@ -7,34 +7,71 @@ import math
 import tensorflow as tf
 
 from t2t import registry
+from t2t.backend import primitives
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
 from t2t.features import Batch, Feature, Features, Padded
-from t2t.hparams import HParams
+from t2t.hparams import Group, HParam, HParams
 from t2t.layers import resnet_blocks
 from t2t.layers.augmentation import VIEWS, Augmentation
 from t2t.layers.dropout import dropout
-from t2t.layers.embedding import Embedding, one_hot
-from t2t.layers.losses import Sum, cross_entropy
+from t2t.layers.losses import CrossEntropy
 from t2t.layers.module import Context
-from t2t.models.basic_hparams import training_hparams
+from t2t.models import heads
+from t2t.models.basic_hparams import Sizes, training_hparams
 from t2t.models.model import Model, Outputs
-from t2t.search.options import DecodeOptions
-from t2t.search.task import Hypotheses, Request
 
 __all__ = ["resnet_3d_tiny", "resnet_50", "resnet_cifar_32", "resnet_tiny"]
+
+
+class ResnetHParams(Group, effect="training"):
+    """ResNet, and the augmentation of images and clips.
+
+    Each augmentation is drawn once for a whole clip, and colour changes apply only to RGB.
+    """
+
+    layer_sizes = HParam([5, 5, 5], minimum=1, effect="size")
+    """The blocks in each group."""
+    filter_sizes = HParam([16, 16, 32, 64], minimum=1, effect="size")
+    """The width of the stem, and then of each group."""
+    block_fn = HParam("residual", choices=resnet_blocks.BLOCKS, effect="weights")
+    """A bottleneck's outputs are four times as wide."""
+    stem_size = HParam(3, minimum=1, effect="weights")
+    """The side of the first convolution."""
+    stem_stride = HParam(1, minimum=1, effect="weights")
+    """The stride of the first convolution."""
+    stem_pool = HParam(False, effect="weights")
+    """Whether max pooling follows it."""
+    crop_height = HParam(0, minimum=0, effect="weights")
+    """Training takes a random crop, and evaluation the middle. 0 is the whole size."""
+    crop_width = HParam(0, minimum=0, effect="weights")
+    """The same across."""
+    crop_frames = HParam(0, minimum=0, effect="weights")
+    """The same in time."""
+    crop_padding = HParam(4, minimum=0, below=1024, effect="weights")
+    """Black pixels on each side, before the crop."""
+    mirror = HParam(True, lasts=False)
+    """Mirrors half of the examples. Unless you set it, only CIFAR, ImageNet, Fashion-MNIST and the
+    moving digits are mirrored. It changes no sign, so it does not suit optical flow."""
+    color_jitter = HParam(0.0, minimum=0, below=1)
+    """The most that brightness, contrast and saturation change, as a share."""
+    lighting_noise = HParam(0.0, minimum=0)
+    """The deviation of noise along ImageNet's principal colours (Krizhevsky et al., 2012)."""
 
 
 @registry.register_model
 class Resnet(Model):
     """Classifies images (He et al., 2016), or clips with 3-D convolutions (Hara et al., 2018)."""
 
-    takes_crops = True
-
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
-        inputs, vocab = features.get("inputs"), self.vocab_dim("targets")
-        if not inputs or inputs.is_frames or not inputs.is_media or features["targets"].is_sequence:
+        inputs, targets = features.get("inputs"), features.get("targets")
+        if (
+            not inputs
+            or inputs.kind not in ("image", "video")
+            or not targets
+            or targets.is_sequence
+        ):
             raise UserError(
                 "resnet needs a class label as the target, and inputs of static dims: [height, "
                 "width, channels] or [frames, height, width, channels]."
@@ -66,70 +103,39 @@ class Resnet(Model):
                     resnet_blocks.ResnetBlock(scope, f"layer_{index}", shapes, *sizes, make)
                 )
                 channels = self.blocks[-1].outputs
-        self.head = Embedding(self, "head", vocab, Dim("pooled", channels))
+        self.head = heads.make_head(self, "head", Dim("pooled", channels))
 
     def __call__(self, batch: Batch, context: Context) -> Outputs:
-        is_example = tf.cast(batch["targets"].lengths > 0, tf.float32)
-        labels, smoothing = batch["targets"].zero_padded[:, 0], self.hparams.label_smoothing
-
-        def mean(values: tf.Tensor) -> Sum:
-            return Sum(tf.reduce_sum(values * is_example), tf.reduce_sum(is_example))
-
-        if context.crops > 1:
-            logits = self.log_probs(batch["inputs"], context)
-            exact = smoothed = -tf.gather(logits, labels, batch_dims=1)
-        else:
-            x = self._pooled(self._crop(batch["inputs"], context), batch["inputs"], context)
-            logits, (exact, smoothed) = (
-                self.head.logits(x),
-                cross_entropy(x, self.head, labels, smoothing),
-            )
-        accuracy = mean(tf.cast(tf.argmax(logits, 1) == labels, tf.float32))
-        return Outputs(
-            {"cross_entropy": mean(smoothed)},
-            {
-                "log_perplexity": mean(exact),
-                "accuracy": accuracy,
-                "accuracy_per_sequence": accuracy,
-            },
-        )
-
-    def log_probs(self, inputs: Padded, context: Context) -> tf.Tensor:
-        """[batch, classes], of the mean of the crops' probabilities."""
-
-        def of(crop: tf.Tensor) -> tf.Tensor:
-            return tf.nn.log_softmax(self.head.logits(self._pooled(crop, inputs, context)))
-
+        inputs, targets = batch["inputs"], batch["targets"]
         if context.crops == 1:
-            return of(self._crop(inputs, context))
+            x = self._pooled(self._crop(inputs, context), inputs, context)
+            return self.head.outputs(x, targets, self.hparams.label_smoothing)
+        log_probs = self.over_crops(inputs, context)
+        loss = -tf.gather(log_probs, targets.zero_padded[:, 0], batch_dims=1)
+        return heads.class_outputs(log_probs, CrossEntropy(loss, loss), targets)
+
+    def classify(self, batch: Batch, context: Context) -> tf.Tensor:
+        inputs = batch["inputs"]
+        if context.crops > 1:
+            return self.over_crops(inputs, context)
+        return self.head.log_probs(self._pooled(self._crop(inputs, context), inputs, context))
+
+    def over_crops(self, inputs: Padded, context: Context) -> tf.Tensor:
+        """[batch, classes]: the log of the mean of the crops' probabilities."""
+
+        def of(view: tf.Tensor) -> tf.Tensor:
+            crop = self._augmentation.view(clips, *tf.unstack(view))
+            return self.head.log_probs(self._pooled(crop, inputs, context))
+
         clips = self._clips(inputs)
         views = [view for view in VIEWS if self._augmentation.mirror or not view[2]]
         each = tf.map_fn(
-            tf.autograph.experimental.do_not_convert(
-                lambda view: of(self._augmentation.view(clips, *tf.unstack(view)))
-            ),
+            tf.autograph.experimental.do_not_convert(of),
             tf.constant(views),
             parallel_iterations=1,
             fn_output_signature=tf.float32,
         )
         return tf.reduce_logsumexp(each, 0) - math.log(len(views))
-
-    def score(self, batch: Batch, context: Context) -> tf.Tensor:
-        log_probs = self.log_probs(batch["inputs"], context)
-        chosen = one_hot(batch["targets"].zero_padded[:, 0], log_probs.shape[1])
-        return tf.reduce_sum(log_probs * chosen, 1)
-
-    def decode(
-        self, batch: Batch, request: Request, options: DecodeOptions, context: Context
-    ) -> Hypotheses:
-        if options.temperature:
-            raise UserError("resnet does not sample. return_beams gives its likeliest classes.")
-        spare = [[0, 0], [0, options.beam_size]]
-        log_probs = tf.pad(
-            self.log_probs(batch["inputs"], context), spare, constant_values=-math.inf
-        )
-        scores, ids = tf.math.top_k(log_probs, options.beam_size)
-        return Hypotheses(ids[..., None], tf.ones_like(ids), scores)
 
     def _clips(self, inputs: Padded) -> tf.Tensor:
         x = tf.cast(inputs.values, tf.float32)
@@ -146,9 +152,7 @@ class Resnet(Model):
         context = context.over(inputs.lengths > 0)
         x = tf.nn.relu(self.stem(tf.cast(x, context.dtype), context))
         if self._pools:  # After a ReLU, the zeros around the image never win.
-            x = functools.reduce(
-                tf.maximum, resnet_blocks.shifted(x, (1, 3, 3), (1, 2, 2), context)
-            )
+            x = functools.reduce(tf.maximum, primitives.shifted(x, (1, 3, 3), (1, 2, 2)))
         for block in self.blocks:
             x = block(x, context)
         return dropout(tf.reduce_mean(x, [1, 2, 3]), self.hparams.dropout, context)
@@ -184,20 +188,8 @@ def resnet_cifar_32() -> HParams:
     hparams.learning_rate_constant = 0.1
     hparams.learning_rate_warmup_steps = 400
     hparams.learning_rate_decay_steps = 64000
-    hparams.add_hparam("layer_sizes", [5, 5, 5], minimum=1)
-    hparams.add_hparam("filter_sizes", [16, 16, 32, 64], minimum=1)
-    hparams.add_hparam("block_fn", "residual")
-    hparams.add_hparam("stem_size", 3, minimum=1)
-    hparams.add_hparam("stem_stride", 1, minimum=1)
-    hparams.add_hparam("stem_pool", False)
-    hparams.add_hparam("batch_norm_momentum", 0.9, minimum=0, below=1)
-    hparams.add_hparam("dropout", 0.0, minimum=0, below=1)
-    for name in "crop_frames", "crop_height", "crop_width":
-        hparams.add_hparam(name, 0, minimum=0)
-    hparams.add_hparam("crop_padding", 4, minimum=0, below=1024)
-    hparams.add_hparam("mirror", True)
-    hparams.add_hparam("color_jitter", 0.0, minimum=0, below=1)
-    hparams.add_hparam("lighting_noise", 0.0, minimum=0)
+    hparams.include_built_in(ResnetHParams, Sizes.batch_norm_momentum, Sizes.dropout)
+    hparams.batch_norm_momentum, hparams.dropout = 0.9, 0.0
     return hparams
 
 

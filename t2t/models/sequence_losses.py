@@ -5,18 +5,20 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from t2t import ops
+from t2t.bridge.server import Server
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
-from t2t.features import ALIGNMENT, ALIGNMENT_WEIGHTS, EOS_ID, NAME, Batch, Padded
-from t2t.hparams import HParams
+from t2t.features import ALIGNMENT, ALIGNMENT_WEIGHTS, NAME, Batch, Padded
+from t2t.hparams import Group, HParam
 from t2t.layers import served, topologies
 from t2t.layers.losses import Sum
 from t2t.layers.module import Context
-from t2t.models.encoding import transcript_loss, without_eos
+from t2t.layers.topologies import without_end
+from t2t.models.encoding import alphabet, transcript_loss
 from t2t.models.model import Model, Outputs
 from t2t.ops.libraries import require
 
-_Maker = Callable[[Model, Dim], topologies.Topology]
+_Maker = Callable[[Model, topologies.Alphabet], topologies.Topology]
 _TOPOLOGIES: dict[str, _Maker] = {
     "ctc": lambda model, vocab: topologies.Ctc(model, "ctc", vocab),
     "full_sum": lambda model, vocab: topologies.Hmm(model, "hmm", vocab, model.hparams.hmm_states),
@@ -29,14 +31,23 @@ _TOPOLOGIES: dict[str, _Maker] = {
 _SERVED = {"none": "", "loss": "loss", "automaton": "automaton"}
 
 
-def add_sequence_loss_hparams(hparams: HParams) -> None:
-    hparams.add_hparam("upsample_inputs", 2, minimum=1)
-    hparams.add_hparam("sequence_loss", "ctc")
-    hparams.add_hparam("hmm_states", 3, minimum=1, below=33)
-    hparams.add_hparam("max_segment_length", 32, minimum=1, below=1025)
-    hparams.add_hparam("label_prior_scale", 0.0, minimum=0)
-    hparams.add_hparam("served", "none")
-    hparams.add_hparam("num_frame_classes", 0, minimum=0, below=2**20)
+class SequenceLossHParams(Group, effect="weights", needs="sequence_loss"):
+    """CTC and the other sequence losses."""
+
+    sequence_loss = HParam("ctc", choices=_TOPOLOGIES, before="ctc")
+    """How a transcript is laid over the encoder's outputs."""
+    upsample_inputs = HParam(2, minimum=1)
+    """The outputs for each position of the encoder."""
+    hmm_states = HParam(3, minimum=1, below=33)
+    """The states in a row for each token, under `full_sum` and `viterbi`."""
+    max_segment_length = HParam(32, minimum=1, below=1025)
+    """The most outputs that a token or a silence spans, under `segmental`."""
+    label_prior_scale = HParam(0.0, minimum=0, effect="loss", before=0.0)
+    """Training and searches divide each posterior by its running mean to this power."""
+    served = HParam("none", choices=_SERVED, effect="loss", before="none", lasts=False)
+    """What the program of `--server_command` gives."""
+    num_frame_classes = HParam(0, minimum=0, below=2**20, before=0)
+    """When above 0, the classes are another program's, and the model gives scores and no text."""
 
 
 class SequenceLoss:
@@ -44,7 +55,10 @@ class SequenceLoss:
 
     Attributes:
         topology: None where the classes are another program's, and stand for no text.
+        server: The program that gives a served loss.
     """
+
+    server: Server | None = None
 
     def __init__(self, model: Model) -> None:
         hparams = model.hparams
@@ -56,7 +70,7 @@ class SequenceLoss:
         if hparams.num_frame_classes:
             self.classes = Dim("frame_classes", hparams.num_frame_classes)
         else:
-            self.topology = make(model, model.vocab_dim("targets"))
+            self.topology = make(model, alphabet(model))
             self.classes = self.topology.classes
         self._prior = None
         if self._kind != "segmental" and (scale := hparams.label_prior_scale):
@@ -98,7 +112,8 @@ class SequenceLoss:
         if self._kind == "framewise":
             return self._framewise(log_probs, batch)
         if "targets" in batch:
-            targets, labels = batch["targets"], without_eos(batch["targets"])
+            targets = batch["targets"]
+            labels = without_end(targets, self._model.vocabulary_of("targets").eos_id)
         else:  # There are no labels, and the loss is a mean over frames.
             targets = Padded(tf.zeros(tf.shape(scores.mask), tf.int64), scores.lengths)
             labels = Padded(targets.values, 0 * scores.lengths)
@@ -107,7 +122,7 @@ class SequenceLoss:
 
     def _log_total(self, scores: Padded, labels: Padded, batch: Batch) -> tf.Tensor:
         if self._served:
-            if (server := self._model.server) is None:
+            if (server := self.server) is None:
                 raise UserError(f"served={self._served} needs a program. Pass --server_command.")
             names = batch[NAME].values if NAME in batch else tf.cast(labels.values[:, :0], tf.uint8)
             if self._served == "loss":
@@ -138,7 +153,7 @@ class SequenceLoss:
         weights = Padded(weights, given.lengths).zero_padded
         is_known = (classes >= 0) & (classes < self.classes.size)
         if self.topology:
-            is_known &= (classes != EOS_ID) | (weights == 0)
+            is_known &= (classes != self.topology.end) | (weights == 0)
         require(
             is_known & (weights >= 0),
             "An alignment has a negative weight, or a class that the model lacks. For classes "

@@ -1,26 +1,24 @@
 """The base of models that predict their targets one token at a time."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from t2t.backend import primitives
 from t2t.dims import BATCH, Dim
 from t2t.errors import UserError, choose
 from t2t.features import SEGMENTS, Batch, Features, Padded
 from t2t.hparams import HParams
 from t2t.layers.distillation import optimal_completion_loss
-from t2t.layers.embedding import Embedding, InputEmbedding
 from t2t.layers.losses import CrossEntropy, Sum, cross_entropy
 from t2t.layers.module import Context
 from t2t.layers.tokens import Tokens
 from t2t.models import encoding
 from t2t.models.model import Model, Outputs
+from t2t.search.base import SearchRequest, Stepper
 from t2t.search.options import DecodeOptions
-from t2t.search.strategy import search
-from t2t.search.task import Hypotheses, Request, StepFunction, Task
-from t2t.state import Slot, State, StateLayout
+from t2t.state import State, StateLayout
 
 __all__ = ["T2TModel"]
 
@@ -30,6 +28,10 @@ _DISTILLS = {"likelihood": False, "ocd": True}
 
 class T2TModel(Model):
     """Supplies embeddings, the output head, the loss and decoding. A subclass writes `body`.
+
+    Args:
+        hparams: Its settings, from a set that starts from `basic_params1`.
+        features: The fields of an example, by name.
 
     Attributes:
         hidden: The dim of embeddings and of what `body` returns.
@@ -46,23 +48,9 @@ class T2TModel(Model):
         super().__init__(hparams, features)
         self.hidden = Dim("hidden_size", hparams.hidden_size)
         self.has_inputs = "inputs" in features
-        vocab = self.vocab_dim("targets")
-        tied = hparams.shared_embedding_and_softmax_weights
-        self.target_embedding = Embedding(self, "embedding", vocab, self.hidden)
-        self.head = self.target_embedding if tied else Embedding(self, "head", vocab, self.hidden)
-        self._embed_inputs: Callable[[Padded, Context], Padded]
-        if encoding.takes_frames(self):
-            self._embed_inputs = encoding.frame_embedding(self, self.hidden)
-        elif self.has_inputs:
-            input_vocab = self.vocab_dim("inputs")
-            self.input_embedding = (
-                self.target_embedding
-                if input_vocab == vocab and (hparams.shared_embedding or tied)
-                else Embedding(self, "input_embedding", input_vocab, self.hidden)
-            )
-            self._embed_inputs = InputEmbedding(
-                self, "inputs", self.input_embedding, features["inputs"], hparams.symbol_dropout
-            )
+        self.target_embedding, self.head = encoding.target_tables(self, self.hidden)
+        if self.has_inputs:
+            self._embed_inputs = encoding.input_embedding(self, self.hidden, self.target_embedding)
         self._distills = choose("training_objective", hparams.training_objective, _DISTILLS)
         if self._distills:
             if not (self.has_inputs and features["targets"].is_sequence):
@@ -74,8 +62,12 @@ class T2TModel(Model):
     def encode(self, inputs: Padded, context: Context) -> Any:
         """Turns embedded inputs into the `memory` of `body`, once for each batch.
 
-        The result is any nest of tensors with the batch first. By default it is `inputs` itself,
-        whose values are [batch, time, hidden].
+        Args:
+            inputs: [batch, time, hidden], with its lengths.
+            context: Says whether this is training, gives seeds, and takes further losses.
+
+        Returns:
+            Any nest of tensors with the batch first. By default it is `inputs` itself.
         """
         return inputs
 
@@ -85,10 +77,14 @@ class T2TModel(Model):
         """Maps [batch, time, hidden] to the same shape. No position may see a later one.
 
         Args:
-            targets: The embedding of each position's previous token; zeros at the first.
+            targets: The embedding of each position's previous token; at the first, that of the
+                vocabulary's start id, or zeros.
             memory: What `encode` returned, or None for a language model.
             state: What came before `targets`. Return it, changed or not.
             context: Says whether this is training, gives seeds, and takes further losses.
+
+        Returns:
+            A tensor like `targets`, and the state.
         """
         raise UserError(f"{type(self).__name__} must define `body`.")
 
@@ -118,7 +114,12 @@ class T2TModel(Model):
         )
 
     def logits(self, batch: Batch, context: Context) -> tf.Tensor:
-        """[batch, time, vocab]: the logits of each target, given the true ones before it."""
+        """Returns [batch, time, vocab]: the logits of each target, given the true ones before it.
+
+        Args:
+            batch: A `Padded` for the targets, and for any inputs.
+            context: Says whether this is training, and gives seeds.
+        """
         x = self._teacher_forced(batch, context)
         logits = self.head.logits(tf.reshape(x, [-1, self.hidden.size]))
         return tf.reshape(logits, [tf.shape(x)[0], tf.shape(x)[1], logits.shape[1]])
@@ -127,20 +128,17 @@ class T2TModel(Model):
         x, _, losses = self._predict(batch, context, smoothing=0.0)
         return -tf.reduce_sum(x.restore(losses.exact), 1)
 
-    def decode(
-        self, batch: Batch, request: Request, options: DecodeOptions, context: Context
-    ) -> Hypotheses:
-        step, memory = self._stepper(batch, context)
-        slots = list(self.inventory.slots.values())
-        return searched(self, step, memory, slots, request, options, context)
+    def stepper(self, batch: Batch, context: Context) -> Stepper:
+        """Encodes the inputs, and returns the step that a search repeats.
 
-    def _stepper(self, batch: Batch, context: Context) -> tuple[StepFunction, Any]:
-        """What a search needs: the step, and the memory to give it."""
+        Args:
+            batch: A `Padded` for any inputs.
+            context: Gives the dtype.
+        """
         stepping = dataclasses.replace(context, is_step=True)
 
         def step(previous: tf.Tensor, memory: Any, state: State) -> tuple[tf.Tensor, State]:
-            x = self.target_embedding(previous[:, None], context.dtype)
-            x *= tf.cast(state.position > 0, x.dtype)
+            x = self._embed_previous(previous[:, None], tf.equal(state.position, 0), context)
             if self.incremental:
                 x, state = self.body(x, memory, state, stepping)
             else:
@@ -153,7 +151,16 @@ class T2TModel(Model):
                 x, _ = self.body(x, memory, State.start(), context)
             return self.head.logits(x[:, -1]), state._replace(position=state.position + 1)
 
-        return step, self._memory(batch, context)
+        layout = StateLayout(list(self.inventory.slots.values()), context.dtype)
+        return Stepper(step, self._memory(batch, context), layout)
+
+    def _embed_previous(self, ids: tf.Tensor, is_start: tf.Tensor, context: Context) -> tf.Tensor:
+        """At the start of a text stands the vocabulary's start id, or if it has none, zeros."""
+        if (start := self.vocabulary_of("targets").start_id) is not None:
+            ids = tf.where(is_start, tf.cast(start, ids.dtype), ids)
+            return self.target_embedding(ids, context.dtype)
+        x = self.target_embedding(ids, context.dtype)
+        return x * tf.expand_dims(tf.cast(~is_start, x.dtype), -1)
 
     def _sample(self, batch: Batch, context: Context) -> Padded:
         """An output for each example, drawn without dropout, and little longer than its target."""
@@ -162,7 +169,7 @@ class T2TModel(Model):
             tf.shape(lengths), context.next_seed(), 0, 2**31 - 1, tf.int32
         )
         no_prompts = Padded(batch["targets"].values[:, :0], 0 * lengths)
-        request = Request(no_prompts, lengths + lengths // 4 + 2, keys)
+        request = SearchRequest(no_prompts, lengths + lengths // 4 + 2, keys)
         options = DecodeOptions.create("temperature=1")
         found = self.decode(batch, request, options, Context(dtype=context.dtype))
         return Padded(
@@ -176,11 +183,10 @@ class T2TModel(Model):
 
     def _teacher_forced(self, batch: Batch, context: Context) -> tf.Tensor:
         targets, memory = batch["targets"], self._memory(batch, context)
-        previous = self.target_embedding(targets.zero_padded[:, :-1], context.dtype)
-        previous, starts = tf.pad(previous, [[0, 0], [1, 0], [0, 0]]), None
-        if SEGMENTS in batch:
-            starts = _segment_starts(batch[SEGMENTS], context)
-            previous *= tf.cast(starts != tf.range(tf.shape(starts)[1]), previous.dtype)[..., None]
+        starts = _segment_starts(batch[SEGMENTS]) if SEGMENTS in batch else None
+        ids = tf.pad(targets.zero_padded[:, :-1], [[0, 0], [1, 0]])
+        is_start = tf.range(tf.shape(ids)[1]) == (0 if starts is None else starts)
+        previous = self._embed_previous(ids, is_start, context)
         result = self.body(previous, memory, State.start(), context.over(targets.mask, starts))
         if not isinstance(result, tuple) or result[0].shape[2:].as_list() != [self.hidden.size]:
             raise UserError(
@@ -198,24 +204,7 @@ class T2TModel(Model):
         return x, labels, cross_entropy(x.tensor, self.head, labels, smoothing)
 
 
-def searched(
-    model: Model,
-    step: StepFunction,
-    memory: Any,
-    slots: list[Slot],
-    request: Request,
-    options: DecodeOptions,
-    context: Context,
-) -> Hypotheses:
-    vocabulary, layout = model.features["targets"].vocabulary, StateLayout(slots, context.dtype)
-    assert vocabulary is not None
-    size, eos_id = vocabulary.vocab_size, vocabulary.eos_id
-    return search(Task(step, memory, layout, request, options, size, eos_id))
-
-
-def _segment_starts(segments: Padded, context: Context) -> tf.Tensor:
+def _segment_starts(segments: Padded) -> tf.Tensor:
     """[batch, time]: the first position with each position's number. Numbers rise along a row."""
     numbers = tf.where(segments.mask, segments.values, segments.values.dtype.max)
-    if context.placement.is_mesh:  # DTensor has no search.
-        return tf.reduce_sum(tf.cast(numbers[:, None, :] < numbers[:, :, None], tf.int32), 2)
-    return tf.searchsorted(numbers, numbers)
+    return primitives.count_below(numbers, numbers)

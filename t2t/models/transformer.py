@@ -8,12 +8,12 @@ from typing import Any
 import tensorflow as tf
 
 from t2t import registry
+from t2t.backend.plain import add_bias
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
 from t2t.features import Batch, Features, Padded
-from t2t.hparams import HParams
+from t2t.hparams import Group, HParam, HParams
 from t2t.layers import positions, stacks, topologies
-from t2t.layers.attention import AttentionOptions
 from t2t.layers.convolution import SeparableTransition
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
@@ -21,12 +21,13 @@ from t2t.layers.experts import MixtureOfExperts
 from t2t.layers.feed_forward import FeedForward
 from t2t.layers.module import Context, Module, glorot, zeros
 from t2t.layers.norm import BatchNorm, LayerNorm, RMSNorm
-from t2t.layers.products import add_bias
 from t2t.models import encoding
-from t2t.models.basic_hparams import basic_params1, batch_frames
+from t2t.models.basic_hparams import Sizes, basic_params1, batch_frames
 from t2t.models.model import Outputs
 from t2t.models.t2t_model import T2TModel
 from t2t.state import State
+
+__all__ = ["Transformer", "TransformerParts"]
 
 
 def _position_wise(parent: Module, name: str, causal: bool, **options: Any) -> FeedForward:
@@ -34,7 +35,7 @@ def _position_wise(parent: Module, name: str, causal: bool, **options: Any) -> F
 
 
 _NORMS: dict[str, Callable] = {"layer": LayerNorm, "rms": RMSNorm, "batch": BatchNorm}
-_FEED_FORWARDS: dict[str, Callable[..., stacks.Transition]] = {
+_FEED_FORWARDS: dict[str, Callable] = {
     "dense_relu_dense": functools.partial(_position_wise, activation=tf.nn.relu),
     "dense_gelu_dense": functools.partial(_position_wise, activation=tf.nn.gelu),
     "swiglu": functools.partial(_position_wise, activation=tf.nn.silu, gated=True),
@@ -50,9 +51,96 @@ _IS_RELATIVE = {"dot_product": False, "dot_product_relative": True}
 _IS_PRE_NORM = {("n", "da"): True, ("none", "dan"): False}
 
 
+class TransformerHParams(Group, effect="weights"):
+    """The Transformer."""
+
+    num_encoder_layers = HParam(0, minimum=0, effect="size")
+    """When above 0, it overrides `num_hidden_layers` in the encoder."""
+    num_decoder_layers = HParam(0, minimum=0, effect="size")
+    """When above 0, it overrides `num_hidden_layers` in the decoder."""
+    num_kv_heads = HParam(0, minimum=0)
+    """Fewer key and value heads than `num_heads` give grouped-query attention. 0 means as many."""
+    ffn_layer = HParam("dense_relu_dense", choices=_FEED_FORWARDS)
+    """The feed-forward layer. `sepconv` has separable convolutions of 3 and 5 taps along time, and
+    `moe` is a mixture of experts."""
+    moe_num_experts = HParam(16, minimum=2, below=1025, needs="ffn_layer")
+    """The experts in each block."""
+    moe_overhead_train = HParam(1.0, minimum=0.01, effect="training", needs="ffn_layer")
+    """In training, an expert takes from each sequence at most this times an even share."""
+    moe_loss_coef = HParam(0.001, minimum=0, effect="training", needs="ffn_layer")
+    """Each layer's balance loss, when its experts are used evenly."""
+    norm_type = HParam("layer", choices=_NORMS)
+    """The kind of norm."""
+    norm_epsilon = HParam(1e-6, minimum=1e-30)
+    """Added under the norm's root."""
+    layer_preprocess_sequence = HParam("n")
+    """`n` for pre-norm, or `none` for post-norm."""
+    layer_postprocess_sequence = HParam("da")
+    """`da` for pre-norm, or `dan` for post-norm."""
+    pos = HParam("timing", choices=_POSITIONS)
+    """How positions are told apart. `timing` adds sinusoids."""
+    self_attention_type = HParam("dot_product", choices=_IS_RELATIVE)
+    """The relative kind learns a vector for each distance."""
+    max_relative_position = HParam(0, minimum=0, needs="self_attention_type")
+    """The greatest distance with a vector of its own."""
+    attention_window = HParam(0, minimum=0, below=2**31, before=0)
+    """When above 0, a decoder's position attends to at most this many."""
+    use_target_space_embedding = HParam(True)
+    """Adds one learned vector to the encoder's input."""
+    class_pooling = HParam("mean")
+    """A classifier takes the `mean` of its encoder's positions, or the `last`."""
+    ctc_loss_weight = HParam(0.0, minimum=0, effect="loss", before=0.0)
+    """Adds a CTC loss on the encoder of `transformer`. Decoding does not use it."""
+    initializer_gain = HParam(1.0, minimum=0, effect="training")
+    """Scales the initial variance of the blocks' matrices."""
+    layer_prepostprocess_dropout = HParam(0.1, minimum=0, below=1, effect="training")
+    """On embeddings, and on what each sublayer adds."""
+    attention_dropout = HParam(0.1, minimum=0, below=1, effect="training")
+    """On attention's weights."""
+    relu_dropout = HParam(0.1, minimum=0, below=1, effect="training")
+    """Within feed-forward layers."""
+
+
+class TransformerParts:
+    """The two methods by which a subclass swaps a part of any model made of these blocks."""
+
+    hparams: HParams
+    hidden: Dim
+
+    def block_options(self, stack: str) -> stacks.BlockOptions:
+        """Returns a stack's sizes and parts, as the hparams say. Use `dataclasses.replace` on it.
+
+        Args:
+            stack: "encoder" or "decoder".
+        """
+        depth = getattr(self.hparams, f"num_{stack}_layers") or self.hparams.num_hidden_layers
+        return options_from(self.hparams, self.hidden, depth)
+
+    def add_positions(self, x: tf.Tensor, start: Any, context: Context) -> tf.Tensor:
+        """Returns embeddings with their positions, which under `pos=timing` are sinusoids.
+
+        Args:
+            x: [batch, time, hidden], which is the shape of the result too.
+            start: The position of its first frame.
+            context: In packed rows, its `segment_starts` say where each text starts.
+        """
+        if self.hparams.pos != "timing":
+            return x
+        return positions.add_position_signal(x, start, context, self.hparams.max_position_offset)
+
+    def _stack_input(self, x: tf.Tensor, start: Any, context: Context) -> tf.Tensor:
+        rate = self.hparams.layer_prepostprocess_dropout
+        return dropout(self.add_positions(x, start, context), rate, context)
+
+
 @registry.register_model
-class Transformer(T2TModel):
-    """An encoder and a decoder. With no inputs it is a language model."""
+class Transformer(TransformerParts, T2TModel):
+    """An encoder and a decoder. With no inputs it is a language model.
+
+    Args:
+        hparams: Its settings, from a set such as `transformer_base`.
+        features: The fields of an example, by name.
+    """
 
     incremental = True
 
@@ -60,7 +148,7 @@ class Transformer(T2TModel):
         super().__init__(hparams, features)
         self.input_bias, self._ctc = None, None
         if self.has_inputs:
-            self.encoder = stacks.Encoder(self, "encoder", *self._layout("encoder"))
+            self.encoder = stacks.Encoder(self, "encoder", self.block_options("encoder"))
             if hparams.use_target_space_embedding:
                 self.input_bias = self.param("input_bias", [self.hidden], zeros)
             self._around = encoding.AroundEncoder(self, self.hidden)
@@ -68,20 +156,17 @@ class Transformer(T2TModel):
                 if not features["targets"].is_sequence:
                     raise UserError("ctc_loss_weight needs sequences as targets.")
                 self.uses_custom_ops = True
-                self._ctc = topologies.Ctc(self, "ctc", self.vocab_dim("targets"))
+                self._ctc = topologies.Ctc(self, "ctc", encoding.alphabet(self))
                 self._ctc_head = Dense(self._ctc, "head", self.hidden, self._ctc.classes)
-        self.decoder = stacks.Decoder(self, "decoder", *self._layout("decoder"), self.has_inputs)
-
-    def _layout(self, stack: str) -> tuple[stacks.BlockOptions, int]:
-        return stack_layout(self.hparams, self.hidden, stack)
+        options = self.block_options("decoder")
+        self.decoder = stacks.Decoder(self, "decoder", options, self.has_inputs)
 
     def encode(self, inputs: Padded, context: Context) -> stacks.Memory:
         def encoder(inputs: Padded) -> Padded:
             x = inputs.values
             if self.input_bias is not None:
                 x = add_bias(x, self.input_bias)
-            x = stack_input(x, 0, self.hparams, context)
-            return self.encoder(Padded(x, inputs.lengths), context)
+            return self.encoder(Padded(self._stack_input(x, 0, context), inputs.lengths), context)
 
         return self.decoder.remember(self._around(encoder, inputs, context))
 
@@ -91,7 +176,8 @@ class Transformer(T2TModel):
             return outputs
         encoded, targets = context.notes.encoded[-1], batch["targets"]
         logits = tf.cast(self._ctc_head(encoded.values), tf.float32) + self._ctc.bias
-        totals = self._ctc.log_total(Padded(logits, encoded.lengths), encoding.without_eos(targets))
+        labels = topologies.without_end(targets, self._ctc.end)
+        totals = self._ctc.log_total(Padded(logits, encoded.lengths), labels)
         (total, count), skipped = encoding.transcript_loss(totals, targets)
         context.add_loss("ctc", self.hparams.ctc_loss_weight * total, count)
         return dataclasses.replace(outputs, skipped={"unalignable": skipped})
@@ -99,25 +185,14 @@ class Transformer(T2TModel):
     def body(
         self, targets: tf.Tensor, memory: stacks.Memory | None, state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
-        x = stack_input(targets, state.position, self.hparams, context)
+        x = self._stack_input(targets, state.position, context)
         return self.decoder(x, memory, state, context)
 
 
-def stack_input(x: tf.Tensor, start: Any, hparams: HParams, context: Context) -> tf.Tensor:
-    """Gives embeddings their positions, if `pos` asks for that here, and their dropout."""
-    if hparams.pos == "timing":
-        x = positions.add_position_signal(x, start, context, hparams.max_position_offset)
-    return dropout(x, hparams.layer_prepostprocess_dropout, context)
-
-
-def stack_layout(hparams: HParams, hidden: Dim, stack: str) -> tuple[stacks.BlockOptions, int]:
-    """The kind and number of the blocks in the "encoder" or the "decoder"."""
-    depth = getattr(hparams, f"num_{stack}_layers") or hparams.num_hidden_layers
-    return block_options(hparams, hidden), depth
-
-
-def block_options(hparams: HParams, hidden: Dim, ffn_layer: str = "") -> stacks.BlockOptions:
-    """Turns hparams into the sizes and parts of a block."""
+def options_from(
+    hparams: HParams, hidden: Dim, depth: int, ffn_layer: str = ""
+) -> stacks.BlockOptions:
+    """Turns hparams into the sizes and parts of a stack."""
     order = hparams.layer_preprocess_sequence or "none", hparams.layer_postprocess_sequence
     if order not in _IS_PRE_NORM:
         raise UserError(
@@ -135,9 +210,19 @@ def block_options(hparams: HParams, hidden: Dim, ffn_layer: str = "") -> stacks.
             capacity_factor=hparams.moe_overhead_train,
             loss_weight=hparams.moe_loss_coef,
         )
+    heads, kv_heads, head = hparams.num_heads, hparams.num_kv_heads, head_dim(hparams)
+    if kv_heads and heads % kv_heads:
+        raise UserError(f"num_kv_heads ({kv_heads}) must divide num_heads ({heads}).")
     return stacks.BlockOptions(
+        depth=depth,
         hidden=hidden,
-        attention=_attention_options(hparams),
+        heads=Dim("heads", heads),
+        kv_heads=Dim("heads", kv_heads or heads),
+        head=head,
+        attention_dropout=hparams.attention_dropout,
+        positions=_attention_positions(hparams, head.size or 0),
+        init=glorot(hparams.initializer_gain),
+        window=hparams.attention_window,
         feed_forward=functools.partial(
             transition,
             hidden=hidden,
@@ -152,27 +237,11 @@ def block_options(hparams: HParams, hidden: Dim, ffn_layer: str = "") -> stacks.
     )
 
 
-def head_size(hparams: HParams) -> int:
+def head_dim(hparams: HParams) -> Dim:
     heads, hidden = hparams.num_heads, hparams.hidden_size
     if hidden % heads:
         raise UserError(f"num_heads ({heads}) must divide hidden_size ({hidden}).")
-    return hidden // heads
-
-
-def _attention_options(hparams: HParams) -> AttentionOptions:
-    heads, kv_heads = hparams.num_heads, hparams.num_kv_heads or hparams.num_heads
-    head = head_size(hparams)
-    if heads % kv_heads:
-        raise UserError(f"num_kv_heads ({kv_heads}) must divide num_heads ({heads}).")
-    return AttentionOptions(
-        heads=Dim("heads", heads),
-        kv_heads=Dim("heads", kv_heads),
-        head=Dim("head_size", head),
-        dropout=hparams.attention_dropout,
-        positions=_attention_positions(hparams, head),
-        init=glorot(hparams.initializer_gain),
-        window=hparams.attention_window,
-    )
+    return Dim("head_size", hidden // heads)
 
 
 def _attention_positions(hparams: HParams, head: int) -> Callable:
@@ -204,33 +273,8 @@ def transformer_base() -> HParams:
     hparams.learning_rate_constant = 2.0
     hparams.learning_rate = 0.2
     hparams.learning_rate_warmup_steps = 8000
-
-    hparams.add_hparam("num_hidden_layers", 6, minimum=1)
-    hparams.add_hparam("num_encoder_layers", 0, minimum=0)
-    hparams.add_hparam("num_decoder_layers", 0, minimum=0)
-    hparams.add_hparam("filter_size", 2048, minimum=1)
-    hparams.add_hparam("num_heads", 8, minimum=1)
-    hparams.add_hparam("num_kv_heads", 0, minimum=0)
-    hparams.add_hparam("ffn_layer", "dense_relu_dense")
-    hparams.add_hparam("moe_num_experts", 16, minimum=2, below=1025)
-    hparams.add_hparam("moe_overhead_train", 1.0, minimum=0.01)
-    hparams.add_hparam("moe_loss_coef", 0.001, minimum=0)
-    hparams.add_hparam("norm_type", "layer")
-    hparams.add_hparam("batch_norm_momentum", 0.99, minimum=0, below=1)
-    hparams.add_hparam("norm_epsilon", 1e-6, minimum=1e-30)
-    hparams.add_hparam("layer_preprocess_sequence", "n")
-    hparams.add_hparam("layer_postprocess_sequence", "da")
-    hparams.add_hparam("pos", "timing")
-    hparams.add_hparam("self_attention_type", "dot_product")
-    hparams.add_hparam("max_relative_position", 0, minimum=0)
-    hparams.add_hparam("attention_window", 0, minimum=0, below=2**31)
-    hparams.add_hparam("ctc_loss_weight", 0.0, minimum=0)
-    hparams.add_hparam("class_pooling", "mean")
-    hparams.add_hparam("use_target_space_embedding", True)
-    hparams.add_hparam("initializer_gain", 1.0, minimum=0)
-    for name in "layer_prepostprocess_dropout", "attention_dropout", "relu_dropout":
-        hparams.add_hparam(name, 0.1, minimum=0, below=1)
-    return hparams
+    shared = Sizes.num_hidden_layers, Sizes.filter_size, Sizes.num_heads, Sizes.batch_norm_momentum
+    return hparams.include_built_in(*shared, TransformerHParams)
 
 
 @registry.register_hparams

@@ -9,27 +9,49 @@ import tensorflow as tf
 from t2t import registry
 from t2t.dims import Dim
 from t2t.errors import UserError
-from t2t.features import EOS_ID, PAD_ID, Batch, Features, Padded
-from t2t.hparams import HParams
+from t2t.features import Batch, Features, Padded
+from t2t.hparams import Group, HParam, HParams
 from t2t.layers import stacks
 from t2t.layers.bottlenecks import Quantized
 from t2t.layers.dense import Dense
-from t2t.layers.embedding import Embedding, InputEmbedding
+from t2t.layers.embedding import Embedding
 from t2t.layers.losses import Sum, cross_entropy
 from t2t.layers.module import Context, Module
 from t2t.layers.tokens import Tokens
-from t2t.models import transformer
-from t2t.models.bottleneck_hparams import add_bottleneck_hparams, make_bottleneck
+from t2t.models import encoding, transformer
+from t2t.models.bottleneck_hparams import BottleneckHParams, make_bottleneck
 from t2t.models.model import Model, Outputs
+from t2t.search import loop
+from t2t.search.base import Hypotheses, SearchRequest, Stepper
 from t2t.search.beam import length_penalty
 from t2t.search.options import DecodeOptions
-from t2t.search.strategy import search
-from t2t.search.task import Hypotheses, Request, Task
+from t2t.search.rules import rules_for
+from t2t.search.strategy import kind_of_search
 from t2t.state import State, StateLayout
 
 __all__ = ["transformer_ae_small", "transformer_ae_tiny"]
 
-_FIRST_CODE = 2  # The prior's ids 0 and 1 are padding and the end.
+_PADDING, _END, _FIRST_CODE = range(3)  # The prior's own ids.
+
+
+class LatentHParams(Group, effect="training"):
+    """The Latent Transformer.
+
+    The hparams of the Transformer and of bottlenecks apply too.
+    """
+
+    models = "transformer_ae"
+
+    num_prior_layers = HParam(2, minimum=1, effect="weights")
+    """The blocks in the prior."""
+    num_compress_layers = HParam(1, minimum=0, effect="weights")
+    """The blocks before the bottleneck."""
+    prior_scale = HParam(1.0, minimum=0, effect="loss")
+    """Scales the prior's loss."""
+    z_dropout = HParam(0.1, minimum=0, below=1)
+    """The share of codes hidden from the decoder in training, so that it survives a wrong one."""
+    unmasked_percentage = HParam(0.1, minimum=0, below=1)
+    """The share of true tokens shown to the decoder in training. They are not predicted."""
 
 
 class _Fit(NamedTuple):
@@ -58,25 +80,23 @@ def _fit(
 class _Prior(Module):
     """A decoder that predicts the codes one at a time, and then their end."""
 
-    def __init__(
-        self, parent: Module, name: str, hparams: HParams, options: stacks.BlockOptions, codes: int
-    ) -> None:
-        super().__init__(parent, name)
-        self.hparams, self.size = hparams, _FIRST_CODE + codes
-        self.embedding = Embedding(self, "embedding", Dim("latents", self.size), options.hidden)
-        self.decoder = stacks.Decoder(self, "decoder", options, hparams.num_prior_layers, True)
+    def __init__(self, model: "TransformerAE", options: stacks.BlockOptions, codes: int) -> None:
+        super().__init__(model, "prior")
+        self._stack_input, ids = model._stack_input, Dim("latents", _FIRST_CODE + codes)
+        self.embedding = Embedding(self, "embedding", ids, options.hidden)
+        self.decoder = stacks.Decoder(self, "decoder", options, has_memory=True)
 
     def fit(self, codes: Padded, encoded: Padded, context: Context) -> tuple[_Fit, tf.Tensor]:
         """Also returns the number of predictions."""
         ids = tf.pad(tf.where(codes.mask, codes.values + _FIRST_CODE, 0), [[0, 0], [0, 1]])
-        ids += EOS_ID * tf.one_hot(codes.lengths, tf.shape(ids)[1], dtype=tf.int32)
+        ids += _END * tf.one_hot(codes.lengths, tf.shape(ids)[1], dtype=tf.int32)
         mask = Padded(ids, codes.lengths + tf.sign(codes.lengths)).mask
         x = tf.pad(self.embedding(ids[:, :-1], context.dtype), [[0, 0], [1, 0], [0, 0]])
         x, _ = self._run(x, self.decoder.remember(encoded), State.start(), context.over(mask))
         return _fit(x, self.embedding, ids, mask, context), tf.math.count_nonzero(mask)
 
     def propose(
-        self, encoded: Padded, request: Request, options: DecodeOptions, context: Context
+        self, encoded: Padded, request: SearchRequest, options: DecodeOptions, context: Context
     ) -> Hypotheses:
         context = dataclasses.replace(context, is_step=True)
 
@@ -86,18 +106,18 @@ class _Prior(Module):
             return self.embedding.logits(x[:, 0]), state._replace(position=state.position + 1)
 
         layout = StateLayout(list(self.inventory.slots.values()), context.dtype)
-        memory = self.decoder.remember(encoded)
-        return search(Task(step, memory, layout, request, options, self.size, EOS_ID))
+        stepper = Stepper(step, self.decoder.remember(encoded), layout)
+        rules = rules_for(options, _PADDING, [_END])
+        return loop.run(kind_of_search(options)(stepper, request, options, rules, [_END]))
 
     def _run(
         self, x: tf.Tensor, memory: stacks.Memory, state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
-        x = transformer.stack_input(x, state.position, self.hparams, context)
-        return self.decoder(x, memory, state, context)
+        return self.decoder(self._stack_input(x, state.position, context), memory, state, context)
 
 
 @registry.register_model("transformer_ae")
-class TransformerAE(Model):
+class TransformerAE(transformer.TransformerParts, Model):
     """Predicts a short sequence of codes, and from those all of the target at once.
 
     In training the codes come from the target, one for every `stride` tokens. A target is filled
@@ -107,27 +127,22 @@ class TransformerAE(Model):
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
         hidden = self.hidden = Dim("hidden_size", hparams.hidden_size)
-        vocab, input_vocab = self.vocab_dim("targets"), self.vocab_dim("inputs")
+        self.vocab_dim("inputs")  # It takes no frames.
+        self._vocabulary = self.vocabulary_of("targets")
         if not features["targets"].is_sequence:
             raise UserError(f"{type(self).__name__} needs sequences as targets, not class labels.")
-        tied = hparams.shared_embedding_and_softmax_weights
-        self.embedding = table = Embedding(self, "embedding", vocab, hidden)
-        self.head = self.embedding if tied else Embedding(self, "head", vocab, hidden)
-        if input_vocab != vocab or not (hparams.shared_embedding or tied):
-            table = Embedding(self, "input_embedding", input_vocab, hidden)
-        self.embed_inputs = InputEmbedding(
-            self, "inputs", table, features["inputs"], hparams.symbol_dropout
-        )
-        self.stride = 2**hparams.num_compress_steps
-        options, depth = transformer.stack_layout(hparams, hidden, "encoder")
-        self.encoder = stacks.Encoder(self, "encoder", options, depth)
-        self.compressor = stacks.Encoder(self, "compressor", options, hparams.num_compress_layers)
+        self.embedding, self.head = encoding.target_tables(self, hidden)
+        self.embed_inputs = encoding.input_embedding(self, hidden, self.embedding)
+        self.stride, options = 2**hparams.num_compress_steps, self.block_options("encoder")
+        shallow = dataclasses.replace(options, depth=hparams.num_compress_layers)
+        self.encoder = stacks.Encoder(self, "encoder", options)
+        self.compressor = stacks.Encoder(self, "compressor", shallow)
         self.compress = Dense(self, "compress", self.stride * hidden, hidden)
         self.bottleneck = make_bottleneck(self, hidden, hparams)
-        self.prior = _Prior(self, "prior", hparams, options, self.bottleneck.num_codes)
+        options = dataclasses.replace(options, depth=hparams.num_prior_layers)
+        self.prior = _Prior(self, options, self.bottleneck.num_codes)
         self.decompress = Dense(self, "decompress", hidden, self.stride * hidden)
-        layout = transformer.stack_layout(hparams, hidden, "decoder")
-        self.decoder = stacks.Encoder(self, "decoder", *layout, has_memory=True)
+        self.decoder = stacks.Encoder(self, "decoder", self.block_options("decoder"), True)
 
     def __call__(self, batch: Batch, context: Context) -> Outputs:
         """The metrics with the target's own codes say so by name. Decoding never sees those."""
@@ -155,7 +170,7 @@ class TransformerAE(Model):
         return -tf.reduce_sum(text.exact * is_token, 1) - tf.reduce_sum(codes.exact, 1)
 
     def decode(
-        self, batch: Batch, request: Request, options: DecodeOptions, context: Context
+        self, batch: Batch, request: SearchRequest, options: DecodeOptions, context: Context
     ) -> Hypotheses:
         """The prior proposes `beam_size` code sequences, and each gives its likeliest tokens.
 
@@ -177,14 +192,14 @@ class TransformerAE(Model):
         x = self._run_decoder(x, counts * self.stride, encoded, context)
 
         log_probs = tf.nn.log_softmax(self.head.logits(tf.reshape(x, [-1, self.hidden.size])))
-        log_probs += tf.one_hot(PAD_ID, log_probs.shape[1], -math.inf, 0.0)
+        log_probs += tf.one_hot(self._vocabulary.pad_id, log_probs.shape[1], -math.inf, 0.0)
         shape = [-1, beam, tf.shape(x)[1]]
         best, ids = (tf.reshape(each, shape) for each in tf.math.top_k(log_probs))
         # The end of the codes ends the output, if no token did.
         is_inside = tf.sequence_mask(tf.reshape(counts * self.stride, [-1, beam]), shape[2] + 1)
-        one_more = [[0, 0], [0, 0], [0, 1]]
-        ids = tf.where(is_inside, tf.pad(ids, one_more), EOS_ID)
-        lengths = tf.argmax(tf.cast(ids == EOS_ID, tf.int32), 2, tf.int32) + 1
+        one_more, end = [[0, 0], [0, 0], [0, 1]], self._vocabulary.eos_id
+        ids = tf.where(is_inside, tf.pad(ids, one_more), end)
+        lengths = tf.argmax(tf.cast(ids == end, tf.int32), 2, tf.int32) + 1
         lengths = tf.minimum(lengths, request.limits[:, None])
         counted = is_inside & tf.sequence_mask(lengths, shape[2] + 1)
         scores = proposed.scores + tf.reduce_sum(tf.where(counted, tf.pad(best, one_more), 0.0), 2)
@@ -196,8 +211,8 @@ class TransformerAE(Model):
         """How well the codes and the filled target are predicted, each with its count."""
         encoded, targets = self._encode(batch, context), batch["targets"]
         counts, width = self._code_count(targets.lengths), tf.shape(targets.values)[1]
-        ids = tf.where(targets.mask, targets.values, EOS_ID)
-        ids = tf.pad(ids, [[0, 0], [0, -width % self.stride]], constant_values=EOS_ID)
+        ids = tf.where(targets.mask, targets.values, end := self._vocabulary.eos_id)
+        ids = tf.pad(ids, [[0, 0], [0, -width % self.stride]], constant_values=end)
         filled = Padded(self.embedding(ids, context.dtype), counts * self.stride)
         latents, codes = self._compress(filled, context)
         prior_fit, code_count = self.prior.fit(Padded(codes, counts), encoded, context)
@@ -221,11 +236,11 @@ class TransformerAE(Model):
 
     def _encode(self, batch: Batch, context: Context) -> Padded:
         x, lengths = self.embed_inputs(batch["inputs"], context)
-        x = transformer.stack_input(x, 0, self.hparams, context)
+        x = self._stack_input(x, 0, context)
         return self.encoder(Padded(x, lengths), context)
 
     def _compress(self, targets: Padded, context: Context) -> Quantized:
-        x = transformer.stack_input(targets.values, 0, self.hparams, context)
+        x = self._stack_input(targets.values, 0, context)
         x = self.compressor(Padded(x, targets.lengths), context).values
         x = self.compress(tf.reshape(x, [tf.shape(x)[0], -1, self.compress.kernel.shape[0]]))
         return self.bottleneck(Padded(x, targets.lengths // self.stride), context)
@@ -236,18 +251,12 @@ class TransformerAE(Model):
     def _run_decoder(
         self, x: tf.Tensor, lengths: tf.Tensor, encoded: Padded, context: Context
     ) -> tf.Tensor:
-        x = Padded(transformer.stack_input(x, 0, self.hparams, context), lengths)
+        x = Padded(self._stack_input(x, 0, context), lengths)
         return self.decoder(x, context, self.decoder.remember(encoded)).values
 
 
 def _latent(hparams: HParams) -> HParams:
-    add_bottleneck_hparams(hparams)
-    hparams.add_hparam("num_compress_layers", 1, minimum=0)
-    hparams.add_hparam("num_prior_layers", 2, minimum=1)
-    hparams.add_hparam("prior_scale", 1.0, minimum=0)
-    hparams.add_hparam("z_dropout", 0.1, minimum=0, below=1)
-    hparams.add_hparam("unmasked_percentage", 0.1, minimum=0, below=1)
-    return hparams
+    return hparams.include_built_in(BottleneckHParams, LatentHParams)
 
 
 @registry.register_hparams

@@ -5,9 +5,8 @@ import functools
 from typing import Any
 
 from t2t import registry
-from t2t.dims import Dim
 from t2t.errors import UserError, choose
-from t2t.hparams import HParams
+from t2t.hparams import Group, HParam, HParams
 from t2t.layers import positions, recurrence, stacks
 from t2t.models import transformer
 from t2t.models.classifier import TransformerEncoder
@@ -29,23 +28,63 @@ _TRANSITIONS = {"fc": "", "sepconv": "sepconv"}  # fc leaves the choice to ffn_l
 _STEP_LIMIT = 129  # The steps are unrolled, and tracing takes about a second for each.
 
 
+class UniversalHParams(Group, effect="weights", needs="recurrence_type"):
+    """The Universal Transformer.
+
+    The Transformer's hparams apply too, except for the numbers of layers.
+    """
+
+    models = "universal_transformer or universal_transformer_encoder"
+
+    recurrence_type = HParam("basic", choices=_HALTS)
+    """A fixed number of steps, or with `act` each position halts by itself."""
+    num_rec_steps = HParam(6, minimum=1, below=_STEP_LIMIT)
+    """The steps, under `basic`."""
+    num_inrecurrence_layers = HParam(1, minimum=1)
+    """The blocks in one step."""
+    add_position_timing_signal = HParam(True)
+    """Adds the sinusoids before every step. `pos` is therefore `none`."""
+    add_step_timing_signal = HParam(True)
+    """Adds a vector for the step."""
+    step_timing_signal_type = HParam(
+        "learned", choices=_STEP_SIGNALS, needs="add_step_timing_signal"
+    )
+    """The kind of that vector."""
+    transformer_ffn_type = HParam("fc", choices=_TRANSITIONS)
+    """The transition. `fc` leaves it to `ffn_layer`."""
+    act_max_steps = HParam(12, minimum=1, below=_STEP_LIMIT)
+    """The most steps, under `act`."""
+    act_type = HParam("basic", choices=_ACCUMULATES)
+    """After each step the output is `w * state + (1 - w) * output`, or with `accumulated`,
+    `w * state + output`."""
+    act_epsilon = HParam(0.01, minimum=0, below=1)
+    """A position halts once its weights would add up to more than 1 less this."""
+    act_halting_bias_init = HParam(1.0, effect="training")
+    """A lower bias starts training with more steps."""
+    act_loss_weight = HParam(0.01, minimum=0, effect="loss")
+    """Scales the ponder cost."""
+
+
+class _Recurrent(transformer.TransformerParts):
+    def block_options(self, stack: str) -> stacks.BlockOptions:
+        hparams = self.hparams
+        transition = choose("transformer_ffn_type", hparams.transformer_ffn_type, _TRANSITIONS)
+        depth = hparams.num_inrecurrence_layers
+        options = transformer.options_from(hparams, self.hidden, depth, transition)
+        return dataclasses.replace(options, recurrence=_recurrence(hparams))
+
+
 @registry.register_model
-class UniversalTransformer(transformer.Transformer):
+class UniversalTransformer(_Recurrent, transformer.Transformer):
     """The Transformer with one block applied many times, and optional halting."""
 
-    def _layout(self, stack: str) -> tuple[stacks.BlockOptions, int]:
-        return _recurrent_layout(self.hparams, self.hidden)
-
 
 @registry.register_model
-class UniversalTransformerEncoder(TransformerEncoder):
+class UniversalTransformerEncoder(_Recurrent, TransformerEncoder):
     """Classifies a text with the Universal Transformer's encoder."""
 
-    def _layout(self, stack: str) -> tuple[stacks.BlockOptions, int]:
-        return _recurrent_layout(self.hparams, self.hidden)
 
-
-def _recurrent_layout(hparams: HParams, hidden: Dim) -> tuple[stacks.BlockOptions, int]:
+def _recurrence(hparams: HParams) -> recurrence.RecurrenceOptions:
     if hparams.norm_type == "batch":
         raise UserError("norm_type=batch cannot serve several steps, whose statistics differ.")
     halting = position_signal = step_signal = None
@@ -64,29 +103,12 @@ def _recurrent_layout(hparams: HParams, hidden: Dim) -> tuple[stacks.BlockOption
         kind = hparams.step_timing_signal_type
         step_signal = choose("step_timing_signal_type", kind, _STEP_SIGNALS)
     steps = hparams.act_max_steps if halting else hparams.num_rec_steps
-    transition = choose("transformer_ffn_type", hparams.transformer_ffn_type, _TRANSITIONS)
-    options = dataclasses.replace(
-        transformer.block_options(hparams, hidden, transition),
-        recurrence=recurrence.RecurrenceOptions(steps, position_signal, step_signal, halting),
-    )
-    return options, hparams.num_inrecurrence_layers
+    return recurrence.RecurrenceOptions(steps, position_signal, step_signal, halting)
 
 
 def _recurrent(hparams: HParams) -> HParams:
     hparams.pos = "none"  # The position signal comes before each step instead.
-    hparams.add_hparam("recurrence_type", "basic")
-    hparams.add_hparam("num_rec_steps", 6, minimum=1, below=_STEP_LIMIT)
-    hparams.add_hparam("num_inrecurrence_layers", 1, minimum=1)
-    hparams.add_hparam("add_position_timing_signal", True)
-    hparams.add_hparam("add_step_timing_signal", True)
-    hparams.add_hparam("step_timing_signal_type", "learned")
-    hparams.add_hparam("transformer_ffn_type", "fc")
-    hparams.add_hparam("act_type", "basic")
-    hparams.add_hparam("act_max_steps", 12, minimum=1, below=_STEP_LIMIT)
-    hparams.add_hparam("act_epsilon", 0.01, minimum=0, below=1)
-    hparams.add_hparam("act_halting_bias_init", 1.0)
-    hparams.add_hparam("act_loss_weight", 0.01, minimum=0)
-    return hparams
+    return hparams.include_built_in(UniversalHParams)
 
 
 @registry.register_hparams

@@ -1,6 +1,6 @@
 """The kernels behind the layers: when they serve, their gradients, and how their graphs are run.
 
-Each has a twin of plain ops beside the layer that calls it. They have no second derivatives.
+`t2t.backend` calls them, and has their twins. They have no second derivatives.
 """
 
 import contextlib
@@ -18,11 +18,9 @@ from t2t.ops import libraries
 _TRACEABLE = contextvars.ContextVar("traceable", default=False)
 
 
-def kernels(dtype: tf.DType = tf.float32) -> Any:
+def kernels() -> Any:
     """None where the twins serve. They always do on a GPU, where XLA fuses them."""
-    if dtype not in (tf.float32, tf.bfloat16) or runtime.has_gpu():
-        return None
-    return libraries.kernels_unless_twin("layers")
+    return None if runtime.has_gpu() else libraries.kernels_unless_twin("layers")
 
 
 @contextlib.contextmanager
@@ -125,11 +123,3 @@ def _logit_sums_gradient(op: tf.Operation, *upstream: Any) -> list[Any]:
 def no_seed() -> tf.Tensor:
     """For a kernel that drops nothing."""
     return tf.constant([], tf.int32)
-
-
-def global_norm(tensors: list[tf.Tensor]) -> tf.Tensor:
-    """The norm of all their values together."""
-    if library := kernels():
-        return library.t2t_global_norm(tensors)
-    # Two gradients can be equal, and DTensor crashes on an add_n with a term twice.
-    return tf.sqrt(2 * tf.reduce_sum([tf.nn.l2_loss(each) for each in tensors]))

@@ -9,8 +9,8 @@ import math
 
 import tensorflow as tf
 
-from t2t.search import loop
-from t2t.search.task import Hypotheses, Task, take
+from t2t.search.base import Hypotheses, Progress, Search, take
+from t2t.search.rules import is_among
 from t2t.state import State
 
 
@@ -19,16 +19,22 @@ def length_penalty(length: tf.Tensor, alpha: float) -> tf.Tensor:
     return ((5.0 + tf.cast(tf.maximum(length, 0), tf.float32)) / 6.0) ** alpha
 
 
-def beam_search(task: Task) -> Hypotheses:
-    """Returns hypotheses that ended, then, if those are too few, ones that met the limit."""
-    beam, alpha = task.options.beam_size, task.options.alpha
-    last_wanted = beam - 1 if task.options.return_beams else 0
+class BeamSearch(Search):
+    """Its own part of the progress is the hypotheses that ended.
 
-    # While a hypothesis is alive, its score is its log-probability.
-    def step(task: Task, progress: loop.Progress, state: State) -> tuple[loop.Progress, State]:
-        previous, running, (alive, ended) = progress
-        limits, generated = task.request.limits[:, None], task.generated(state.position) + 1
-        log_probs, ids, state = task.candidates(previous, state, 2 * beam)
+    While a hypothesis is alive, its score is its log-probability.
+    """
+
+    def _first(self, batch: tf.Tensor) -> Progress:
+        none = Hypotheses.none(batch, beam := self.options.beam_size)
+        alive = none._replace(scores=tf.where(tf.range(beam) == 0, 0.0, none.scores))
+        return Progress(none.lengths[:, :1], none.lengths[:, :1] == 0, alive, none)
+
+    def step(self, progress: Progress, state: State) -> tuple[Progress, State]:
+        previous, running, alive, ended = progress
+        beam, alpha = self.options.beam_size, self.options.alpha
+        limits, generated = self.request.limits[:, None], self._generated(state.position) + 1
+        log_probs, ids, state = self._candidates(progress, state, 2 * beam)
         each = log_probs.shape[2]
         totals = tf.reshape(alive.scores[..., None] + log_probs, [-1, beam * each])
         totals, flat = tf.math.top_k(totals, beam * min(2, each))
@@ -41,7 +47,7 @@ def beam_search(task: Task) -> Hypotheses:
             totals,
         )
 
-        ends = task.is_eos(ids)
+        ends = is_among(ids, self.ends)
         scores = tf.where(ends & running, totals / length_penalty(generated, alpha), -math.inf)
         ended = _joined(_padded(ended), grown._replace(scores=scores)).best(beam)
 
@@ -53,22 +59,20 @@ def beam_search(task: Task) -> Hypotheses:
             tf.where(running, totals, stopped.scores),
         )
         rows = take(parents, kept) + width * tf.range(tf.shape(limits)[0])[:, None]
-        state = task.layout.take_rows(state, tf.reshape(rows, [-1]))
+        state = self.stepper.layout.take_rows(state, tf.reshape(rows, [-1]))
 
         best_possible = alive.scores[:, :1] / length_penalty(limits, alpha)
-        running &= (generated < limits) & (best_possible > ended.scores[:, last_wanted, None])
-        return loop.Progress(take(ids, kept), running, (alive, ended)), state
+        last_wanted = ended.scores[:, beam - 1 if self.options.return_beams else 0, None]
+        running &= (generated < limits) & (best_possible > last_wanted)
+        return Progress(take(ids, kept), running, alive, ended), state
 
-    none = Hypotheses.none(tf.shape(task.request.limits)[0], beam)
-    start = none._replace(scores=tf.where(tf.range(beam) == 0, 0.0, none.scores))
-    return loop.run(task, none.lengths[:, :1] == 0, (start, none), step, _result, first_rows=1)
-
-
-def _result(task: Task, own: tuple[Hypotheses, Hypotheses]) -> Hypotheses:
-    (alive, ended), beam, alpha = own, task.options.beam_size, task.options.alpha
-    generated = alive.lengths - task.request.prompts.lengths[:, None]
-    both = _joined(ended, alive._replace(scores=alive.scores / length_penalty(generated, alpha)))
-    return both.best(beam, by=tf.where(both.scores > -math.inf, -tf.range(2.0 * beam), -math.inf))
+    def result(self, progress: Progress) -> Hypotheses:
+        """Hypotheses that ended, then, if those are too few, ones that met the limit."""
+        alive, beam = progress.alive, self.options.beam_size
+        generated = alive.lengths - self.request.prompts.lengths[:, None]
+        scores = alive.scores / length_penalty(generated, self.options.alpha)
+        both = _joined(progress.own, alive._replace(scores=scores))
+        return both.best(beam, tf.where(both.scores > -math.inf, -tf.range(2.0 * beam), -math.inf))
 
 
 def _padded(hypotheses: Hypotheses) -> Hypotheses:

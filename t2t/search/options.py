@@ -7,71 +7,76 @@ from collections.abc import Mapping
 from typing import Any
 
 from t2t.errors import UserError, unknown_name
-from t2t.hparams import HParams
+from t2t.hparams import Group, HParams, hparam
 
 _PRECISIONS = ("float32", "bfloat16", "int8")
 _DEFAULT_EXTRA_LENGTH = 100
 _DEFAULT_INPUT_SIZE = 1024
+_DEFAULT_BATCH = 32
 WIDEST_BEAM = 1024
 # The most tokens in one output. A cache that long takes gigabytes at base size.
 _LENGTH_LIMIT = 2**16
 
 
-def _declared() -> HParams:
-    """A default that depends on other values is written as 0, or as -1 where 0 has a meaning."""
-    hparams = HParams(precision="float32", return_beams=False, write_beam_scores=False)
-    hparams.add_hparam("truncate", False)
-    hparams.add_hparam("beam_size", 0, minimum=0, below=WIDEST_BEAM + 1)
-    hparams.add_hparam("alpha", 0.6, minimum=0, below=10)
-    hparams.add_hparam("batch_size", 32, minimum=0)
-    hparams.add_hparam("extra_length", -1, minimum=-1, below=_LENGTH_LIMIT)
-    hparams.add_hparam("min_length", 0, minimum=0, below=_LENGTH_LIMIT)
-    hparams.add_hparam("max_length", 0, minimum=0, below=_LENGTH_LIMIT)
-    hparams.add_hparam("max_input_size", 0, minimum=0)
-    hparams.add_hparam("temperature", 0.0, minimum=0)
-    hparams.add_hparam("top_k", 0, minimum=0)
-    hparams.add_hparam("top_p", 1.0)
-    hparams.add_hparam("insertion_penalty", 0.0)
-    hparams.add_hparam("crops", 1)
-    hparams.add_hparam("channel", -1, minimum=-1)
-    hparams.add_hparam("seed", -1, minimum=-1, below=2**31)
-    return hparams
-
-
 @dataclasses.dataclass(frozen=True)
-class DecodeOptions:
-    """Checked decode hparams, with every default resolved. `docs/decoding.md` explains each.
+class DecodeOptions(Group):
+    """Decode hparams.
 
-    `unset` names those that nobody gave and whose default depends on the model or the call.
+    A default that depends on other values is declared as 0, or as -1 where 0 has a meaning.
+    `create` resolves those, and lists in `unset` the ones that depend on the model or the call.
+    One whose effect is "outside" acts outside the graph, so a graph serves for any value of it.
     """
 
-    alpha: float
-    batch_size: int
-    beam_size: int
-    channel: int
-    crops: int
-    extra_length: int | None
-    insertion_penalty: float
-    max_input_size: int
-    max_length: int | None
-    min_length: int
-    precision: str
-    return_beams: bool
-    seed: int
-    temperature: float
-    top_k: int
-    top_p: float
-    truncate: bool
-    write_beam_scores: bool
+    beam_size: int = hparam(0, minimum=0, below=WIDEST_BEAM + 1)
+    """1 is greedy. When sampling, the number of samples, ranked by probability. By default it is
+    4, or 1 when sampling, or every class in a classifier's list."""
+    alpha: float = hparam(0.6, minimum=0, below=10)
+    """A beam's score is its log-probability over `((5 + length) / 6) ** alpha`. A greedy or sampled
+    output's is the log-probability."""
+    return_beams: bool = hparam(False)
+    """Prints all hypotheses, the best first, with tabs between them. Only samples may repeat a
+    text."""
+    write_beam_scores: bool = hparam(False, effect="outside")
+    """Prints each one's score after it, or a class's probability."""
+    extra_length: int | None = hparam(-1, minimum=-1, below=_LENGTH_LIMIT, effect="outside")
+    """The output may be this many tokens longer than the input. By default it is 100, or no limit
+    if `max_length` is set."""
+    max_length: int | None = hparam(0, minimum=0, below=_LENGTH_LIMIT, effect="outside")
+    """When above 0, the most output tokens, end of sentence included."""
+    min_length: int = hparam(0, minimum=0, below=_LENGTH_LIMIT)
+    """The fewest output tokens before the end of sentence."""
+    max_input_size: int = hparam(0, minimum=0, effect="outside")
+    """The most positions of an input, a prompt or a target to score. By default it is 1,024, or the
+    run's `max_length` if that is more."""
+    truncate: bool = hparam(False, effect="outside")
+    """A longer input is cut to its start, and a longer prompt to its end."""
+    temperature: float = hparam(0.0, minimum=0)
+    """Above 0, outputs are sampled. With `top_k` or `top_p` its default is 1."""
+    top_k: int = hparam(0, minimum=0)
+    """When above 0, samples from so many of the likeliest tokens."""
+    top_p: float = hparam(1.0)
+    """Samples from the fewest tokens that hold this share of the probability, after `top_k`."""
+    seed: int = hparam(-1, minimum=-1, below=2**31, effect="outside")
+    """A line's sample depends on this and on its line number. By default it is fresh at each call,
+    and 0 in evaluation."""
+    batch_size: int = hparam(_DEFAULT_BATCH, minimum=0, effect="outside")
+    """Lines in a batch; fewer where they exceed 128 tokens, or the beam 8."""
+    precision: str = hparam("float32", choices=_PRECISIONS)
+    """What the matrices are rounded to."""
+    insertion_penalty: float = hparam(0.0)
+    """The nats that a CTC or HMM model's search charges for each token."""
+    channel: int = hparam(-1, minimum=-1, effect="outside")
+    """The one channel of a recording to take, from 0. By default it is the run's choice."""
+    crops: int = hparam(1)
+    """With 14, `resnet` averages the probabilities of several crops."""
     unset: frozenset[str] = frozenset()
 
     @classmethod
     def create(cls, *texts: str, values: Mapping[str, Any] | None = None) -> "DecodeOptions":
         """Reads each text of `name=value` pairs, then `values`."""
         try:
-            given = (
-                functools.reduce(HParams.parse, texts, _declared()).override(values or {}).values()
-            )
+            hparams = functools.reduce(HParams.parse, texts, HParams().include_built_in(cls))
+            given = hparams.override(values or {}).values()
         except UserError as error:
             raise UserError(f"In the decode hparams: {error}") from None
         if given["precision"] not in _PRECISIONS:
@@ -93,7 +98,7 @@ class DecodeOptions:
         if given["top_k"] or given["top_p"] < 1:
             given["temperature"] = given["temperature"] or 1.0
         given["beam_size"] = given["beam_size"] or (1 if given["temperature"] else 4)
-        given["batch_size"] = given["batch_size"] or _declared().batch_size
+        given["batch_size"] = given["batch_size"] or _DEFAULT_BATCH
         given["max_length"] = given["max_length"] or None
         if given["extra_length"] < 0:
             given["extra_length"] = None if given["max_length"] else _DEFAULT_EXTRA_LENGTH
@@ -103,6 +108,12 @@ class DecodeOptions:
         """With a fresh seed, unless one was given."""
         seed = secrets.randbelow(2**31) if "seed" in self.unset else self.seed
         return dataclasses.replace(self, seed=seed, unset=self.unset - {"seed"})
+
+    def in_graph(self) -> "DecodeOptions":
+        """The same for all the options that one traced search can serve."""
+        outside = {k: x.default for k, x in self.declared.items() if x.effect == "outside"}
+        outside |= {"seed": 0, "unset": frozenset()}
+        return dataclasses.replace(self, **outside)
 
     def values(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "unset"}

@@ -12,7 +12,7 @@ def save_average(checkpoints: Sequence[Checkpoint], destination: Checkpoints) ->
     """Saves it under the step of the last. It has no optimizer slots and no data position."""
     last = checkpoints[-1]
     for checkpoint in checkpoints:
-        if checkpoint.differences(last.state) or checkpoint.paths() != last.paths():
+        if checkpoint.differences(last.state) or set(last.paths()) - set(checkpoint.paths()):
             raise UserError(f"{checkpoint.path} and {last.path} are of different models.")
     # A code that restarted has another meaning, and no mean. A codebook is an average already.
     books = {x.removesuffix("usage") for x in last.paths() if x.endswith("bottleneck/usage")}
@@ -24,6 +24,16 @@ def save_average(checkpoints: Sequence[Checkpoint], destination: Checkpoints) ->
             total = sum(checkpoint.read(path).astype(np.float64) for checkpoint in sources)
             yield WEIGHTS + path, np.asarray(total / len(sources), np.float32)
 
-    kept = "step", "model", "hparams", "features", "layouts", "stage", "made_by"
+    kept = (
+        "step",
+        "model",
+        "hparams",
+        "features",
+        "layouts",
+        "stage",
+        "made_by",
+        "effects",
+        "release",
+    )
     state = {key: last.state[key] for key in kept if key in last.state}
     destination.save({**state, "averaged_steps": [each.step for each in checkpoints]}, means())

@@ -18,11 +18,12 @@ from typing import Any
 import numpy as np
 
 from t2t import storage
+from t2t._version import RELEASE
 from t2t.data_generators import schema
 from t2t.dims.layouts import layout_of
 from t2t.distribute.placement import Parameter
 from t2t.errors import UserError
-from t2t.models.basic_hparams import WHEN_ABSENT, may_change
+from t2t.models import declarations
 from t2t.models.model import Model
 
 _log = logging.getLogger(__name__)
@@ -39,6 +40,8 @@ def describe_model(name: str, model: Model) -> dict[str, Any]:
     return {
         "model": name,
         "hparams": model.hparams.values(),
+        "effects": declarations.own_effects(model.hparams),
+        "release": RELEASE,
         "features": features,
         "layouts": fused,
     }
@@ -91,6 +94,9 @@ class Checkpoint:
     def restore(self, parameters: Mapping[str, Parameter], group: str = WEIGHTS) -> None:
         """Sets every variable. The checkpoint must hold exactly these, in the same shapes."""
         saved = set(self.paths(group))
+        if "release" not in self.state and "head/table" in self.paths():
+            # Release 1 gave an encoder's untied classes a second table, which nothing read.
+            saved -= {x for x in saved - set(parameters) if x.startswith("embedding/table")}
         if saved != set(parameters):
             sides = (
                 ("it lacks", parameters.keys() - saved),
@@ -112,15 +118,21 @@ class Checkpoint:
         found = schema.differences(self.state["features"], description["features"])
         if self.state["model"] != description["model"]:
             found.append(f"model: {self.state['model']} before, {description['model']} now")
-        changes = self.changed_hparams(description["hparams"])
-        return found + [line for name, line in changes.items() if not may_change(name)]
+        return [*found, *self.changed_hparams(description, "weights", "size").values()]
 
-    def changed_hparams(self, now: Mapping[str, Any]) -> dict[str, str]:
-        before = WHEN_ABSENT | self.state["hparams"]
+    @property
+    def hparams(self) -> dict[str, Any]:
+        return declarations.saved_values(self.state["hparams"], self.state)
+
+    def changed_hparams(self, description: Mapping[str, Any], *effects: str) -> dict[str, str]:
+        """A line for each that has one of these effects, or any if none is given."""
+        before, now = self.hparams, description["hparams"]
+        own = self.state.get("effects", {}) | description.get("effects", {})
         return {
             name: f"{name}: {before[name]} before, {now[name]} now"
             for name in sorted(before.keys() & now.keys())
             if before[name] != now[name]
+            and (not effects or declarations.effect_of(name, own) in effects)
         }
 
 

@@ -21,7 +21,7 @@ from t2t.features import Batch, batch_signature
 from t2t.layers.module import Context
 from t2t.models.decoding import Decoding
 from t2t.models.model import Model, checked_outputs
-from t2t.models.prediction import Prediction
+from t2t.models.prediction import traced
 from t2t.ops.libraries import named_failures
 from t2t.search.options import DecodeOptions
 
@@ -54,10 +54,10 @@ class Evaluator:
         self._batching = dataclasses.replace(batching, min_length=0, max_length=longest)
         self._decoding = Decoding(model)
         self._decoding.name_of = lambda key: f"example {key + 1}"
-        self._sums = Prediction(model, options, self._traced, [batch_signature(model.features)])
+        signature = [batch_signature(model.features)]
+        self._sums, (_, given, _, codes, _) = traced(model, options, self._traced, signature)
         self.images: dict[str, tf.Tensor] = {}
 
-        _, given, _, codes, _ = self._sums.outputs
         wanted = corpus.manifest["metrics"]
         known = [*metrics.TEACHER_FORCED, *metrics.DECODED, *given]
         if unknown := [name for name in wanted if name not in known]:
@@ -161,13 +161,11 @@ class Evaluator:
     def _translate(
         self, inputs: list[np.ndarray], check_interrupt: Callable[[], None], workers: Workers
     ) -> list[str]:
-        vocabulary = self._model.features["targets"].vocabulary
-        assert vocabulary is not None
         own = range(workers.index, len(inputs), workers.size)
         examples = [{"inputs": inputs[index]} for index in own]
         found = self._decoding.decode(examples, self._options, own, check_interrupt)
         self._decoding.warn()
-        texts = workers.gather([vocabulary.decode(each[0].ids) if each else "" for each in found])
+        texts = workers.gather([each[0].text if each else "" for each in found])
         return [texts[index % workers.size][index // workers.size] for index in range(len(inputs))]
 
 

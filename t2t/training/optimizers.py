@@ -7,11 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from t2t.backend import primitives
+from t2t.backend.arguments import AdamStep
 from t2t.dims import Dim
 from t2t.distribute.placement import ONE_DEVICE, Parameter, Placement
 from t2t.errors import choose
 from t2t.hparams import HParams
-from t2t.ops import fused
 
 
 class Optimizer(abc.ABC):
@@ -59,14 +60,16 @@ class Optimizer(abc.ABC):
     @abc.abstractmethod
     def _slot_dims(self, path: str, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]: ...
 
-    @abc.abstractmethod
     def _update(
         self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
-    ) -> None: ...
+    ) -> None:
+        raise NotImplementedError
 
 
 class Adam(Optimizer):
     """Kingma and Ba, 2015, in the form of their section 2: epsilon is not bias-corrected."""
+
+    _is_decoupled = False
 
     def _slot_dims(self, path: str, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
         return {"adam_m": dims, "adam_v": dims}
@@ -74,53 +77,28 @@ class Adam(Optimizer):
     def apply(
         self, gradients: Mapping[str, tf.Tensor], rate: Any, step: Any, scale: Any = None
     ) -> None:
-        """One kernel updates all the variables that have both moments whole."""
-        library, hparams = fused.kernels(), self.hparams
-        whole = {k: x for k, x in gradients.items() if library and f"{k}/adam_v" in self.slots}
+        """One primitive updates all the variables that have both moments whole."""
+        whole, hparams = (
+            [path for path in gradients if f"{path}/adam_v" in self.slots],
+            self.hparams,
+        )
         super().apply({k: x for k, x in gradients.items() if k not in whole}, rate, step, scale)
-        if not whole:
-            return
-        beta1, beta2 = hparams.optimizer_adam_beta1, hparams.optimizer_adam_beta2
-        t, decay = tf.cast(step, tf.float32), hparams.weight_decay
-        settings = [
-            1.0 if scale is None else scale,
-            *((0.0, rate * decay) if isinstance(self, AdamW) else (decay, 0.0)),
-            rate * tf.sqrt(1 - beta2**t) / (1 - beta1**t),
-            *(beta1, beta2, hparams.optimizer_adam_epsilon),
+        updates = [
+            (gradients[k], self.parameters[k].variable, *(self._slot(k, f"adam_{x}") for x in "mv"))
+            for k in whole
         ]
-        library.t2t_adam(
-            list(whole.values()),
-            [self.parameters[path].variable.handle for path in whole],
-            *([self._slot(path, name).handle for path in whole] for name in ("adam_m", "adam_v")),
-            tf.stack(settings),
-        )
-
-    def _update(
-        self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
-    ) -> None:
-        beta1, beta2 = self.hparams.optimizer_adam_beta1, self.hparams.optimizer_adam_beta2
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=self._slot(path, "adam_m").handle,
-            v=self._slot(path, "adam_v").handle,
-            beta1_power=beta1**t,
-            beta2_power=beta2**t,
-            lr=rate,
-            beta1=beta1,
-            beta2=beta2,
-            epsilon=self.hparams.optimizer_adam_epsilon,
-            grad=gradient,
-        )
+        betas = hparams.optimizer_adam_beta1, hparams.optimizer_adam_beta2
+        rest = hparams.optimizer_adam_epsilon, hparams.weight_decay, self._is_decoupled
+        if updates:
+            primitives.adam(
+                updates, AdamStep(tf.cast(step, tf.float32), rate, scale, *betas, *rest)
+            )
 
 
 class AdamW(Adam):
     """Adam that shrinks weights by `rate * weight_decay` (Loshchilov and Hutter, 2019)."""
 
-    def _decay(self, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
-        # The backward pass may still be reading the weights, until their gradient is there.
-        with tf.control_dependencies([gradient]):
-            variable.assign_sub(rate * self.hparams.weight_decay * variable, read_value=False)
-        return gradient
+    _is_decoupled = True
 
 
 class RowAdam(Adam):
@@ -137,9 +115,6 @@ class RowAdam(Adam):
     def _update(
         self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
     ) -> None:
-        if not _is_embedding(path, self.parameters[path].dims):
-            super()._update(path, variable, gradient, rate, t)
-            return
         beta1, beta2 = self.hparams.optimizer_adam_beta1, self.hparams.optimizer_adam_beta2
         first = self._average(path, "adam_m", gradient, beta1)
         second = self._average(path, "adam_row_v", tf.reduce_mean(tf.square(gradient), 1), beta2)

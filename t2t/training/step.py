@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from t2t import runtime
+from t2t.backend import primitives
 from t2t.distribute.placement import Parameter
 from t2t.errors import UserError, choose, unknown_name
 from t2t.features import Batch, batch_signature
 from t2t.hparams import HParams
 from t2t.layers.module import Context
 from t2t.models.model import Model, checked_outputs, refuse_foreign_variables
-from t2t.ops import fused
 from t2t.ops.libraries import named_failures
 from t2t.training.optimizers import make_optimizer
 
@@ -169,9 +169,8 @@ class TrainStep:
     def _dense(self, path: str, gradient: tf.Tensor) -> tf.Tensor:
         parameter = self.optimizer.parameters[path]
         gradient = tf.convert_to_tensor(gradient)
-        if self.placement.is_mesh:
-            return self.placement.place(gradient, parameter.dims)
-        return tf.ensure_shape(gradient, parameter.shape)
+        gradient.set_shape(parameter.variable.shape)
+        return primitives.place(gradient, parameter.dims)
 
     def _totals(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
         """Sums over replicas, in one message and with no gradient."""
@@ -191,7 +190,7 @@ class TrainStep:
     def _apply(
         self, gradients: Mapping[str, tf.Tensor], step: tf.Tensor, rate: tf.Tensor
     ) -> tf.Tensor:
-        norm = fused.global_norm(list(gradients.values()))
+        norm = primitives.global_norm(list(gradients.values()))
         limit = self.model.hparams.clip_grad_norm
         scale = limit / tf.maximum(norm, limit) if limit else None
         self.optimizer.apply(gradients, rate, step - self._start, scale)

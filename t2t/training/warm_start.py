@@ -11,22 +11,18 @@ import numpy as np
 from t2t.data_generators import schema
 from t2t.dims import Dim, layouts
 from t2t.errors import UserError, unknown_name
-from t2t.models.basic_hparams import may_change
 from t2t.models.model import Model
-from t2t.training.checkpoints import Checkpoint
+from t2t.training.checkpoints import Checkpoint, describe_model
 
 _log = logging.getLogger(__name__)
 
 MODES = ("exact", "matching", "overlap", "none")
 
-# Under another value of these, the weights that still fit keep their meaning.
-_SIZES = {"hidden_size", "filter_size", "num_hidden_layers", "layer_sizes", "filter_sizes"}
-_SIZES |= {"num_encoder_layers", "num_decoder_layers"}
 _TABLES = {"embedding/table": "targets", "input_embedding/table": "inputs"}
 _LAYER = re.compile(r"((?:.*?/)?layer_)([0-9]+)(/.*)")
 
 
-def start(model: Model, source: Checkpoint, mode: str) -> None:
+def start(model: Model, source: Checkpoint, mode: str, is_first_stage: bool = False) -> None:
     """The mode "auto" is "matching" that loses no table and changes no weight's meaning."""
     if mode not in ("auto", *MODES):
         raise unknown_name("copy mode", mode, ("auto", *MODES))
@@ -40,15 +36,16 @@ def start(model: Model, source: Checkpoint, mode: str) -> None:
     if losses and mode != "none":
         _log.warning("The warm start does not keep all that was learned: %s.", "; ".join(losses))
     copy_weights(model, source, "matching" if mode == "auto" else mode, "Warm start")
+    if is_first_stage:
+        _log.warning(
+            "The warm start fills only the first stage's layers. To start the full model from it, "
+            "set Experiment.stages = []."
+        )
 
 
 def _changes_of_meaning(model: Model, source: Checkpoint) -> list[str]:
-    changed = source.changed_hparams(model.hparams.values())
-    found = [
-        line
-        for name, line in changed.items()
-        if model.hparams.was_read(name) and not may_change(name) and name not in _SIZES
-    ]
+    changed = source.changed_hparams(describe_model("", model), "weights")
+    found = [line for name, line in changed.items() if model.hparams.was_read(name)]
     for name, now in schema.describe(model.features).items():
         before = source.state["features"].get(name, {})
         if "audio" in now and before.get("audio", now["audio"]) != now["audio"]:

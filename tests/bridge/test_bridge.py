@@ -48,7 +48,7 @@ def test_a_served_loss_has_the_gradients_of_our_own(served):
     model = speech_model(f"served={served}")
     with pytest.raises(UserError, match="Pass --server_command"):
         loss_and_gradients(model)
-    with Server(program("ctc"), False, 60) as model.server:
+    with Server(program("ctc"), False, 60) as model.loss.server:
         found = loss_and_gradients(model)
     for ours, theirs in zip(loss_and_gradients(speech_model("")), found, strict=True):
         np.testing.assert_allclose(theirs, ours, atol=2e-5)
@@ -113,7 +113,7 @@ def test_rasr_serves_a_trainer_and_an_evaluation(cli, rasr, tmp_path):
 def test_a_wrong_gradient_is_named():
     model = speech_model("served=loss")
     failure = pytest.raises(UserError, match=r"a gradient that is not finite floats of \[6, 12\]")
-    with failure, Server(program("wrong"), False, 60) as model.server:
+    with failure, Server(program("wrong"), False, 60) as model.loss.server:
         loss_and_gradients(model)
 
 

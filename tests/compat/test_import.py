@@ -88,7 +88,7 @@ def test_it_decodes_quantises_evaluates_fine_tunes_and_exports(cli, tmp_path):
     found = tf.saved_model.load(path).signatures["serving_default"](
         inputs=ids.to_tensor(), inputs_lengths=tf.constant([3, 2])
     )
-    vocabulary = model._model.vocabulary("targets")
+    vocabulary = model.model.vocabulary_of("targets")
     best = [vocabulary.decode(row[0]) for row in found["outputs"].numpy()]
     assert best == model.decode(texts, max_length=5)
 

@@ -9,7 +9,6 @@ import t2t
 from t2t import UserError, storage
 from t2t.data_generators.vocabularies import ByteVocabulary, CharacterVocabulary, TokenVocabulary
 from t2t.inference import decoding_files
-from t2t.inference.text_model import TextModel
 from t2t.models.decoding import Decoding
 from t2t.search.options import DecodeOptions
 from tests import helpers

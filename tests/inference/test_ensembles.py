@@ -5,7 +5,7 @@ import t2t
 from t2t import UserError
 from t2t.layers.module import Context
 from t2t.models.decoding import Decoding
-from t2t.models.ensemble import Ensemble
+from t2t.models.ensemble import ensemble_of
 from t2t.search.options import DecodeOptions
 from tests.helpers import SIZES, batch_of, log_softmax, make_model, random_rows, toy_pairs
 
@@ -16,7 +16,7 @@ def test_search_and_scores_follow_the_mean_of_the_probabilities():
     )
     members = [make_model(), make_model("num_hidden_layers=2,hidden_size=16"), lstm]
     decoding, inputs = (
-        Decoding(Ensemble([("any", each) for each in members])),
+        Decoding(ensemble_of([("any", each) for each in members])),
         random_rows([3, 6, 2]),
     )
 
@@ -47,7 +47,7 @@ def test_members_must_agree():
         (ctc, "one token at a time, and b is a TransformerCtc"),
     ):
         with pytest.raises(UserError, match=message):
-            Ensemble([("a", make_model()), ("b", other)])
+            ensemble_of([("a", make_model()), ("b", other)])
 
 
 def test_the_decoder_takes_several_runs(cli, trained, run_copy, tmp_path):

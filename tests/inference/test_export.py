@@ -20,7 +20,6 @@ from t2t.data_generators.vocabularies import graph_tokenizers, sentences
 from t2t.data_generators.vocabularies.old_vocabularies import OldTokens
 from t2t.inference.export import graphs, versions
 from t2t.inference.runs import Run
-from t2t.inference.text_model import TextModel
 from t2t.models.transformer import Transformer
 from t2t.search.options import DecodeOptions
 from tests import helpers
@@ -119,7 +118,7 @@ def test_decode_hparams_hold_in_the_graph(inputs, overrides, decode_hparams, mon
     function, specs = graphs.Graphs(model, options).signatures()["n_best"]
     run = tf.function(lambda x: function(x), specs, autograph=False)
     found = run(texts)
-    for row, candidates in enumerate(TextModel(model).n_best(texts, options)):
+    for row, candidates in enumerate(helpers.candidates(model, texts, options)):
         outputs = [each.decode() for each in found["outputs"][row].numpy()]
         spare = options.beam_size - len(candidates)
         assert outputs == [each.text for each in candidates] + [""] * spare

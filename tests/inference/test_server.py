@@ -31,7 +31,6 @@ from t2t.inference.runs import Run
 from t2t.inference.serving import routes
 from t2t.inference.serving.batching import Batcher, FullError
 from t2t.inference.serving.service import Service
-from t2t.inference.text_model import TextModel
 from t2t.search.options import DecodeOptions
 from tests import helpers
 from tests.promises.test_surface import RELEASED
@@ -402,7 +401,7 @@ def test_a_model_of_media_takes_a_files_contents_and_never_a_path(tmp_path):
     with Service(Run(model, 1, "any_1"), [], 4) as service:
         inputs = [service.input(data, options) for data in (path.read_bytes(), array.getvalue())]
         found = [[x.candidate for x in row] for row in service.submit(inputs, options).result()]
-        assert found == TextModel(model).n_best([str(path)] * 2, options)
+        assert found == helpers.candidates(model, [str(path)] * 2, options)
         for given, message in (str(path), "Send its contents"), (b"text", "the image: it is not"):
             with pytest.raises(UserError, match=message):
                 service.input(given, options)

@@ -19,7 +19,7 @@ def test_the_head_reads_the_pooled_encoder(kind, pool):
     )
     found = model.logits(batch_of(model, INPUTS, [[0], [2]]), Context())
     for row, ids in enumerate(INPUTS):
-        x = add_timing_signal(model.input_embedding(np.array([ids])))
+        x = add_timing_signal(model._embed_inputs.table(np.array([ids])))
         encoded = model.encoder(Padded(x, np.array([len(ids)])), Context()).values[0].numpy()
         np.testing.assert_allclose(
             found[row, 0], model.head.table.numpy() @ pool(encoded), atol=1e-5

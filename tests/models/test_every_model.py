@@ -13,16 +13,13 @@ from t2t.features import Padded
 from t2t.inference.export import versions
 from t2t.inference.runs import Run
 from t2t.layers.module import Context
-from t2t.models.autoencoder import AutoencoderVq
-from t2t.models.classifier import TransformerEncoder
-from t2t.models.ctc import CtcModel
+from t2t.models.abilities import Classifies, Codes, ScoresFrames, Steps
 from t2t.models.decoding import Decoding
 from t2t.models.model import checked_outputs
 from t2t.models.prediction import predict
-from t2t.models.resnet import Resnet
 from t2t.models.transformer_ae import TransformerAE
+from t2t.search.base import SearchRequest
 from t2t.search.options import DecodeOptions
-from t2t.search.task import Request
 from t2t.training import checkpoints
 from t2t.training.step import TrainStep
 from tests import helpers
@@ -124,7 +121,7 @@ def model(build):
 @pytest.fixture(scope="module")
 def decode(model):
     """A language model is prompted with the inputs."""
-    decoding, is_ctc = Decoding(model), isinstance(model, CtcModel)
+    decoding, is_ctc = Decoding(model), isinstance(model, ScoresFrames)
 
     def decode(inputs, **values):
         needs_text(model)
@@ -142,10 +139,10 @@ def decode(model):
 
 def full_pass(model, source, output):
     """The log-probabilities at each position of an output, and its ids with any end of sentence."""
-    if isinstance(model, Resnet):
-        return model.log_probs(batch_of(model, [source], [])["inputs"], Context()).numpy(), output
+    if isinstance(model, Classifies):
+        return model.classify(batch_of(model, [source], []), Context()).numpy(), output
     prompt = [] if model.has_inputs else source[:-1]
-    ids = output if isinstance(model, TransformerEncoder) else [*output, 1][:6]
+    ids = [*output, 1][:6]
     logits = model.logits(batch_of(model, [source], [prompt + ids]), Context())
     return log_softmax(logits[0, len(prompt) :]), ids
 
@@ -162,22 +159,22 @@ def test_every_built_in_model_is_enrolled():
 
 
 def needs_text(model):
-    if isinstance(model, AutoencoderVq):
+    if isinstance(model, Codes):
         pytest.skip("an autoencoder has no search")
 
 
 def needs_sampling(model):
-    if isinstance(model, CtcModel | Resnet):
+    if isinstance(model, ScoresFrames):
         pytest.skip("it does not sample")
 
 
 def is_hmm(model):
-    return isinstance(model, CtcModel) and model.hparams.sequence_loss != "ctc"
+    return isinstance(model, ScoresFrames) and model.hparams.sequence_loss != "ctc"
 
 
 def outputs_of(model, batch):
     """What a model says of each example."""
-    if isinstance(model, AutoencoderVq):
+    if isinstance(model, Codes):
         return model.images(model.codes(batch["inputs"], Context()), Context()).numpy()
     return model.score(batch, Context()).numpy()
 
@@ -185,7 +182,7 @@ def outputs_of(model, batch):
 def test_beam_size_1_is_greedy_on_the_full_pass(model, decode):
     if is_hmm(model):
         pytest.skip("its search is exact; test_topologies.py compares it with brute force")
-    if isinstance(model, CtcModel):
+    if isinstance(model, ScoresFrames):
         for source, [output] in zip(INPUTS, decode(INPUTS, beam_size=1), strict=True):
             logits = model.frame_logits(batch_of(model, [source], [[]]), Context())
             assert tuple(output.ids) == collapse(logits.values[0].numpy().argmax(1), 0, True)
@@ -194,7 +191,7 @@ def test_beam_size_1_is_greedy_on_the_full_pass(model, decode):
         if isinstance(model, TransformerAE):
             codes, last = latent_reference.greedy_codes(model, source, most=3)
             ids, score = latent_reference.decoded(model, source, codes, last, limit=6)
-            assert output == (ids, pytest.approx(score, abs=1e-4))
+            assert output[:2] == (ids, pytest.approx(score, abs=1e-4))
             continue
         log_probs, ids = full_pass(model, source, output.ids)
         first = int(model.features["targets"].is_sequence)  # Id 0 is padding, or a label.
@@ -212,7 +209,7 @@ def test_cached_scores_equal_rescoring(model, decode, temperature):
     for source, outputs in zip(INPUTS, found, strict=True):
         assert len(outputs) == (1 if is_hmm(model) else 3)
         for output in outputs:
-            if isinstance(model, CtcModel):
+            if isinstance(model, ScoresFrames):
                 expected = float(
                     model.score(batch_of(model, [source], [[*output.ids, 1]]), Context())[0]
                 )
@@ -227,7 +224,7 @@ def test_cached_scores_equal_rescoring(model, decode, temperature):
 def test_other_rows_change_nothing(model, decode, temperature):
     if temperature:
         needs_sampling(model)
-    if isinstance(model, AutoencoderVq):
+    if isinstance(model, Codes):
         alone = [outputs_of(model, batch_of(model, [row], []))[0] for row in INPUTS]
         together = outputs_of(model, batch_of(model, INPUTS, []))
         np.testing.assert_allclose(together.astype(int), alone, atol=1)
@@ -267,7 +264,7 @@ def test_garbage_in_the_padding_changes_nothing(model, static_shapes):
 
 
 def test_later_targets_do_not_change_earlier_logits(model):
-    if isinstance(model, CtcModel | TransformerEncoder | TransformerAE | AutoencoderVq | Resnet):
+    if not isinstance(model, Steps):
         pytest.skip("it predicts all its targets at once")
     first, second = (
         model.logits(batch_of(model, INPUTS[:1], [ids]), Context())[0].numpy()
@@ -302,7 +299,7 @@ def test_bfloat16_gives_the_gradients_of_float32_on_a_large_batch(model, twins, 
     floor = 0.001 * max(map(tf.norm, exact.values()))
     errors = {k: float(tf.norm(halved[k] - x) / (tf.norm(x) + floor)) for k, x in exact.items()}
     # Rounding sends a few of an autoencoder's patches to another code.
-    assert max(errors.values()) < (0.25 if isinstance(model, AutoencoderVq) else 0.06), errors
+    assert max(errors.values()) < (0.25 if isinstance(model, Codes) else 0.06), errors
 
 
 def test_the_kernels_match_their_twins(model, monkeypatch):
@@ -313,10 +310,10 @@ def test_the_kernels_match_their_twins(model, monkeypatch):
             loss = sum(total / count for total, count in losses.values())
         gradients = tape.gradient(loss, model.trainable_variables, unconnected_gradients="zero")
         found = [loss, *map(tf.convert_to_tensor, gradients)]
-        if isinstance(model, AutoencoderVq):
+        if isinstance(model, Codes):
             return found
         each, options = tf.constant([4, 2, 3, 4]), DecodeOptions.create("beam_size=2")
-        request = Request(Padded.from_rows([[]] * 4), each, each)
+        request = SearchRequest(Padded.from_rows([[]] * 4), each, each)
         return [*found, *predict(model, options, model.decode, batch, request, options)]
 
     monkeypatch.setenv("T2T_OPS_TWINS", "1")
@@ -335,7 +332,7 @@ def test_a_tiny_task_is_learned(build):
     for step in range(1, 161):  # At the full rate to the end, the last masks would decide it.
         update([batch], step, rate * min(1, (170 - step) / 50))
     metrics = model(batch, Context()).metrics
-    if isinstance(model, AutoencoderVq):
+    if isinstance(model, Codes):
         assert metrics["psnr"].total / 4 > 25  # Plain grey scores 10.8 on such noise.
     elif isinstance(model, TransformerAE):
         found = Decoding(model).decode(
@@ -358,7 +355,7 @@ def test_saving_and_restoring_keeps_the_outputs(build, model, tmp_path):
 
 
 def test_exporting_and_loading_keeps_the_outputs(model, decode, tmp_path):
-    is_ctc, has_inputs = isinstance(model, CtcModel), "inputs" in model.features
+    is_ctc, has_inputs = isinstance(model, ScoresFrames), "inputs" in model.features
     options = DecodeOptions.create(
         "beam_size=3,return_beams=true", "" if is_ctc else "max_length=6"
     )
@@ -372,7 +369,7 @@ def test_exporting_and_loading_keeps_the_outputs(model, decode, tmp_path):
         values, lengths = batch_of(model, INPUTS, TARGETS)["inputs"]
         given = {"inputs": values} | ({"inputs_lengths": lengths} if feature.is_sequence else {})
     found = served(**given)
-    if isinstance(model, AutoencoderVq):
+    if isinstance(model, Codes):
         expected = model.codes(Padded(values, lengths), Context())
         return np.testing.assert_array_equal(found["codes"], expected)
     text = model.features["targets"].vocabulary.decode
@@ -390,7 +387,7 @@ def test_onnxruntime_matches_with_padding(model, tmp_path):
     export = functools.partial(
         versions.export, Run(model, 1, "any_1"), DecodeOptions.create(), "onnx", tmp_path
     )
-    if not isinstance(model, CtcModel | TransformerEncoder | Resnet):
+    if not isinstance(model, ScoresFrames | Classifies):
         with pytest.raises(UserError, match="classifiers and CTC encoders"):
             export()
         return
@@ -400,7 +397,7 @@ def test_onnxruntime_matches_with_padding(model, tmp_path):
         None, dict(zip((x.name for x in session.get_inputs()), inputs, strict=False))
     )
     for row, source in enumerate(INPUTS):
-        if isinstance(model, CtcModel):
+        if isinstance(model, ScoresFrames):
             logits = model.frame_logits(batch_of(model, [source], [[]]), Context())
             expected = model.loss.log_probs(logits).values[0]
             assert found[1][row] == len(expected)
@@ -413,7 +410,7 @@ def test_onnxruntime_matches_with_padding(model, tmp_path):
 def test_prediction_changes_no_variable(model, decode):
     before = weights_of(model)
     batch, context = batch_of(model, INPUTS, TARGETS), Context()
-    if not isinstance(model, AutoencoderVq):
+    if not isinstance(model, Codes):
         decode(INPUTS, beam_size=1)
     outputs_of(model, batch)
     model(batch, context)

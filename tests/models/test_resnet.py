@@ -91,9 +91,9 @@ def test_14_crops_average_their_probabilities():
     clip = np.random.default_rng(0).integers(0, 256, [2, 8, 12, 2])
     corners = [(2, 3), *itertools.product([0, 4], [0, 3, 6])]
     crops = [clip[:, y : y + 4, x : x + 6][:, :, ::way] for y, x in corners for way in (1, -1)]
-    each = np.exp(plain.log_probs(Padded.from_rows(crops), Context()))
+    each = np.exp(plain.classify({"inputs": Padded.from_rows(crops)}, Context()))
     for count, expected in (1, each[0]), (14, each.mean(0)):
-        found = cropping.log_probs(Padded.from_rows([clip]), Context(crops=count))
+        found = cropping.classify({"inputs": Padded.from_rows([clip])}, Context(crops=count))
         np.testing.assert_allclose(np.exp(found[0]), expected, atol=1e-5)
 
 

@@ -8,17 +8,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from t2t.backend import primitives
+from t2t.backend.packing import PackedWeights
 from t2t.dims import Dim
-from t2t.layers import attention, dense, products
+from t2t.layers import attention, dense
 from t2t.layers.attention import Span
 from t2t.layers.cache import Cache, KeysValues
-from t2t.layers.dropout import add_dropped, dropout, fork
+from t2t.layers.dropout import draw, dropout
 from t2t.layers.embedding import Embedding
 from t2t.layers.losses import cross_entropy
 from t2t.layers.module import Context, Module
 from t2t.layers.norm import LayerNorm, RMSNorm
 from t2t.ops import fused, libraries
-from t2t.search.task import likeliest
 from t2t.state import State
 from tests.helpers import ROOT, log_softmax
 
@@ -82,7 +83,7 @@ def test_dense(rows, inputs, outputs, dtype):
     assert_like_twin(lambda x: dense.together(layers, x), [x], variables, dtype)
     mask = factors([rows, 1, outputs], 0.3)
     assert_like_twin(
-        lambda x: dense.relu_dropout(layers[0], x, 0.3, Context(training=True)),
+        lambda x: dense.together(layers[:1], x, True, draw(0.3, Context(training=True)))[0],
         [x],
         variables[:2],
         dtype,
@@ -104,8 +105,8 @@ def test_norm(kind, shape, dtype):
 def test_dropout_and_the_residual(shape, dtype):
     def both(x, y):
         context = Context(training=True)
-        x, again = fork(x, context)
-        return add_dropped(x, y * again, 0.4, context)
+        x, again = primitives.fork(x)
+        return primitives.dropout(y * again, draw(0.4, context), residual=x)
 
     mask, inputs = factors(shape, 0.4), [noise(*shape), noise(*shape, seed=1)]
     assert_like_twin(both, inputs, [], dtype, lambda x, y: x + y * x * mask)
@@ -139,9 +140,10 @@ def test_loss(rows, hidden, vocab, dtype):
 
 
 def self_attention(heads, kv_heads, head, rate=0.0):
-    root, dims = Module(), (Dim("heads", heads), Dim("heads", kv_heads), Dim("head", head))
-    options = attention.AttentionOptions(*dims, rate)
-    return attention.SelfAttention(root, "own", Dim("hidden", 9), options, True), shaken(root)
+    root, dims = Module(), {"heads": heads, "kv_heads": kv_heads, "head": head, "hidden": 9}
+    dims = {name: Dim(name, size) for name, size in dims.items()}
+    options = attention.AttentionOptions(**dims, attention_dropout=rate)
+    return attention.SelfAttention(root, "own", options, True), shaken(root)
 
 
 @DTYPES
@@ -216,9 +218,9 @@ def test_packed_products(rows, inputs, outputs, transposed):
     variable, bias = tf.Variable(matrix.T if transposed else matrix), tf.Variable(noise(outputs))
 
     def product(is_int8, dtype=tf.float32, x=x):
-        with products.packed(products.Packing(is_int8, tf.init_scope, {})):
+        with PackedWeights(is_int8, tf.init_scope, {}).in_use():
             given = {"transposed": transposed, "relu": True, "dtype": tf.float32}
-            return products.multiply(tf.cast(x, dtype), [variable], [bias], **given)[0].numpy()
+            return primitives.linear(tf.cast(x, dtype), [variable], [bias], **given)[0].numpy()
 
     def halved(x):
         return tf.cast(x, tf.bfloat16).numpy().astype(float)
@@ -240,7 +242,7 @@ def test_likeliest(vocab, count):
     logits = np.round(4 * noise(37, vocab).numpy())  # With many ties.
     logits[:, 0] = -np.inf
     order = np.argsort(-logits, 1, "stable")[:, :count]
-    log_probs, ids = likeliest(tf.constant(logits), count)
+    log_probs, ids = primitives.top_k(tf.constant(logits), count)
     np.testing.assert_array_equal(ids, order)
     np.testing.assert_allclose(
         log_probs, np.take_along_axis(log_softmax(logits), order, 1), 0, 1e-5

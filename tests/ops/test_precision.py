@@ -11,16 +11,17 @@ import pytest
 import tensorflow as tf
 
 from t2t import ops, registry
+from t2t.backend import primitives
+from t2t.backend.packing import PackedWeights
 from t2t.dims import Dim
-from t2t.layers import attention, convolution, dense, products
+from t2t.layers import attention, convolution, dense
 from t2t.layers.attention import Span
-from t2t.layers.dropout import add_dropped, dropout, fork
+from t2t.layers.dropout import draw, dropout
 from t2t.layers.embedding import Embedding
 from t2t.layers.losses import cross_entropy
 from t2t.layers.module import Context, Module
 from t2t.layers.norm import LayerNorm, RMSNorm
-from t2t.ops import fused, libraries, recurrent, toolchain
-from t2t.search.task import likeliest
+from t2t.ops import libraries, recurrent, toolchain
 from t2t.state import State
 from t2t.training.optimizers import make_optimizer
 from tests.helpers import log_softmax
@@ -117,8 +118,8 @@ def test_packed_products(run, precision):
     dtype = tf.bfloat16 if precision == "bfloat16" else tf.float32
 
     def product():
-        with products.packed(products.Packing(precision == "int8", contextlib.nullcontext, {})):
-            return products.multiply(tf.cast(x, dtype), [variable], dtype=tf.float32)
+        with PackedWeights(precision == "int8", contextlib.nullcontext, {}).in_use():
+            return primitives.linear(tf.cast(x, dtype), [variable], dtype=tf.float32)
 
     assert_near(run(product), [x @ matrix], 2e-5 if precision == "float32" else 0.005)
 
@@ -147,8 +148,8 @@ def test_norm(run, dtype, kind, rows, width):
 def test_dropout_and_the_residual(run, dtype):
     def both(x, y):
         context = Context(training=True)
-        x, again = fork(x, context)
-        return add_dropped(x, y + again, 0.1, context)
+        x, again = primitives.fork(x)
+        return primitives.dropout(y + again, draw(0.1, context), residual=x)
 
     kept = run(lambda: dropout(tf.ones([4096, 24]), 0.1, Context(training=True))) > 0
     scale = tf.cast(kept, tf.float64) * 65536 / (65536 - 6554)
@@ -190,15 +191,16 @@ def test_the_loss_of_a_sure_model(run, dtype, peak, smoothing):
 @covers("Likeliest")
 def test_likeliest(run):
     logits = drawn(16, 32000, mean=40, spread=8)
-    log_probs, ids = run(lambda: likeliest(tf.cast(logits, tf.float32), 8))
+    log_probs, ids = run(lambda: primitives.top_k(tf.cast(logits, tf.float32), 8))
     np.testing.assert_array_equal(ids, np.argsort(-logits, 1, "stable")[:, :8])
     assert_near([log_probs], [np.take_along_axis(log_softmax(logits), ids.numpy(), 1)], 1e-5)
 
 
 def attention_layer():
     """Its projections change nothing, so that no rounding comes before the logits."""
-    options = attention.AttentionOptions(Dim("heads", 2), Dim("heads", 2), Dim("head", 32))
-    layer = attention.SelfAttention(Module(), "own", Dim("hidden", 64), options, True)
+    sizes = {"heads": 2, "kv_heads": 2, "head": 32, "hidden": 64}
+    options = attention.AttentionOptions(**{name: Dim(name, n) for name, n in sizes.items()})
+    layer = attention.SelfAttention(Module(), "own", options, True)
     matrices = [each.kernel for each in (layer.query, layer.key, layer.value, layer.output)]
     assigned(matrices, [np.eye(64), np.roll(np.eye(64), 1, 0), np.eye(64), np.eye(64)])
     return layer, matrices
@@ -281,7 +283,7 @@ def test_adam(run):
 @covers("GlobalNorm")
 def test_the_global_norm(run):
     tensors = [drawn(2**22, mean=1), drawn(7, spread=100)]
-    found = run(lambda: fused.global_norm([tf.cast(each, tf.float32) for each in tensors]))
+    found = run(lambda: primitives.global_norm([tf.cast(each, tf.float32) for each in tensors]))
     assert_near([found], [np.linalg.norm(np.concatenate(tensors))], 1e-4)
 
 

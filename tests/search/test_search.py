@@ -10,10 +10,12 @@ import tensorflow as tf
 from t2t import UserError
 from t2t.dims import BATCH, Dim
 from t2t.features import Padded
-from t2t.search.beam import beam_search
-from t2t.search.greedy import draw, greedy_search, sample
+from t2t.search import loop
+from t2t.search.base import SearchRequest, Stepper
+from t2t.search.beam import BeamSearch
+from t2t.search.greedy import GreedySearch, Sampling, draw
 from t2t.search.options import DecodeOptions
-from t2t.search.task import Request, Task
+from t2t.search.rules import Forbid, Rule, rules_for
 from t2t.state import Slot, State, StateLayout
 from tests.helpers import log_softmax
 
@@ -29,7 +31,11 @@ def log_probs(example, prefix):
     return TABLE[row]
 
 
-def run(search, examples, limits, prompts=None, **values):
+def in_a_graph(search):
+    return tf.function(lambda: loop.run(search), autograph=False)()
+
+
+def run(kind, examples, limits, prompts=None, rules=(), drive=in_a_graph, **values):
     options = DecodeOptions.create(values=values)
 
     def step(previous, memory, state):
@@ -39,9 +45,10 @@ def run(search, examples, limits, prompts=None, **values):
         return tf.gather(TABLE.astype("f"), rows), state
 
     prompts = Padded.from_rows(prompts or [[]] * len(examples))
-    request = Request(prompts, tf.constant(limits), tf.constant(examples))
-    task = Task(step, request.keys, StateLayout([SLOT], tf.float32), request, options, VOCAB, EOS)
-    found = (x.numpy() for x in tf.function(lambda: search(task), autograph=False)())
+    request = SearchRequest(prompts, tf.constant(limits), tf.constant(examples))
+    stepper = Stepper(step, request.keys, StateLayout([SLOT], tf.float32))
+    search = kind(stepper, request, options, [*rules_for(options, 0, [EOS]), *rules], [EOS])
+    found = (x.numpy() for x in drive(search))
     return [
         [(ids[:n].tolist(), score) for ids, n, score in zip(*row, strict=True) if score > -np.inf]
         for row in zip(*found, strict=True)
@@ -61,8 +68,8 @@ def assert_same(found, expected):
 def test_a_wide_beam_finds_what_brute_force_does(alpha, min_length):
     examples, limits, prompts = [0, 1, 2], [4, 3, 4], [[], [3, 2], [4]]
     options = {"beam_size": 64, "alpha": alpha, "min_length": min_length}
-    found = run(beam_search, examples, limits, prompts, return_beams=True, **options)
-    best = run(beam_search, examples, limits, prompts, **options)
+    found = run(BeamSearch, examples, limits, prompts, return_beams=True, **options)
+    best = run(BeamSearch, examples, limits, prompts, **options)
     for example, limit, prompt in zip(examples, limits, prompts, strict=True):
         lengths = range(min_length, limit)
         every = [[*x, EOS] for n in lengths for x in itertools.product([2, 3, 4], repeat=n)]
@@ -87,14 +94,53 @@ def plain_beam_search(example, beam, limit, alpha):
 
 def test_a_narrow_beam_equals_a_plain_one_that_never_stops_early():
     limits = [20 + example % 7 for example in range(30)]
-    found = run(beam_search, list(range(30)), limits, beam_size=2, alpha=1.5, return_beams=True)
+    found = run(BeamSearch, list(range(30)), limits, beam_size=2, alpha=1.5, return_beams=True)
     for example, limit in enumerate(limits):
         assert_same(found[example], plain_beam_search(example, 2, limit, 1.5))
 
 
+def step_by_step(search):
+    progress, state = search.start()
+    while progress.running.numpy().any():
+        progress, state = search.step(progress, state)
+    return search.result(progress)
+
+
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [(GreedySearch, "beam_size=1"), (BeamSearch, "beam_size=3"), (Sampling, "top_k=3,beam_size=2")],
+)
+def test_the_step_alone_gives_what_the_loop_does(kind, values):
+    values = {k: int(v) for k, v in (each.split("=") for each in values.split(","))}
+    given = kind, list(range(12)), [3 + n % 5 for n in range(12)], [[], [3, 2], [4]] * 4
+    found = (run(*given, drive=x, return_beams=True, **values) for x in (step_by_step, in_a_graph))
+    for alone, looped in zip(*found, strict=True):
+        assert_same(alone, looped)
+
+
+class PrefersNew(Rule):
+    """Raises each token that is not yet in the output, however unlikely it was."""
+
+    def __call__(self, log_probs, ids, so_far):
+        is_old = tf.reduce_any(ids[..., None] == so_far.ids[:, :, None, :], 3)
+        return log_probs + tf.where(is_old | (ids == EOS), 0.0, 50.0)
+
+
+@pytest.mark.parametrize(("kind", "beam"), [(GreedySearch, 1), (BeamSearch, 2)])
+def test_a_rule_acts_before_the_best_are_taken(kind, beam):
+    examples, limits = list(range(20)), [3] * 20
+    for example, [(ids, score), *_] in enumerate(
+        run(kind, examples, limits, rules=[PrefersNew()], beam_size=beam, alpha=0, min_length=3)
+    ):
+        assert sorted(ids) == [2, 3, 4]
+        assert score == pytest.approx(150 + total(example, [], ids), abs=1e-3)
+    for [(ids, _), *_] in run(kind, examples, limits, rules=[Forbid([1, 2, 3])], beam_size=beam):
+        assert ids == [4, 4, 4]
+
+
 def test_greedy_takes_the_likeliest_token_that_is_not_padding():
     limits = [1 + example % 6 for example in range(20)]
-    found = run(greedy_search, list(range(20)), limits, beam_size=1)
+    found = run(GreedySearch, list(range(20)), limits, beam_size=1)
     for example, limit in enumerate(limits):
         tokens = []
         while len(tokens) < limit and tokens[-1:] != [EOS]:
@@ -104,9 +150,9 @@ def test_greedy_takes_the_likeliest_token_that_is_not_padding():
 
 def test_samples_follow_the_model_and_not_their_companions():
     options = {"temperature": 1.0, "beam_size": 1000}
-    _, together = run(sample, [5, 3], [9, 2], [[2, 2, 2], [4]], **options)
-    assert_same(run(sample, [3], [2], [[4]], **options)[0], together)
-    assert run(sample, [3], [2], [[4]], seed=1, **options)[0] != together
+    _, together = run(Sampling, [5, 3], [9, 2], [[2, 2, 2], [4]], **options)
+    assert_same(run(Sampling, [3], [2], [[4]], **options)[0], together)
+    assert run(Sampling, [3], [2], [[4]], seed=1, **options)[0] != together
     for ids, count in collections.Counter(tuple(ids) for ids, _ in together).items():
         steps = [np.exp(log_probs(3, ids[:i])) for i in range(1, len(ids))]
         expected = np.prod([p[t] / p[1:].sum() for p, t in zip(steps, ids[1:], strict=True)])

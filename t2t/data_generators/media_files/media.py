@@ -1,4 +1,4 @@
-"""The values of a feature, from a file of the kind that its form implies."""
+"""The values of a feature, from a file of its kind."""
 
 import os
 from pathlib import Path
@@ -44,9 +44,9 @@ def values_of(source: Any, feature: Feature) -> np.ndarray:
             return _read_array(path, feature)
         if feature.is_image:
             return image_files.read_image(path, shape, fit=True)
-        if not feature.audio:
+        if feature.kind == "video":
             return video.read_video(path, shape)
-        source = audio.read_audio(path, feature.audio.channel)
+        source = audio.read_audio(path, feature.audio.channel if feature.audio else None)
     assert feature.audio
     return audio.filter_banks(source._replace(rate=source.rate * speed), feature.audio, shape[1])
 

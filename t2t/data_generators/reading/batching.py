@@ -9,7 +9,7 @@ import tensorflow as tf
 from t2t.data_generators import records
 from t2t.data_generators.reading.corpus import Corpus
 from t2t.errors import UserError
-from t2t.features import EOS_ID, SEGMENTS, Feature, Features, Padded
+from t2t.features import SEGMENTS, Feature, Features, Padded
 from t2t.hparams import HParams
 
 # Records are measured this many at a time, which is far cheaper than one by one.
@@ -134,7 +134,8 @@ class Batching:
                 if name == "targets" and feature.vocabulary and SEGMENTS not in flat:
                     is_last = tf.range(tf.shape(values)[1]) == self.cuts[name] - 1
                     is_cut = (lengths > self.cuts[name])[:, None]
-                    values = tf.where(is_last & is_cut, tf.constant(EOS_ID, tf.int64), values)
+                    end = tf.constant(feature.vocabulary.eos_id, tf.int64)
+                    values = tf.where(is_last & is_cut, end, values)
                 values, lengths = values[:, : self.cuts[name]], self._cut(name, lengths)
             batch[name] = Padded(values, lengths)
         if not self.static_shapes:

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, Self
 
+from t2t.data_generators.vocabularies import graph_tokenizers
 from t2t.errors import UserError, excerpt, unknown_name
 from t2t.features import Vocabulary
 
@@ -73,9 +74,13 @@ class _Listed(Vocabulary):
 
 
 class TokenVocabulary(_Listed):
-    """Splits on whitespace. Id 2 stands for any unknown token, and is written `<UNK>`."""
+    """Splits on whitespace. Id 2 stands for any unknown token, and is written `<UNK>`.
 
-    kind = "tokens"
+    Args:
+        tokens: Distinct strings, whose ids start at 3.
+    """
+
+    kind, unit = "tokens", "words"
     unknown_id: int = 2
     first_id = 3
     separator: ClassVar[str] = " "
@@ -86,7 +91,12 @@ class TokenVocabulary(_Listed):
 
     @classmethod
     def build(cls, texts: Iterable[str], size: int) -> Self:
-        """Keeps the commonest tokens, up to `size` ids in all."""
+        """Returns a vocabulary of the commonest tokens.
+
+        Args:
+            texts: The training texts.
+            size: The most ids in all.
+        """
         tokens = [token for token, _ in count_tokens(map(cls.split, texts)) if token != UNKNOWN]
         return cls(tokens[: max(size - cls.first_id, 1)])
 
@@ -97,14 +107,22 @@ class TokenVocabulary(_Listed):
         return self.separator.join(
             self.tokens[i - self.first_id] if self.first_id <= i < self.vocab_size else UNKNOWN
             for i in ids
-            if i not in (0, 1)
+            if i not in (self.pad_id, self.eos_id)
         )
+
+    def graph_tokenizer(self) -> graph_tokenizers.Tokenizer:
+        spellings, aliases = ["", "", UNKNOWN, *self.tokens], getattr(self, "other_cases", {})
+        return graph_tokenizers.Tokens(spellings, 3, self.unknown_id, self.separator, aliases)
 
 
 class CharacterVocabulary(TokenVocabulary):
-    """One id for each code point seen in training."""
+    """One id for each code point seen in training.
 
-    kind = "character"
+    Args:
+        tokens: Distinct characters, whose ids start at 3.
+    """
+
+    kind, unit = "character", "characters"
     separator = ""
 
     @staticmethod
@@ -122,7 +140,7 @@ class CharacterVocabulary(TokenVocabulary):
 class ByteVocabulary(Vocabulary):
     """Each UTF-8 byte plus 2. Bytes that spell no character decode as U+FFFD."""
 
-    kind = "bytes"
+    kind, suffix, unit = "bytes", ".bytes", "bytes"
 
     @classmethod
     def build(cls, texts: Iterable[str], size: int) -> Self:
@@ -138,6 +156,9 @@ class ByteVocabulary(Vocabulary):
     def decode(self, ids: Iterable[int]) -> str:
         return bytes(i - 2 for i in ids if 2 <= i < 258).decode(errors="replace")
 
+    def graph_tokenizer(self) -> graph_tokenizers.Tokenizer:
+        return graph_tokenizers.Bytes()
+
     def to_bytes(self) -> bytes:
         return b"UTF-8 bytes\n"
 
@@ -147,10 +168,14 @@ class ByteVocabulary(Vocabulary):
 
 
 class ClassLabels(_Listed):
-    """A whole label is one id, counted from 0."""
+    """A whole label is one id, counted from 0.
+
+    Args:
+        tokens: The distinct labels.
+    """
 
     kind = "labels"
-    eos_id = None
+    pad_id = eos_id = None
     first_id = 0
 
     def encode(self, text: str) -> list[int]:
@@ -160,3 +185,6 @@ class ClassLabels(_Listed):
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self.tokens[i] if 0 <= i < self.vocab_size else UNKNOWN for i in ids)
+
+    def graph_tokenizer(self) -> graph_tokenizers.Tokenizer:
+        return graph_tokenizers.Tokenizer(self.tokens, " ")

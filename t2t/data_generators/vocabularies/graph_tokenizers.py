@@ -2,14 +2,11 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
-from t2t.data_generators import vocabularies
-from t2t.data_generators.subwords import SPACE_MARK, SubwordVocabulary
-from t2t.data_generators.vocabularies.old_vocabularies import OldSubwords, OldTokens
 from t2t.errors import import_extra
-from t2t.features import EOS_ID, PAD_ID, Vocabulary
 
 # What Python takes for whitespace, as RE2 writes it.
 _SPACES = "".join(f"\\x{{{c:x}}}" for c in range(sys.maxunicode) if chr(c).isspace())
@@ -54,7 +51,7 @@ class Tokenizer(tf.Module):
         return tf.strings.reduce_join(tf.gather(self._spellings, ids), 1, separator=self._separator)
 
 
-class _Bytes(Tokenizer):
+class Bytes(Tokenizer):
     def __init__(self) -> None:
         super().__init__([b"", b"", *(bytes([byte]) for byte in range(256))])
 
@@ -64,7 +61,7 @@ class _Bytes(Tokenizer):
         return tf.RaggedTensor.from_row_lengths(tf.cast(values, tf.int64) + 2, lengths)
 
 
-class _Tokens(Tokenizer):
+class Tokens(Tokenizer):
     """Words, or with no separator characters."""
 
     def __init__(
@@ -94,16 +91,17 @@ class _Tokens(Tokenizer):
         return tokens.with_values(ids)
 
 
-class _Subwords(Tokenizer):
-    def __init__(self, vocabulary: SubwordVocabulary) -> None:
+class Subwords(Tokenizer):
+    def __init__(self, vocabulary: Any, space_mark: str) -> None:
         super().__init__(vocabulary.spellings)
         text = import_extra("tensorflow_text", "serve")
         self._pieces = text.SentencepieceTokenizer(vocabulary.to_bytes())
-        self._mark, self._lead = vocabulary.encode(SPACE_MARK), len(vocabulary.encode("\n"))
+        self._mark, self._lead = vocabulary.encode(space_mark), len(vocabulary.encode("\n"))
+        self._space_mark = space_mark
 
     def encode(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """As in Python, each part after a mark is led by a newline, whose ids become the mark's."""
-        parts = tf.strings.split(texts, SPACE_MARK)
+        parts = tf.strings.split(texts, self._space_mark)
         follows = tf.ragged.range(parts.row_lengths()).values > 0
         ids = self._pieces.tokenize(tf.where(follows, "\n" + parts.values, parts.values))
         count = tf.cast(follows, tf.int64)
@@ -117,35 +115,16 @@ class _Subwords(Tokenizer):
         return tf.strings.regex_replace(super().decode(ids), r"\A ", "", replace_global=False)
 
 
-def tokenizer_of(vocabulary: Vocabulary | None) -> Tokenizer | None:
-    """None for the old subwords, whose word split no op reproduces."""
-    match vocabulary:
-        case SubwordVocabulary():
-            return _Subwords(vocabulary)
-        case vocabularies.ByteVocabulary():
-            return _Bytes()
-        case vocabularies.TokenVocabulary():
-            spellings = ["", "", vocabularies.UNKNOWN, *vocabulary.tokens]
-            aliases = getattr(vocabulary, "other_cases", {})
-            return _Tokens(spellings, vocabulary.first_id, 2, vocabulary.separator, aliases)
-        case vocabularies.ClassLabels():
-            return Tokenizer(vocabulary.tokens, " ")
-        case OldTokens():
-            return _Tokens(vocabulary.tokens, 0, vocabulary.unknown_id, " ", {})
-    assert vocabulary is None or isinstance(vocabulary, OldSubwords)
-    return None
+def with_end(ids: tf.RaggedTensor, end: int) -> tf.RaggedTensor:
+    return tf.concat([ids, tf.fill([ids.nrows(), 1], tf.constant(end, tf.int64))], 1)
 
 
-def with_end(ids: tf.RaggedTensor) -> tf.RaggedTensor:
-    return tf.concat([ids, tf.fill([ids.nrows(), 1], tf.constant(EOS_ID, tf.int64))], 1)
-
-
-def sentence_rows(texts: tf.Tensor, tokenizer: Tokenizer, width: int) -> tf.RaggedTensor:
+def sentence_rows(texts: tf.Tensor, tokenizer: Tokenizer, width: int, end: int) -> tf.RaggedTensor:
     """[batch] to [batch, rows, width], as `sentences.encode`."""
     found = sentences(texts)
     ids = tokenizer.encode(found.values)
     starts = tf.ragged.range(tf.zeros_like(ids.row_lengths()), ids.row_lengths(), width - 1)
     sizes = tf.minimum(ids.row_lengths()[:, None] - starts, width - 1)
-    rows = with_end(tf.RaggedTensor.from_row_lengths(ids.values, sizes.values))
-    dense = tf.reshape(rows.to_tensor(PAD_ID, shape=[None, width]), [-1, width])
+    rows = with_end(tf.RaggedTensor.from_row_lengths(ids.values, sizes.values), end)
+    dense = tf.reshape(rows.to_tensor(shape=[None, width]), [-1, width])
     return found.with_values(sizes.with_values(dense)).merge_dims(1, 2)

@@ -10,7 +10,7 @@ from typing import Self
 
 from t2t.data_generators import text_files
 from t2t.data_generators.subwords import SubwordVocabulary
-from t2t.data_generators.vocabularies import UNKNOWN, utf8
+from t2t.data_generators.vocabularies import UNKNOWN, graph_tokenizers, utf8
 from t2t.errors import UserError, excerpt
 from t2t.features import EOS_ID, PAD_ID, Vocabulary
 
@@ -49,9 +49,12 @@ def without_end(ids: Iterable[int]) -> list[int]:
 
 
 class OldSubwords(Vocabulary):
-    """Each word is escaped, ended with `_`, and cut greedily into the longest known subtokens."""
+    """Each word is escaped, ended with `_`, and cut greedily into the longest known subtokens.
 
-    kind = "t2t1_subwords"
+    No op splits words as it does, so it has no twin in a graph.
+    """
+
+    kind, suffix = "t2t1_subwords", ".t2t1.subwords"
 
     def __init__(self, subtokens: Sequence[str]) -> None:
         self.tokens = list(subtokens)
@@ -115,7 +118,7 @@ def _unescaped(match: re.Match[str]) -> str:
 class OldTokens(Vocabulary):
     """Splits on whitespace. A token's id is its line's number, and `unknown` stands for others."""
 
-    kind = "t2t1_tokens"
+    kind, unit = "t2t1_tokens", "words"
 
     def __init__(self, tokens: Sequence[str], unknown: str | None) -> None:
         self.tokens, self.unknown = list(tokens), unknown
@@ -144,6 +147,9 @@ class OldTokens(Vocabulary):
     def spelled(self, ids: Iterable[int]) -> str:
         """Padding and the end of sentence are written out too."""
         return " ".join(self.tokens[i] if 0 <= i < len(self.tokens) else f"ID_{i}" for i in ids)
+
+    def graph_tokenizer(self) -> graph_tokenizers.Tokenizer:
+        return graph_tokenizers.Tokens(self.tokens, 0, self.unknown_id, " ", {})
 
     def to_bytes(self) -> bytes:
         saved = {"unknown": self.unknown, "tokens": self.tokens}

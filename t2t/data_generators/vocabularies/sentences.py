@@ -2,7 +2,7 @@
 
 import re
 
-from t2t.features import EOS_ID, PAD_ID, Feature
+from t2t.features import Feature
 
 _END = re.compile(r"(?<=[.?!])\s+|\s*\n\s*")
 
@@ -16,14 +16,11 @@ def split(text: str) -> list[str]:
 def encode(text: str, feature: Feature) -> list[list[int]]:
     """A row for each sentence. One that does not fit a row goes on in the next."""
     assert feature.vocabulary is not None
-    width, rows = feature.frame_shape[0], []
-    for ids in map(feature.vocabulary.encode, split(text)):
-        for start in range(0, len(ids), width - 1):
-            row = [*ids[start : start + width - 1], EOS_ID]
-            rows.append(row + [PAD_ID] * (width - len(row)))
-    return rows
+    room, found = feature.frame_shape[0] - 1, map(feature.vocabulary.encode, split(text))
+    return [row(ids[i : i + room], feature) for ids in found for i in range(0, len(ids), room)]
 
 
-def blank(feature: Feature) -> list[list[int]]:
-    """One sentence with no words."""
-    return [[EOS_ID] + [PAD_ID] * (feature.frame_shape[0] - 1)]
+def row(ids: list[int], feature: Feature) -> list[int]:
+    """The ids, an end of sentence, and zeros up to the feature's width."""
+    assert feature.vocabulary is not None
+    return [*ids, feature.vocabulary.end_ids[0]] + [0] * (feature.frame_shape[0] - 1 - len(ids))

@@ -17,7 +17,7 @@ from t2t.data_generators.problem import SPLIT_NAMES, DatasetSplit, Problem, give
 from t2t.data_generators.reading.corpus import FORMAT_VERSION, is_adopted, manifest_path
 from t2t.data_generators.writing.generation import DEFAULT_SEED, locked
 from t2t.errors import UserError
-from t2t.features import EOS_ID, Features
+from t2t.features import Features
 
 _log = logging.getLogger(__name__)
 
@@ -161,9 +161,9 @@ def _checked_rows(
                 f"{name} has an id outside the vocabulary of {size:,}. Is that the right one?",
             )
             # A language model's text may be chopped anywhere.
-            if vocabulary.eos_id is not None and "inputs" in features:
+            if (end := vocabulary.eos_id) is not None and "inputs" in features:
                 last = rows.values.numpy()[sizes.cumsum() - 1]
-                require(last == EOS_ID, f"{name} does not end in the end of sentence, id 1.")
+                require(last == end, f"{name} does not end in the end of sentence, id {end}.")
     return parsed
 
 

@@ -10,13 +10,14 @@ import tensorflow as tf
 from t2t.data_generators.reading.batching import input_cut
 from t2t.data_generators.vocabularies import graph_tokenizers
 from t2t.errors import UserError
-from t2t.features import EOS_ID, Feature, Padded
-from t2t.models.autoencoder import AutoencoderVq
+from t2t.features import Feature, Padded
+from t2t.models.abilities import Codes
 from t2t.models.decoding import fitted
 from t2t.models.model import Model
 from t2t.models.prediction import predict
+from t2t.search.base import KEYS_A_SEED, SearchRequest
 from t2t.search.options import DecodeOptions
-from t2t.search.task import KEYS_A_SEED, Request
+from t2t.search.rules import is_among
 
 Tensors = dict[str, tf.Tensor]
 # A function of named tensors, with their specs.
@@ -60,15 +61,15 @@ class Graphs(tf.Module):
         if given.keys() - {"inputs"}:
             raise UserError(f"An export takes one input, `inputs`, and not {', '.join(given)}.")
         source, target = given.get("inputs"), model.features.get("targets")
-        self.writer = graph_tokenizers.tokenizer_of(target.vocabulary if target else None)
-        is_shared = not source or (target and source.vocabulary is target.vocabulary)
-        self.reader = self.writer if is_shared else graph_tokenizers.tokenizer_of(source.vocabulary)  # type: ignore[union-attr]
+        written, read = (x and x.vocabulary for x in (target, source or target))
+        self.writer = written and written.graph_tokenizer()
+        self.reader = self.writer if read is written else read and read.graph_tokenizer()
 
     def signatures(self) -> dict[str, Signature]:
         model, options = self._model(), self._options()
         feature = model.features.get("inputs") or model.features["targets"]
         specs = specs_of("inputs", feature)
-        if isinstance(model, AutoencoderVq):
+        if isinstance(model, Codes):
             codes = tf.TensorSpec([None, math.prod(model.grid)], tf.int32, "codes")
             return {
                 "serving_default": (self._running("codes", model.codes, feature), specs),
@@ -109,12 +110,13 @@ class Graphs(tf.Module):
             return self._continued(options, self.reader.encode(texts))
         is_blank = (stripped := graph_tokenizers.stripped(texts)) == ""
         texts = texts if "margins" in feature.whitespace else stripped
+        end = self._model().vocabulary_of("inputs").end_ids[0]
         if feature.has_sentences:
             # A blank input has no sentence, and what is said for it is dropped below.
             filled = tf.where(is_blank, ".", texts)
-            rows = graph_tokenizers.sentence_rows(filled, self.reader, feature.frame_shape[0])
+            rows = graph_tokenizers.sentence_rows(filled, self.reader, feature.frame_shape[0], end)
         else:
-            rows = graph_tokenizers.with_end(self.reader.encode(texts))
+            rows = graph_tokenizers.with_end(self.reader.encode(texts), end)
         found = self._media(options, rows.to_tensor(), tf.cast(rows.row_lengths(), tf.int32))
         is_blank = is_blank[:, None]
         return {
@@ -156,7 +158,7 @@ class Graphs(tf.Module):
         keys = tf.range(tf.cast(rows, tf.int64))
         if options.temperature and "seed" in options.unset:
             keys += KEYS_A_SEED * tf.random.uniform([], 0, 2**31, tf.int64)
-        batch, request = {"inputs": given} if source else {}, Request(prompts, limits, keys)
+        batch, request = {"inputs": given} if source else {}, SearchRequest(prompts, limits, keys)
         ids, lengths, scores = predict(model, options, model.decode, batch, request, options)
 
         start = prompts.lengths[:, None]
@@ -167,8 +169,7 @@ class Graphs(tf.Module):
         )
         ids = tf.gather(ids, tf.minimum(places, tf.shape(ids)[2] - 1), batch_dims=2)
         kept = tf.sequence_mask(lengths, tf.shape(ids)[2])
-        if targets.vocabulary and targets.vocabulary.eos_id is not None:
-            kept &= ids != EOS_ID
+        kept &= ~is_among(ids, targets.vocabulary.end_ids if targets.vocabulary else ())
         return {
             "outputs": tf.where(kept, ids, tf.zeros_like(ids)),
             "outputs_lengths": tf.reduce_sum(tf.cast(kept, tf.int32), 2),
@@ -235,5 +236,5 @@ def _as_text(found: Tensors, texts: tf.Tensor) -> Tensors:
 def frame_scores(model: Any, options: DecodeOptions, *tensors: tf.Tensor) -> Tensors:
     """Of a CTC encoder: [batch, frames, classes], and how many frames each row has."""
     batch = {"inputs": as_trained(model, padded(model.features["inputs"], *tensors))}
-    found = model.loss.log_probs(predict(model, options, model.frame_logits, batch))
+    found = predict(model, options, model.frame_scores, batch)
     return {"log_probs": found.values, "log_probs_lengths": found.lengths}

@@ -12,12 +12,10 @@ import tensorflow as tf
 from t2t.errors import UserError, import_extra
 from t2t.features import Feature, Padded
 from t2t.inference.export import graphs, saved_model
-from t2t.layers.module import Context
-from t2t.models.ctc import CtcModel
+from t2t.models.abilities import ScoresFrames, class_log_probs
+from t2t.models.decoding import is_classifier
 from t2t.models.model import Model
 from t2t.models.prediction import predict
-from t2t.models.resnet import Resnet
-from t2t.models.t2t_model import T2TModel
 from t2t.search.options import DecodeOptions
 
 _OPSET = 18
@@ -61,27 +59,17 @@ def write(model: Model, options: DecodeOptions, model_id: str, folder: Path) -> 
 
 
 def _single_pass(model: Model, options: DecodeOptions) -> Callable[..., graphs.Tensors]:
-    if isinstance(model, CtcModel):
+    if isinstance(model, ScoresFrames):
         return lambda *tensors: graphs.frame_scores(model, options, *tensors)
-    targets = model.features.get("targets")
-    if not (isinstance(model, T2TModel | Resnet) and targets and targets.dims[0].size == 1):
+    if not is_classifier(model):
         raise UserError(
             f"ONNX is for classifiers and CTC encoders, and {type(model).__name__} is neither. "
             "Use --format=saved_model."
         )
 
-    def log_probs(inputs: Padded, context: Context) -> tf.Tensor:
-        if isinstance(model, Resnet):
-            return model.log_probs(inputs, context)
-        ones = tf.ones_like(inputs.lengths)
-        any_label = Padded(tf.zeros([tf.size(ones), 1], tf.int64), ones)
-        return tf.nn.log_softmax(
-            model.logits({"inputs": inputs, "targets": any_label}, context)[:, 0]
-        )
-
     def run(*tensors: tf.Tensor) -> graphs.Tensors:
         inputs = graphs.as_trained(model, graphs.padded(model.features["inputs"], *tensors))
-        return {"log_probs": predict(model, options, log_probs, inputs)}
+        return {"log_probs": predict(model, options, class_log_probs, model, {"inputs": inputs})}
 
     return run
 

@@ -13,13 +13,13 @@ _PROBLEMS = {
 
 
 def of(service: Service) -> dict[str, str]:
-    model, given, problem = service.model, service.model.given, service.run.problem
+    model, given, problem = service.reader, service.reader.given, service.run.problem
     kind = "A recording" if given.audio else "An image" if given.is_image else "A video clip"
     kind = "A .npy file of frames" if given.is_frames and not given.audio else kind
     kind = kind if model.takes_files else "A text" if model.has_inputs else "The start of a text"
     score = "The score is a log-probability, adjusted for length. Nearer to 0 is likelier."
     if model.is_classifier:
-        labels = model.vocabulary("targets")
+        labels = service.run.model.vocabulary_of("targets")
         names = [labels.decode([i]) for i in range(min(labels.vocab_size, _CLASSES_SHOWN))]
         more = ", …" * (labels.vocab_size > len(names))
         does = f"It chooses among {labels.vocab_size:,} classes: {', '.join(names)}{more}."

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from t2t.errors import UserError, excerpt, unknown_name
-from t2t.inference.text_model import Candidate
+from t2t.inference.predictor import Candidate
 
 SIGNATURES = ("serving_default", "n_best")
 

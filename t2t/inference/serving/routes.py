@@ -15,10 +15,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from t2t.errors import UserError, excerpt
+from t2t.inference.predictor import Candidate
 from t2t.inference.serving import page_words, protocol
 from t2t.inference.serving.batching import FullError
 from t2t.inference.serving.service import Input, Service, TooLongError
-from t2t.inference.text_model import Found
+from t2t.models.decoding import Output
 from t2t.search.options import DecodeOptions
 
 _log = logging.getLogger(__name__)
@@ -38,8 +39,8 @@ def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
     version, options = service.run.step, service.options
     lists = options.return_beams or options.write_beam_scores
     n_best_signatures = protocol.SIGNATURES[not lists :]
-    limit_of_text = f" An input may have {service.model.limit_in_words(options)}."
-    limit_of_text *= not service.model.takes_files
+    limit_of_text = f" An input may have {service.reader.limit_in_words(options)}."
+    limit_of_text *= not service.reader.takes_files
     template = Path(__file__).with_name("page.html").read_text("utf-8")
 
     @app.exception_handler(HTTPException)
@@ -96,7 +97,7 @@ def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
     async def predict(body: bytes) -> dict[str, Any]:
         query = None
         try:
-            is_quick = len(body) < _QUICK_BYTES and not service.model.takes_files
+            is_quick = len(body) < _QUICK_BYTES and not service.reader.takes_files
             query, own, inputs = (
                 prepared(body) if is_quick else await asyncio.to_thread(prepared, body)
             )
@@ -110,8 +111,8 @@ def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
                 raise HTTPException(400, str(error)) from None  # Such as sampling from CTC.
             _log.error("A request failed: %s", error)
             raise HTTPException(500, "Decoding failed. The server's log has the cause.") from None
-        results = [[each.candidate for each in row] for row in found]
-        reply = protocol.reply(query, results, own.return_beams, service.model.is_classifier)
+        results = [[Candidate(each.text, each.score) for each in row] for row in found]
+        reply = protocol.reply(query, results, own.return_beams, service.reader.is_classifier)
         warnings = [
             f"Input {index}: {warning}"
             for index, (given, row) in enumerate(zip(inputs, found, strict=True))
@@ -124,7 +125,7 @@ def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
     return app
 
 
-def _cut_outputs(found: list[Found]) -> list[str]:
+def _cut_outputs(found: list[Output]) -> list[str]:
     cut = [str(rank) for rank, each in enumerate(found, 1) if each.is_cut]
     which = f"Output {', '.join(cut)}" if found[1:] else "The output"
     return [f"{which} reached the length limit, and is cut off."] if cut else []

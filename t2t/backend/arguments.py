@@ -1,0 +1,76 @@
+"""The small values that primitives take, beside tensors."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+DROP_LEVELS = 2**16
+# Finite, so that a row with nothing to attend to gives no NaN.
+_HIDDEN = -1e9
+
+
+class Drop(NamedTuple):
+    """One draw of dropout, which zeroes `dropped` in every `DROP_LEVELS` values."""
+
+    seed: tf.Tensor
+    dropped: int
+
+    @property
+    def gain(self) -> float:
+        return DROP_LEVELS / (DROP_LEVELS - self.dropped)
+
+
+class Span(NamedTuple):
+    """Each query sees the keys from `first` up to `end`. Both broadcast to [batch, queries]."""
+
+    first: tf.Tensor
+    end: tf.Tensor
+
+    @classmethod
+    def up_to(cls, lengths: tf.Tensor) -> "Span":
+        """Every query sees all of its row's `lengths` keys."""
+        return cls(tf.constant([[0]]), tf.expand_dims(tf.cast(lengths, tf.int32), 1))
+
+    @classmethod
+    def causal(
+        cls, start: Any, length: tf.Tensor, window: int, segment_starts: tf.Tensor | None
+    ) -> "Span":
+        """For `length` queries that follow `start` others.
+
+        A query sees at most `window` keys, if that is above 0, and none from another packed text.
+        """
+        end = tf.expand_dims(start + 1 + tf.range(length), 0)
+        first = end - window if window else tf.constant([[0]])
+        return cls(first if segment_starts is None else tf.maximum(first, segment_starts), end)
+
+    def bias(self, keys: tf.Tensor) -> tf.Tensor:
+        """What hides the other keys from logits of [batch, heads, queries, keys]."""
+        first, end = (each[:, None, :, None] for each in self)
+        return tf.where((tf.range(keys) >= first) & (tf.range(keys) < end), 0.0, _HIDDEN)
+
+
+class KeysValues(NamedTuple):
+    """Each is [batch, time, kv_heads * head], or with `entries` a store of [entries, the same]."""
+
+    keys: tf.Tensor
+    values: tf.Tensor
+    entries: tf.Tensor | None = None  # [batch, time]: the rows of the stores that a sequence has.
+
+    def whole(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The keys and the values, with the batch first."""
+        if self.entries is None:
+            return self.keys, self.values
+        return tf.gather(self.keys, self.entries), tf.gather(self.values, self.entries)
+
+
+class AdamStep(NamedTuple):
+    """The numbers of one update. Only variables of two or more axes decay."""
+
+    count: tf.Tensor  # Of updates, from 1.
+    rate: Any
+    scale: Any  # Of the gradients, or None.
+    beta1: float
+    beta2: float
+    epsilon: float
+    decay: float
+    is_decoupled: bool  # The decay shrinks the weights, and is no part of the gradient.

@@ -1,0 +1,117 @@
+"""The primitives on our CPU kernels. `Plain` says what each computes, and has their types."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from t2t.backend import packing
+from t2t.backend.plain import Plain
+from t2t.ops.fused import no_seed
+
+_DTYPES = tf.float32, tf.bfloat16
+_FEW = 256  # The kernel of top_k sorts by insertion.
+
+
+class Kernels(Plain):
+    """Any other dtype than those that models use is left to the twin."""
+
+    def __init__(self, library: Any) -> None:
+        self._library = library
+
+    def linear(self, x: Any, matrices: Any, biases: Any = (), **how: Any) -> list[tf.Tensor]:
+        if x.dtype not in _DTYPES:
+            return super().linear(x, matrices, biases, **how)
+        transposed, relu = how.get("transposed", False), how.get("relu", False)
+        dtype, packed = how.get("dtype") or x.dtype, packing.CURRENT.get()
+        if not packed:
+            given = {"relu": relu, "transposed": transposed, **_drawn(how.get("drop"))}
+            found = self._library.t2t_dense(x, list(matrices), list(biases), **given)
+            return [tf.cast(y, dtype) for y in found]
+        precision = "int8" if packed.is_int8 else x.dtype.name
+        found = self._library.t2t_packed_dense(
+            x,
+            [packed.once(self._library.t2t_pack, each, precision, transposed) for each in matrices],
+            _read(biases),
+            precision=precision,
+            depth=matrices[0].shape[transposed],
+            widths=[each.shape[not transposed] for each in matrices],
+            dtype=dtype,
+            relu=relu,
+        )
+        return [self.dropout(y, how.get("drop")) for y in found]
+
+    def norm(self, x: Any, scale: Any, bias: Any, epsilon: float) -> tf.Tensor:
+        if x.dtype not in _DTYPES:
+            return super().norm(x, scale, bias, epsilon)
+        scale, *biases = _read([scale] if bias is None else [scale, bias])
+        return self._library.t2t_norm(x, scale, biases, epsilon)
+
+    def dropout(self, x: Any, drop: Any, residual: Any = None) -> tf.Tensor:
+        residuals = [] if residual is None else [residual]
+        if x.dtype not in _DTYPES or not x.shape.rank or not (drop or residuals):
+            return super().dropout(x, drop, residual)
+        return self._library.t2t_dropout(x, residual=residuals, **_drawn(drop))
+
+    def fork(self, x: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        return self._library.t2t_fork(x) if x.dtype in _DTYPES else (x, x)
+
+    def attend(
+        self,
+        queries: Any,
+        memory: Any,
+        span: Any,
+        head: int,
+        drop: Any = None,
+        is_step: bool = False,
+        formula: Any = None,
+    ) -> tf.Tensor:
+        if formula or queries.dtype not in _DTYPES:
+            return super().attend(queries, memory, span, head, drop, is_step, formula)
+        if not is_step:
+            whole = memory.whole()
+            return self._library.t2t_attention(queries, *whole, *span, head=head, **_drawn(drop))
+        given = (
+            memory.keys,
+            memory.values,
+            *span,
+            [] if memory.entries is None else [memory.entries],
+        )
+        return self._library.t2t_attention_step(queries, *given, head=head)
+
+    def for_attending(self, x: Any, head: int) -> tf.Tensor:
+        return x
+
+    def append(self, old: Any, new: Any) -> Any:
+        return old._make(self._library.t2t_cache_append(*old, new.keys, new.values))
+
+    def logit_sums(self, logits: Any, labels: Any, vocab: Any) -> tuple[tf.Tensor, ...]:
+        if logits.dtype not in _DTYPES:
+            return super().logit_sums(logits, labels, vocab)
+        return self._library.t2t_logit_sums(logits, tf.cast(labels, tf.int64))
+
+    def top_k(self, logits: Any, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+        return (self._library.t2t_likeliest if count <= _FEW else super().top_k)(logits, count)
+
+    def global_norm(self, tensors: Any) -> tf.Tensor:
+        return self._library.t2t_global_norm(tensors)
+
+    def adam(self, updates: Any, step: Any) -> None:
+        gradients, *variables = zip(*updates, strict=True)
+        settings = [
+            1.0 if step.scale is None else step.scale,
+            *((0.0, step.rate * step.decay) if step.is_decoupled else (step.decay, 0.0)),
+            step.rate * tf.sqrt(1 - step.beta2**step.count) / (1 - step.beta1**step.count),
+            *(step.beta1, step.beta2, step.epsilon),
+        ]
+        handles = ([each.handle for each in group] for group in variables)
+        self._library.t2t_adam(list(gradients), *handles, tf.stack(settings))
+
+
+def _drawn(drop: Any) -> dict[str, Any]:
+    return drop._asdict() if drop else {"seed": no_seed(), "dropped": 0}
+
+
+def _read(variables: Any) -> list[Any]:
+    """In a search they are read once, and not at every step."""
+    packed = packing.CURRENT.get()
+    return [packed.once(tf.identity, each) if packed else each for each in variables]

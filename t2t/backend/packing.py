@@ -1,0 +1,41 @@
+"""Weights that are made ready once, and then serve every step of a search."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+CURRENT: contextvars.ContextVar["PackedWeights | None"] = contextvars.ContextVar("", default=None)
+
+
+@dataclasses.dataclass(frozen=True)
+class PackedWeights:
+    """The packed forms of a model's variables.
+
+    Attributes:
+        is_int8: Otherwise a matrix takes the precision of what it is multiplied by.
+        outside: Leaves the loop that is being traced, for the place where they are made.
+        made: Those made so far.
+    """
+
+    is_int8: bool
+    outside: Callable[[], contextlib.AbstractContextManager[Any]]
+    made: dict[Any, Any]
+
+    def once(self, make: Callable[..., Any], variable: tf.Variable, *options: Any) -> Any:
+        if (key := (make, variable.ref(), *options)) not in self.made:
+            with self.outside():
+                self.made[key] = make(variable, *options)
+        return self.made[key]
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """For the primitives that are traced inside, which then have no gradient."""
+        token = CURRENT.set(self)
+        try:
+            yield
+        finally:
+            CURRENT.reset(token)

@@ -1,0 +1,325 @@
+"""Every primitive in TensorFlow's own ops. These twins serve wherever nothing else does."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from t2t import runtime
+from t2t.backend import packing
+from t2t.backend.arguments import DROP_LEVELS, AdamStep, Drop, KeysValues, Span
+from t2t.dims import BATCH, Dim
+
+Sizes = tuple[int, int, int]  # Along frames, height and width.
+POINT = 1, 1, 1
+_LARGEST_INT8 = 127
+
+
+class Plain:
+    """Activations are float32 or bfloat16. Variables are float32, and so is every long sum."""
+
+    def place(self, x: tf.Tensor, dims: Sequence[Dim]) -> tf.Tensor:
+        """Says which dims x has, so that a mesh can split it."""
+        return x
+
+    def linear(
+        self,
+        x: tf.Tensor,
+        matrices: Sequence[tf.Variable],
+        biases: Sequence[tf.Variable] = (),
+        *,
+        outputs: Sequence[Dim] = (),
+        transposed: bool = False,
+        relu: bool = False,
+        drop: Drop | None = None,
+        dtype: tf.DType | None = None,
+    ) -> list[tf.Tensor]:
+        """Returns `dropout(relu(x @ matrix + bias))` for each matrix, for x of [..., inputs].
+
+        Args:
+            biases: One for each matrix, or none.
+            outputs: The last dim of each result, or none.
+            dtype: Of the results. By default it is that of x.
+        """
+        packed, results = packing.CURRENT.get(), []
+        # One large product, in both directions, where a batched one would be many small ones.
+        rows = x if x.shape.rank == 2 else tf.reshape(x, [-1, matrices[0].shape[transposed]])
+        if packed and packed.is_int8:
+            rows = _as_int8(rows, 1)
+            matrices = [packed.once(_as_int8, each, int(transposed)) for each in matrices]
+        for index, matrix in enumerate(matrices):
+            y = _product(rows, tf.cast(matrix, x.dtype), transposed)
+            y = self.place(y, [BATCH, outputs[index]]) if outputs else y
+            y = add_bias(y, biases[index]) if biases else y
+            y = tf.cast(tf.nn.relu(y) if relu else y, dtype or x.dtype)
+            if x.shape.rank != 2:
+                y = tf.reshape(y, [*tf.unstack(tf.shape(x))[:-1], matrix.shape[not transposed]])
+            results.append(self.dropout(y, drop))
+        return results
+
+    def lookup(self, table: tf.Variable, ids: tf.Tensor, vocab: Dim) -> tf.Tensor:
+        """The table's row for each id."""
+        # After a gather from the variable itself, TensorFlow would copy it at every read.
+        return tf.gather(tf.convert_to_tensor(table), ids)
+
+    def norm(
+        self, x: tf.Tensor, scale: tf.Variable, bias: tf.Variable | None, epsilon: float
+    ) -> tf.Tensor:
+        """Layer norm over the last axis, or with no bias RMS norm."""
+        rows = tf.cast(tf.reshape(x, [-1, scale.shape[0]]), tf.float32)
+        if bias is None:
+            rows = _unit_rms(rows, epsilon) * scale
+        else:
+            rows = tf.nn.bias_add(_unit_rms(_centered(rows), epsilon) * scale, bias)
+        return tf.reshape(tf.cast(rows, x.dtype), tf.shape(x))
+
+    def dropout(self, x: tf.Tensor, drop: Drop | None, residual: Any = None) -> tf.Tensor:
+        """Returns `dropout(x)`, plus any residual of the same shape."""
+        if drop:
+            x *= tf.cast(self._kept(x, drop), x.dtype) * drop.gain
+        return x if residual is None else residual + x
+
+    def _kept(self, x: tf.Tensor, drop: Drop) -> tf.Tensor:
+        """Each element draws 16 random bits, half the generator's work for a float."""
+        size = tf.size(x)
+        words = tf.random.stateless_uniform(
+            [(size + 1) // 2], drop.seed, None, None, tf.int32, alg="philox"
+        )
+        draws = tf.reshape(tf.reshape(tf.bitcast(words, tf.int16), [-1])[:size], tf.shape(x))
+        return draws >= drop.dropped - DROP_LEVELS // 2
+
+    def fork(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """x twice, for two uses whose gradients are then added in one pass."""
+        return x, x
+
+    def attend(
+        self,
+        queries: tf.Tensor,
+        memory: KeysValues,
+        span: Span,
+        head: int,
+        drop: Drop | None = None,
+        is_step: bool = False,
+        formula: Callable[..., tf.Tensor] | None = None,
+    ) -> tf.Tensor:
+        """Returns `dropout(softmax(q k / sqrt(head))) v`, in the shape of the queries.
+
+        Args:
+            queries: [rows, time, heads * head]. Neighbouring rows may share a row of memory, and
+                neighbouring heads a head of it.
+            is_step: Set where a search adds one position, and needs no gradient.
+            formula: Replaces the usual one. It takes float32 queries and keys, and values, each
+                [batch, heads, time, head], and the bias that hides keys.
+        """
+        keys, values = (_split_heads(each, head) for each in memory.whole())
+        rows = tf.reshape(queries, [tf.shape(keys)[0], -1, queries.shape[2]])
+        # A trained model's logits pass 30, where bfloat16 is off by an eighth.
+        q, k = tf.cast(_split_heads(rows, head), tf.float32), tf.cast(keys, tf.float32)
+        bias, groups = span.bias(tf.shape(keys)[2]), q.shape[1] // k.shape[1]
+        if formula:
+            k, values = (tf.repeat(x, groups, 1) if groups > 1 else x for x in (k, values))
+            mixed = formula(q, k, values, bias)
+        else:
+            weights = tf.nn.softmax(_grouped_product(q * head**-0.5, k, transposed=True) + bias)
+            mixed = _grouped_product(self.dropout(tf.cast(weights, values.dtype), drop), values)
+        return tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), tf.shape(queries))
+
+    def for_attending(self, x: tf.Tensor, head: int) -> tf.Tensor:
+        """Keys or values that many calls of `attend` will read, in the layout that suits it."""
+        return _split_heads(x, head)
+
+    def append(self, old: KeysValues, new: KeysValues) -> KeysValues:
+        """Adds new keys and values, which have the batch first, to stores with their entries."""
+        added = as_stores(new, tf.shape(old.keys)[0])
+        parts = zip(old, added, (0, 0, 1), strict=True)
+        return KeysValues(*(tf.concat([before, after], axis) for before, after, axis in parts))
+
+    def vocab_logits(self, logits: tf.Tensor, vocab: Dim) -> tf.Tensor:
+        """[rows, vocab] as float32, with no chance for ids that were added to make it divide."""
+        return tf.cast(logits, tf.float32)
+
+    def logit_sums(self, logits: tf.Tensor, labels: tf.Tensor, vocab: Dim) -> tuple[tf.Tensor, ...]:
+        """For each row: the log-partition, the label's logit, and the sum of the logits.
+
+        All three come from the same rounded logits, or the loss of a sure model could be negative.
+        """
+        is_real = (np.arange(logits.shape[1]) < (vocab.size or 0)).astype("f")
+
+        @tf.custom_gradient
+        def sums(logits: tf.Tensor) -> tuple[tuple[tf.Tensor, ...], Callable]:
+            probabilities = tf.nn.softmax(logits)
+            is_label = self.place(one_hot(labels, len(is_real)), [BATCH, vocab])
+            # The largest probability is at least 1 / vocab, so its logarithm is safe.
+            log_partition = tf.reduce_max(logits, 1) - tf.math.log(tf.reduce_max(probabilities, 1))
+            found = log_partition, *(tf.reduce_sum(logits * x, 1) for x in (is_label, is_real))
+
+            def gradient(*upstream: tf.Tensor) -> tf.Tensor:
+                of_partition, of_label, of_sum = (tf.expand_dims(each, 1) for each in upstream)
+                return probabilities * of_partition + is_label * of_label + is_real * of_sum
+
+            return found, gradient
+
+        return sums(self.vocab_logits(logits, vocab))
+
+    def top_k(self, logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """The `count` highest log-probabilities of each row, and their ids."""
+        return tf.math.top_k(tf.nn.log_softmax(logits), count)
+
+    def pick(self, x: tf.Tensor, indices: tf.Tensor, axis: int) -> tf.Tensor:
+        """Takes `indices[b]`, of [batch, count], along an axis of `x[b]`."""
+        return tf.gather(x, indices, axis=axis, batch_dims=1)
+
+    def mean_of_picks(self, tables: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
+        """[tables, entries, width] and indices of [tables, rows, n] to [tables, rows, width]."""
+        return tf.reduce_mean(tf.gather(tables, picks, batch_dims=1), 2)
+
+    def sum_by_pick(self, rows: tf.Tensor, picks: tf.Tensor, entries: int) -> tf.Tensor:
+        """[tables, entries, width]: the sum of the rows that picked each entry."""
+        tables, _, count = picks.shape
+        places = picks + entries * tf.range(tables)[:, None, None]
+        each = tf.repeat(rows[:, :, None], count, 2)
+        sums = tf.math.unsorted_segment_sum(each, places, tables * entries)
+        return tf.reshape(sums, [tables, entries, -1])
+
+    def count_below(self, ordered: tf.Tensor, x: tf.Tensor, or_equal: bool = False) -> tf.Tensor:
+        """For each of x, how many of the rising values along the last axis lie below it."""
+        return tf.searchsorted(ordered, x, side="right" if or_equal else "left")
+
+    def shifted(self, x: tf.Tensor, window: Sizes, strides: Sizes) -> list[tf.Tensor]:
+        """What each place of a centred window sees of clips. Outside a clip are zeros."""
+        seen = [x]
+        for axis, (size, step) in enumerate(zip(window, strides, strict=True), 1):
+            if size > 1 or step > 1:
+                seen = [part for each in seen for part in self._slices(each, axis, size, step)]
+        return seen
+
+    def _slices(self, x: tf.Tensor, axis: int, size: int, step: int) -> Iterator[tf.Tensor]:
+        """On a CPU, these are far faster than strided ones."""
+        length, inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
+        count = -(-length // step)
+        groups = count + (size + step - 2) // step
+        padding = [size // 2, groups * step - size // 2 - length]
+        flat = tf.pad(tf.reshape(x, [-1, length, inner]), [[0, 0], padding, [0, 0]])
+        flat = tf.reshape(flat, [-1, groups, step * inner])
+        for start in range(size):
+            part = tf.slice(flat, [0, start // step, start % step * inner], [-1, count, inner])
+            yield tf.reshape(part, [-1, *x.shape[1:axis], count, *x.shape[axis + 1 :]])
+
+    def convolve(self, x: tf.Tensor, kernel: tf.Tensor, strides: Sizes, outputs: Dim) -> tf.Tensor:
+        """Convolves clips with [*window, inputs, outputs], into any shape with those last."""
+        (frames, height, width), (step, *others) = kernel.shape[:3], strides
+        if (frames, height, width) == POINT:
+            return self._convolved_by_product(x, kernel, strides)
+        # Neighbouring frames become channels, since 2-D kernels are far faster on a CPU.
+        seen = tf.concat(self.shifted(x, (frames, 1, 1), (step, 1, 1)), 4)
+        kernel = tf.transpose(kernel, [1, 2, 0, 3, 4])
+        kernel = tf.reshape(kernel, [height, width, seen.shape[4], -1])
+        padding = [[0, 0], *([n // 2, (n - 1) // 2] for n in (height, width)), [0, 0]]
+        return tf.nn.conv2d(tf.reshape(seen, [-1, *seen.shape[2:]]), kernel, others, padding)
+
+    def _convolved_by_product(self, x: tf.Tensor, kernel: tf.Tensor, strides: Sizes) -> tf.Tensor:
+        seen = tf.concat(self.shifted(x, kernel.shape[:3], strides), 4)
+        return tf.reshape(seen, [-1, seen.shape[4]]) @ tf.reshape(kernel, [seen.shape[4], -1])
+
+    def global_norm(self, tensors: list[tf.Tensor]) -> tf.Tensor:
+        """The norm of all their values together."""
+        # Two gradients can be equal, and DTensor crashes on an add_n with a term twice.
+        return tf.sqrt(2 * tf.reduce_sum([tf.nn.l2_loss(each) for each in tensors]))
+
+    def adam(self, updates: Sequence[Sequence[Any]], step: AdamStep) -> None:
+        """Each update is a gradient, its variable, and the variable's two moments."""
+        for gradient, *variables in updates:
+            gradient = gradient if step.scale is None else gradient * step.scale
+            if step.decay and (weights := variables[0]).shape.rank > 1:
+                if step.is_decoupled:
+                    # The backward pass may be reading the weights, until their gradient is there.
+                    with tf.control_dependencies([gradient]):
+                        weights.assign_sub(step.rate * step.decay * weights, read_value=False)
+                else:
+                    gradient += step.decay * weights
+            tf.raw_ops.ResourceApplyAdam(
+                **{k: x.handle for k, x in zip(("var", "m", "v"), variables, strict=True)},
+                **{k: getattr(step, k) for k in ("beta1", "beta2", "epsilon")},
+                beta1_power=step.beta1**step.count,
+                beta2_power=step.beta2**step.count,
+                lr=step.rate,
+                grad=gradient,
+            )
+
+
+def add_bias(x: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """Adds a float32 vector to each row of x, and keeps the dtype of x.
+
+    In bfloat16, `tf.nn.bias_add` would sum the bias's gradient in bfloat16 too, and a sum stops
+    growing there once it is 256 times its terms.
+    """
+    return tf.cast(tf.nn.bias_add(tf.cast(x, tf.float32), bias), x.dtype)
+
+
+def one_hot(ids: tf.Tensor, depth: Any, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    """Like `tf.one_hot`, whose new axis DTensor cannot split."""
+    return tf.cast(tf.expand_dims(ids, -1) == tf.cast(tf.range(depth), ids.dtype), dtype)
+
+
+def as_stores(x: KeysValues, first: Any = 0) -> KeysValues:
+    """Turns keys and values with the batch first into stores, whose entries count from `first`."""
+    (batch, time, _), width = tf.unstack(tf.shape(x.keys)), x.keys.shape[2]
+    entries = tf.reshape(first + tf.range(batch * time), [batch, time])
+    return KeysValues(tf.reshape(x.keys, [-1, width]), tf.reshape(x.values, [-1, width]), entries)
+
+
+def _product(x: tf.Tensor, matrix: tf.Tensor, transposed: bool) -> tf.Tensor:
+    if x.dtype != tf.bfloat16 or runtime.bfloat16_is_faster():
+        return tf.matmul(x, matrix, transpose_b=transposed)
+    # TensorFlow would multiply in float32 here too, and then cut the results where it should round.
+    wide = tf.matmul(tf.cast(x, tf.float32), tf.cast(matrix, tf.float32), transpose_b=transposed)
+    return tf.cast(wide, tf.bfloat16)
+
+
+def _as_int8(x: tf.Tensor, axis: int) -> tf.Tensor:
+    """The values that int8 can hold, where each vector along `axis` has a scale of its own."""
+    largest = tf.reduce_max(tf.abs(x), axis, keepdims=True)
+    return tf.round(x * (_LARGEST_INT8 / tf.maximum(largest, 1e-30))) * (largest / _LARGEST_INT8)
+
+
+def _split_heads(x: tf.Tensor, head: int) -> tf.Tensor:
+    """[batch, time, heads * head] to [batch, heads, time, head], unless it is that already."""
+    if x.shape.rank == 4:
+        return x
+    batch, time, _ = tf.unstack(tf.shape(x))
+    return tf.transpose(tf.reshape(x, [batch, time, x.shape[2] // head, head]), [0, 2, 1, 3])
+
+
+def _grouped_product(x: tf.Tensor, y: tf.Tensor, transposed: bool = False) -> tf.Tensor:
+    """Multiplies [batch, heads, time, a] by [batch, kv_heads, a, b], with no copy of y."""
+    heads, kv_heads = x.shape[1], y.shape[1]
+    if heads == kv_heads:
+        return tf.matmul(x, y, transpose_b=transposed)
+    batch, _, time, inner = tf.unstack(tf.shape(x))
+    x = tf.reshape(x, [batch, kv_heads, time * heads // kv_heads, inner])
+    product = tf.matmul(x, y, transpose_b=transposed)
+    return tf.reshape(product, [batch, heads, time, tf.shape(product)[3]])
+
+
+def _row_mean(rows: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(rows, 1, keepdims=True)
+
+
+# Both gradients are written out, since the derived ones take twice the passes over memory.
+
+
+@tf.custom_gradient
+def _centered(rows: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    return rows - _row_mean(rows), lambda upstream: upstream - _row_mean(upstream)
+
+
+def _unit_rms(rows: tf.Tensor, epsilon: float) -> tf.Tensor:
+    @tf.custom_gradient
+    def normalize(x: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        inverse = tf.math.rsqrt(_row_mean(tf.square(x)) + epsilon)
+        y = x * inverse
+        return y, lambda upstream: (upstream - y * _row_mean(upstream * y)) * inverse
+
+    return normalize(rows)
