@@ -17,6 +17,7 @@ EXTRAS = {
     "video": ["av>=14.1"],
 }
 TOOLS = ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "selenium", "setuptools>=70.1"]
+TOOLS += ["mkdocs>=1.6,<2", "mkdocstrings[python]>=0.27"]
 TOOLS += ["soundfile>=0.13"]  # The tests write their recordings with it.
 
 setup(
@@ -36,11 +37,14 @@ setup(
     },
     install_requires=[
         "absl-py>=2.1",
+        "backports.tarfile>=1.2; python_full_version < '3.11.4'",
         "filelock>=3.13",
+        "filetype>=1.2",
         "gin-config>=0.5,<0.6",
         "importlib_resources",  # tensorflow-datasets needs it and does not say so.
         "numpy>=1.26",
         "pillow>=10.1",
+        "pooch>=1.8.2",
         "sacrebleu>=2.4,<3",
         "sentencepiece>=0.2.1,<0.3",
         "tensorboard>=2.20",

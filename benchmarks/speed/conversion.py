@@ -52,13 +52,13 @@ def convert(run: str, folder: str) -> None:
 def _block(layer: Any, block: Any) -> None:
     own = block.self_attention
     _linear(layer.self_attention.linear, [own.query, own.key, own.value], [own.output])
-    _norm(layer.self_attention.layer_norm, block.around_self.norm)
+    _norm(layer.self_attention.layer_norm, block.self_norm)
     if cross := getattr(block, "cross_attention", None):
         _linear(layer.attention.linear, [cross.query], [cross.key, cross.value], [cross.output])
-        _norm(layer.attention.layer_norm, block.around_cross.norm)
+        _norm(layer.attention.layer_norm, block.cross_norm)
     linear = layer.ffn.linear_0, layer.ffn.linear_1
     _linear(linear, [block.feed_forward.widen], [block.feed_forward.narrow])
-    _norm(layer.ffn.layer_norm, block.around_feed_forward.norm)
+    _norm(layer.ffn.layer_norm, block.feed_forward_norm)
 
 
 def _linear(specs: Any, *groups: list[Any]) -> None:

@@ -1,22 +1,20 @@
 """Downloads that are checked, and archives that stay in their folder."""
 
 import fcntl
-import gzip
-import http.client
 import logging
-import lzma
 import os
-import shutil
-import tarfile
+import sys
 import time
-import urllib.error
-import urllib.request
 import zipfile
-import zlib
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-import tqdm
+import pooch
+
+if sys.version_info >= (3, 11, 4):
+    import tarfile
+else:  # Its own cannot keep members inside a folder.
+    from backports import tarfile
 
 from t2t import logs, storage
 from t2t.data_generators.text_files import StrPath
@@ -29,16 +27,7 @@ _log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 60
 # The waits after failures that brought nothing new. One more failure ends the download.
 _WAITS = (0.5, 1, 2)
-_DAMAGE = (
-    EOFError,
-    KeyError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    gzip.BadGzipFile,
-    zlib.error,
-    lzma.LZMAError,
-)
-_REFUSALS = set(range(400, 500)) - {408, 429}
+_REFUSALS = set(range(400, 500)) - {408, 416, 429}
 _BY_HAND = "Try again, or put the file at {} yourself."
 
 
@@ -46,6 +35,11 @@ def maybe_download(url: str, path: StrPath, sha256: str) -> Path:
     """Returns `path`. If it is missing, downloads it first and checks its SHA-256.
 
     A file that is there already is used as it is. A download that was cut off goes on.
+
+    Args:
+        url: Over HTTP or HTTPS.
+        path: Where the file belongs.
+        sha256: Its checksum, in hexadecimal.
     """
     path = Path(path)
     if path.exists():
@@ -78,15 +72,26 @@ def fetch(url: str, file: IO[bytes], destination: Path) -> None:
     `destination` is where a user could put the data instead.
     """
     _log.info("Downloading %s", url)
-    furthest, waits, headers = file.seek(0, os.SEEK_END), iter(_WAITS), dict[str, str]()
+    # A body that the server had compressed could not be resumed by its length.
+    headers = {"Accept-Encoding": "identity"}
+    furthest, waits = file.seek(0, os.SEEK_END), iter(_WAITS)
+
+    def answered(response: Any, **_: Any) -> None:
+        if response.status_code in (200, 416):  # It sends all, or has less than is here.
+            file.truncate(file.seek(0))
+        if version := response.headers.get("ETag") or response.headers.get("Last-Modified"):
+            headers["If-Range"] = version  # A later try must not add the rest of another version.
+
     while True:
+        asked = headers | {"Range": f"bytes={file.tell()}-"} if file.tell() else dict(headers)
+        options = {"headers": asked, "hooks": {"response": answered}, "timeout": _TIMEOUT_SECONDS}
         try:
-            return _fetch_rest(url, file, headers)
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            file.flush()
+            return pooch.HTTPDownloader(logs.shows_progress(), 2**16, **options)(url, file, None)
+        except OSError as error:
             if file.tell() > furthest:
                 furthest, waits = file.tell(), iter(_WAITS)
-            is_final = isinstance(error, ValueError) or getattr(error, "code", 500) in _REFUSALS
+            status = getattr(getattr(error, "response", None), "status_code", 500)
+            is_final = isinstance(error, ValueError) or status in _REFUSALS
             if is_final or (wait := next(waits, None)) is None:
                 by_hand = _BY_HAND.format(destination)
                 raise UserError(f"Cannot download {url}: {error}. {by_hand}") from None
@@ -94,37 +99,13 @@ def fetch(url: str, file: IO[bytes], destination: Path) -> None:
             time.sleep(wait)
 
 
-def _fetch_rest(url: str, file: IO[bytes], headers: dict[str, str]) -> None:
-    """`headers` gets what keeps a later try from adding the rest of another version."""
-    start = file.tell()
-    request = urllib.request.Request(
-        url, None, headers | {"Range": f"bytes={start}-"} if start else {}
-    )
-    try:
-        response = urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS)
-    except urllib.error.HTTPError as error:
-        if error.code == 416 and start:  # What is here is all of it, or more.
-            file.truncate(file.seek(0))
-            return _fetch_rest(url, file, headers)
-        raise
-    with response:
-        if not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
-            file.truncate(start := file.seek(0))
-        if version := response.headers.get("ETag") or response.headers.get("Last-Modified"):
-            headers["If-Range"] = version
-        size = int(response.headers.get("Content-Length", 0)) or None
-        quiet = not logs.shows_progress()
-        with tqdm.tqdm.wrapattr(response, "read", size, disable=quiet, leave=False) as body:
-            shutil.copyfileobj(body, file)
-    file.flush()
-    if size and file.tell() < start + size:
-        raise ConnectionError("it was cut short")
-
-
 def extract(archive: StrPath, folder: StrPath) -> Path:
-    """Unpacks a tar or zip archive as `folder`, unless that exists. It appears whole or not at all.
+    """Unpacks an archive as a folder, unless that exists. It appears whole or not at all.
 
-    An archive with a member that would land or link outside the folder is refused.
+    Args:
+        archive: A tar or zip file. One with a member that would land or link outside the folder is
+            refused.
+        folder: Where its members go. It is returned.
     """
     folder = Path(folder)
     if folder.exists():
@@ -134,45 +115,23 @@ def extract(archive: StrPath, folder: StrPath) -> Path:
             # A zip is known by its end, which may be that of a tar's last member.
             if tarfile.is_tarfile(archive) or not zipfile.is_zipfile(archive):
                 with tarfile.open(archive) as tar:
-                    _untar(tar, target.resolve())
+                    tar.extractall(target, filter="data")
+                    _check_end(tar.fileobj, tar.offset)
             else:
                 with zipfile.ZipFile(archive) as zipped:
-                    _check_names(zipped.namelist())
+                    paths = (PurePosixPath(x.replace("\\", "/")) for x in zipped.namelist())
+                    for path in (x for x in paths if x.is_absolute() or ".." in x.parts):
+                        raise UserError(f"{str(path)!r} would land outside the folder.")
                     zipped.extractall(target)
-        except (UserError, *_DAMAGE) as error:
+        except Exception as error:  # Each compression's library has errors of its own.
             raise UserError(f"Refusing to unpack {archive}: {error}") from None
     return folder
 
 
-def _untar(tar: tarfile.TarFile, folder: Path) -> None:
-    """Python 3.11.2 has no filter for `extractall`. Links come last, so none is written through."""
-    links = {}
-    for member in tar:
-        _check_names([member.name])
-        (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
-        if member.isdir():
-            path.mkdir(exist_ok=True)
-        elif member.issym():
-            links[path] = member.linkname
-        elif source := tar.extractfile(member):
-            with source, path.open("wb") as file:
-                shutil.copyfileobj(source, file)
-            path.chmod(0o755 if member.mode & 0o100 else 0o644)
-    # The module takes a cut between members for the end. Reading on tests any checksum too.
-    stream: Any = tar.fileobj
-    stream.seek(tar.offset)
+def _check_end(stream: Any, offset: int) -> None:
+    """`tarfile` takes a cut between members for the end. Reading on tests any checksum too."""
+    stream.seek(offset)
     if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise EOFError("it is cut short or damaged.")
     while stream.read(2**20):
         continue
-    for path, name in links.items():
-        path.symlink_to(name)
-    for path in (x for x in links if not Path(os.path.realpath(x)).is_relative_to(folder)):
-        raise UserError(f"{str(path.relative_to(folder))!r} links outside the folder.")
-
-
-def _check_names(names: list[str]) -> None:
-    for name in names:
-        path = PurePosixPath(name.replace("\\", "/"))
-        if path.is_absolute() or ".." in path.parts:
-            raise UserError(f"{name!r} would land outside the folder.")

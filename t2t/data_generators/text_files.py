@@ -8,12 +8,13 @@ and they outnumber LF. U+2028, U+0085, a form feed and the like never do.
 import codecs
 import io
 import itertools
+import json
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
+import filetype
 import xopen
 
 from t2t.errors import UserError
@@ -23,31 +24,7 @@ __all__ = ["read_lines", "read_parallel"]
 StrPath = str | os.PathLike[str]
 
 LONGEST_LINE = 2**24  # Characters.
-
-_CHUNK = 2**20
-_COMPRESSIONS: dict[bytes, Any] = {
-    rb"\x1f\x8b": "gz",
-    rb"BZh[1-9]1AY&SY": "bz2",
-    rb"\xfd7zXZ\x00": "xz",
-    rb"\x28\xb5\x2f\xfd": "zst",
-}
-# The UTF-32 LE mark starts with that of UTF-16 LE, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-_NOT_TEXT = {
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a zip or Office file",
-    (b"7z\xbc\xaf", b"Rar!\x1a", b"\x04\x22\x4d\x18"): "a 7z, RAR or LZ4 archive",
-    (b"PAR1\x15", b"PAR1\x19"): "a Parquet file",
-    (b"ARROW1\0", b"\xff\xff\xff\xff"): "an Arrow file",
-    (b"SQLite format 3\0",): "an SQLite database",
-    (b"%PDF-",): "a PDF file",
-}
-_LONE_CR = re.compile(r"\r(?![\r\n]|\Z)")
+_HEAD = 2**20  # The most bytes that are looked at to tell a file's form.
 
 # No decoder gives a lone surrogate, so one can mark the place of bad bytes.
 _BAD = "\ud800"
@@ -59,10 +36,14 @@ def read_lines(
 ) -> Iterator[str]:
     """Yields the lines of a file, without their endings.
 
-    A byte-order mark overrides `encoding`. Errors name `encoding_option` as the way to set it.
+    Args:
+        path: A text file, perhaps compressed.
+        encoding: Of a file with no byte-order mark.
+        encoding_option: What errors name as the way to set the encoding.
     """
     try:
-        with Path(path).open("rb") as file:
+        with open(path, "rb", _HEAD) as file:
+            file.raw.name = ""  # type: ignore[attr-defined]  # xopen would go by its ending.
             yield from stream_lines(file, str(path), encoding, encoding_option)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
@@ -71,88 +52,44 @@ def read_lines(
 def stream_lines(file: Any, name: str, encoding: str, encoding_option: str) -> Iterator[str]:
     """Like `read_lines`, for a buffered binary stream. It yields each line as soon as it can."""
     try:
-        b"a".decode(encoding, "ignore")
+        plain: Any = xopen.xopen(file, "rb", threads=0)
+        head = (plain := file if plain is file else io.BufferedReader(plain, _HEAD)).peek()
+        marked = json.detect_encoding(head)  # It gives one of these three only for a mark.
+        encoding = marked if marked in ("utf-8-sig", "utf-16", "utf-32") else encoding
+        start = head.decode(encoding, "ignore")
+        by_cr = len(re.findall(r"\r(?![\r\n])", start)) > start.rstrip().count("\n")
+        by_cr &= re.match(r"[^\r\n]*\r+(?![\r\n])", start) is not None
+        text = io.TextIOWrapper(plain, encoding, "t2t_mark", None if by_cr else "\n")
+        for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 2), ""), 1):
+            if _BAD in line or "\0" in line:
+                raise _not_text(name, number, _BAD in line and encoding, head, encoding_option)
+            # Files that were joined end to end have a mark at the start of each, and old Windows
+            # programs end a file with Ctrl-Z.
+            line = line.lstrip("\ufeff").removesuffix("\x1a")
+            if len(content := line.rstrip("\r\n")) > LONGEST_LINE:
+                raise UserError(f"{name}, line {number}: longer than {LONGEST_LINE:,} characters.")
+            yield from [content] * bool(line)
+    except UserError:
+        raise
     except LookupError:
         raise UserError(f"{encoding_option} names an unknown encoding, {encoding!r}.") from None
-    chunks = _chunks(file, name)
-    head = next(chunks, b"")
-    if kind := next((each for magic, each in _NOT_TEXT.items() if head.startswith(magic)), None):
-        raise UserError(f"{name} is {kind}. Unpack it, or save it as text, CSV or JSON Lines.")
-    if head[257:263] in (b"ustar\0", b"ustar "):
-        raise UserError(f"{name} is a tar archive. Unpack it.")
-    encoding = next((kind for mark, kind in _MARKS.items() if head.startswith(mark)), encoding)
-    for number, line in enumerate(_split(itertools.chain([head], chunks), name, encoding), 1):
-        if _BAD in line or "\0" in line:
-            fault = f"this is not {encoding} text" if _BAD in line else "it holds a NUL character"
-            raise UserError(
-                f"{name}, line {number}: {fault}. Name the file's encoding "
-                f"with {encoding_option}, such as cp1252 or utf-16-le."
-            )
-        # Files that were joined end to end have a mark at the start of each.
-        yield line.lstrip("\ufeff")
-
-
-class _Rewound(io.RawIOBase):
-    """A stream that cannot seek, with its first bytes put back."""
-
-    def __init__(self, head: bytes, rest: io.BufferedReader) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._head.readinto(buffer)
-        return count + self._rest.readinto(memoryview(buffer)[count:])
-
-
-def _chunks(file: io.BufferedReader, name: str) -> Iterator[bytes]:
-    # This holds any signature or byte-order mark, and does not wait on a pipe past one line.
-    head = file.readline(16)
-    kind = next((each for magic, each in _COMPRESSIONS.items() if re.match(magic, head)), None)
-    if kind is None:
-        yield head
-        yield from iter(lambda: file.read1(_CHUNK), b"")
-        return
-    try:
-        packed = io.BufferedReader(_Rewound(head, file))
-        with xopen.xopen(packed, "rb", threads=0, format=kind) as unpacked:
-            yield from iter(lambda: unpacked.read(_CHUNK), b"")
+    except UnicodeError as error:
+        raise UserError(f"{name} is not {encoding} text: {error}.") from None
     except Exception as error:  # Each format's library has errors of its own.
-        raise UserError(f"{name} is a damaged or cut-off compressed file: {error}.") from None
+        raise UserError(f"{name} is unreadable, or a cut-off compressed file: {error}.") from None
 
 
-def _ends_lines_with_cr(start: str, is_all: bool) -> bool | None:
-    """None until the start of a file shows it."""
-    first, ending, _ = start.partition("\n")
-    if ending and not _LONE_CR.search(first):
-        return False
-    if not is_all and len(start) <= _CHUNK:
-        return None
-    return len(_LONE_CR.findall(start + "x" * (not ending))) > start.rstrip().count("\n")
-
-
-def _split(chunks: Iterator[bytes], name: str, encoding: str) -> Iterator[str]:
-    decoder = codecs.getincrementaldecoder(encoding)("t2t_mark")
-    pending, by_cr, count = "", None, 0
-    for chunk in itertools.chain(chunks, [None]):
-        try:
-            pending += decoder.decode(chunk or b"", final=chunk is None)
-        except UnicodeError as error:
-            raise UserError(f"{name} is not {encoding} text: {error}.") from None
-        if by_cr is None:
-            by_cr = _ends_lines_with_cr(pending, chunk is None)
-        if by_cr is not None:
-            # A last CR waits, since LF may follow it.
-            endings = r"\r\n|\n|\r" + r"(?!\Z)" * (chunk is not None)
-            *lines, pending = re.split(endings, pending) if by_cr else pending.split("\n")
-            count += len(lines)
-            yield from (line.rstrip("\r") for line in lines)
-        if len(pending) > LONGEST_LINE:
-            raise UserError(f"{name}, line {count + 1}: longer than {LONGEST_LINE:,} characters.")
-    # Old Windows programs end a file with Ctrl-Z.
-    if last := pending.removesuffix("\x1a").lstrip("\ufeff"):
-        yield last.rstrip("\r")
+def _not_text(name: str, line: int, encoding: Any, head: bytes, option: str) -> UserError:
+    known = filetype.document_match(head) or filetype.archive_match(head)
+    if kind := known.extension if known else "Parquet" * head.startswith(b"PAR1"):
+        return UserError(
+            f"{name} is a {kind} file. Unpack it, or save it as text, CSV or JSON Lines."
+        )
+    fault = f"this is not {encoding} text" if encoding else "it holds a NUL character"
+    return UserError(
+        f"{name}, line {line}: {fault}. Save it as text, or name its encoding with {option}, such "
+        "as cp1252 or utf-16-le."
+    )
 
 
 def read_parallel(
@@ -161,6 +98,11 @@ def read_parallel(
     """Yields line n of each file together. The counts must agree, but for blank lines at the end.
 
     A mismatch shows only after the shortest file has been read.
+
+    Args:
+        paths: Two or more text files.
+        encoding: Of a file with no byte-order mark.
+        encoding_option: What errors name as the way to set the encoding.
     """
     rows = itertools.zip_longest(*(read_lines(path, encoding, encoding_option) for path in paths))
     for number, row in enumerate(rows):

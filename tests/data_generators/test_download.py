@@ -39,7 +39,7 @@ def test_a_bad_download_leaves_nothing(server, tmp_path, route, sha256, message)
 
 def test_a_cut_download_is_retried_and_resumed(server, tmp_path, monkeypatch):
     monkeypatch.setattr(download, "_WAITS", (0, 0))
-    with pytest.raises(UserError, match="cut short"):  # This route always starts again.
+    with pytest.raises(UserError, match="IncompleteRead"):  # This route always starts again.
         maybe_download(f"{server.url}/short", tmp_path / "file", SHA256)
     assert len(server.requests) == 3 and not (tmp_path / "file").exists()
     assert maybe_download(f"{server.url}/parts", tmp_path / "file", SHA256).read_bytes() == BODY

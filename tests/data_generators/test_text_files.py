@@ -45,11 +45,12 @@ def write(tmp_path):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_lines(write, form):
-    assert list(read_lines(write(FORMS[form]))) == LINES
+    for name in "file.txt", "file.gz":
+        assert list(read_lines(write(FORMS[form], name))) == LINES
 
 
 class Trickle(io.RawIOBase):
-    """A pipe whose writer sends a few bytes at a time."""
+    """A pipe whose writer sends its first line, and then a few bytes at a time."""
 
     def __init__(self, data, size):
         self.data, self.size = io.BytesIO(data), size
@@ -58,7 +59,7 @@ class Trickle(io.RawIOBase):
         return True
 
     def readinto(self, buffer):
-        return self.data.readinto(memoryview(buffer)[: self.size])
+        return self.data.readinto(memoryview(buffer)[: self.size if self.data.tell() else 12])
 
 
 @given(st.sampled_from(sorted(FORMS)), st.integers(1, 9))
@@ -91,12 +92,13 @@ def test_other_encodings_are_refused_by_line_until_named(write, encoding, line):
     ("data", "message"),
     [
         (gzip.compress(TEXT.encode())[:-9], "cut-off compressed file"),
-        (b"PK\x03\x04rest", "zip or Office file"),
+        (b"PK\x03\x04\x14\0rest", "is a zip file"),
+        (bytes(257) + b"ustar\0", "is a tar file"),
         (b"ok\n" + b"x" * (2**24 + 2**21), "line 2: longer than"),
         (b"PAR1\x15\x04\x15\xff\0", "is a Parquet file"),
         (b"ok\n\xc3", "line 2: this is not utf-8"),
     ],
-    ids=["gzip", "zip", "long", "parquet", "cut character"],
+    ids=["gzip", "zip", "tar", "long", "parquet", "cut character"],
 )
 def test_unreadable_files_name_the_cause(write, data, message):
     with pytest.raises(UserError, match=message):

@@ -3,12 +3,15 @@ import math
 import re
 import subprocess
 
+import numpy as np
 import pytest
 
 import t2t
 from t2t import UserError, storage
 from t2t.data_generators.vocabularies import ByteVocabulary, CharacterVocabulary, TokenVocabulary
 from t2t.inference import decoding_files
+from t2t.inference.input_reader import InputReader
+from t2t.layers.module import Context
 from t2t.models.decoding import Decoding
 from t2t.search.options import DecodeOptions
 from tests import helpers
@@ -173,12 +176,14 @@ def test_a_wide_beam_has_small_batches(model, monkeypatch):
 def test_an_n_best_list_has_each_text_once():
     features = helpers.text_features()
     features["targets"] = dataclasses.replace(features["targets"], vocabulary=ByteVocabulary())
-    model = TextModel(helpers.make_model(features=features))
+    model = helpers.make_model(features=features)
     options = DecodeOptions.create("return_beams=true,beam_size=40,max_length=1")
-    [outputs] = model.decoding.decode([{"inputs": [3, 1]}], options, [0])
-    spelled = [ByteVocabulary().decode(each.ids) for each in outputs]
-    [found] = model.n_best(["w3"], options)
-    assert [each.text for each in found] == [*dict.fromkeys(spelled)] != spelled
+    logits = model.logits(helpers.batch_of(model, [[3, 1]], [[2]]), Context())[0, 0].numpy()
+    likeliest = [id for id in np.argsort(-logits).tolist() if id > 1]
+    spelled = [ByteVocabulary().decode([id]) for id in likeliest[:40]]
+    [found] = helpers.candidates(model, ["w3"], options)
+    texts = [each.text for each in found if each.text]
+    assert texts == [*dict.fromkeys(spelled)][: len(texts)] and 10 < len(texts) < 39
 
 
 def test_characters_of_one_case_are_read_in_either():
@@ -186,7 +191,8 @@ def test_characters_of_one_case_are_read_in_either():
     features["inputs"] = dataclasses.replace(
         features["inputs"], vocabulary=CharacterVocabulary("ehlo")
     )
-    model, options = TextModel(helpers.make_model(features=features)), DecodeOptions.create()
+    made, options = helpers.make_model(features=features), DecodeOptions.create()
+    model = InputReader(made, Decoding(made))
     assert model.source("HeLLO", options) == model.source("hello", options)
     assert model.unknown_in("Hello!") == ["!"] and not CharacterVocabulary("aB").other_cases
 
@@ -234,3 +240,13 @@ def test_int8_is_close_to_float32_and_is_not_float32(trained, twins, monkeypatch
     assert sum(each.text == target for [each], target in zip(found, targets, strict=True)) > 12
     rescored = model.score(inputs, [each.text for [each] in found], precision="int8")
     assert [each.score for [each] in found] == pytest.approx(rescored, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "values", [{"beam_size": 1}, {"beam_size": 3}, {"temperature": 2, "seed": 3}]
+)
+def test_a_stream_joins_to_the_decoded_text(model, values):
+    for text in "red green blue white black", "yellow grey", "":
+        pieces = list(model.stream(text, **values))
+        assert "".join(pieces) == model.decode([text], **values)[0] and all(pieces)
+        assert values != {"beam_size": 1} or len(pieces) == len(text.split())

@@ -69,9 +69,15 @@ def spans_of(path, row):
 @pytest.mark.parametrize("states", [1, 2, 0], ids=["one state", "two states", "segments"])
 def test_against_brute_force(states):
     if states:
-        topology, of = topologies.Hmm(Module(), "hmm", VOCAB, states), hmm_scores(states)
+        topology, of = (
+            topologies.Hmm(Module(), "hmm", topologies.Alphabet(VOCAB, 1), states),
+            hmm_scores(states),
+        )
     else:
-        topology, of = topologies.Segments(Module(), "crf", VOCAB, LONGEST), segment_scores
+        topology, of = (
+            topologies.Segments(Module(), "crf", topologies.Alphabet(VOCAB, 1), LONGEST),
+            segment_scores,
+        )
         topology.length_model.assign(0.3 * np.arange(1, LONGEST + 1) ** 2)
     lengths = [FRAMES, FRAMES, FRAMES - 1, 2, FRAMES]
     values = log_softmax(2 * normal(5, FRAMES, topology.classes.size)).astype("f")
@@ -95,7 +101,9 @@ def test_against_brute_force(states):
 
 def test_a_ctc_alignment_gives_each_label_its_frames():
     scores = Padded(tf.one_hot([[0, 2, 2, 0, 2, 3, 3, 3]], 4, 0.0, -5.0), tf.constant([7]))
-    path = topologies.Ctc(Module(), "ctc", VOCAB).align(scores, Padded.from_rows([[2, 2, 3]]))
+    path = topologies.Ctc(Module(), "ctc", topologies.Alphabet(VOCAB, 1)).align(
+        scores, Padded.from_rows([[2, 2, 3]])
+    )
     assert spans_of(path, 0) == [(2, 1, 2), (2, 4, 1), (3, 5, 2)]
 
 

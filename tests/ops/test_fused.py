@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from t2t.backend import primitives
 from t2t.backend.packing import PackedWeights
+from t2t.backend.plain import Plain
 from t2t.dims import Dim
 from t2t.layers import attention, dense
 from t2t.layers.attention import Span
@@ -167,7 +168,7 @@ def test_attention(time, heads, kv_heads, head, window, dtype):
 def test_attention_with_dropout(dtype, monkeypatch):
     (layer, variables), span = self_attention(4, 2, 5, 0.3), Span.up_to([21, 8, 1])
     mask = tf.transpose(factors([3, 21, 4, 21], 0.3), [0, 2, 1, 3])
-    monkeypatch.setattr(attention, "dropout", lambda weights, *_: weights * mask)  # The twin's.
+    monkeypatch.setattr(Plain, "_kept", lambda *_: mask > 0)  # The twin's.
 
     def attend(x):
         return layer(x, span, State.start(), Context(training=True))[0]
@@ -200,7 +201,7 @@ def test_a_cache_that_is_still_held_is_not_overwritten():
     for value in 1.0, 2.0:
         _, state = append(value, state)
     branches = [append(value, state)[0] for value in (3.0, 4.0)]
-    assert [x.gathered().keys.numpy().ravel().tolist() for x in branches] == [[1, 2, 3], [1, 2, 4]]
+    assert [x.whole()[0].numpy().ravel().tolist() for x in branches] == [[1, 2, 3], [1, 2, 4]]
 
 
 def as_int8(x, axis):
