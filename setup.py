@@ -16,7 +16,15 @@ EXTRAS = {
     "serve": ["fastapi>=0.115", "tensorflow-text>=2.21,<2.22", "uvicorn>=0.30"],
     "video": ["av>=14.1"],
 }
-TOOLS = ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "selenium", "setuptools>=70.1"]
+TOOLS = [
+    "hypothesis",
+    "mypy",
+    "pytest",
+    "pytest-xdist>=3.8",
+    "ruff",
+    "selenium",
+    "setuptools>=70.1",
+]
 TOOLS += ["mkdocs>=1.6,<2", "mkdocstrings[python]>=0.27"]
 TOOLS += ["soundfile>=0.13"]  # The tests write their recordings with it.
 
@@ -51,6 +59,7 @@ setup(
         "tensorflow>=2.21,<2.22",
         "tensorflow-datasets>=4.9.9,<5",
         "tqdm>=4.66",
+        "urllib3>=2.2",
         "xopen>=2.1",
     ],
     extras_require={**EXTRAS, "dev": [*TOOLS, *(x for each in EXTRAS.values() for x in each)]},

@@ -19,6 +19,9 @@ os.environ["NO_GCE_CHECK"] = "true"  # Keeps tensorflow-datasets off the network
 _CACHE = tempfile.TemporaryDirectory()  # For downloads. Compiled ops stay where they are.
 os.environ.setdefault("T2T_OPS_CACHE", str(storage.cache_dir() / "ops"))
 os.environ["XDG_CACHE_HOME"] = _CACHE.name
+if "PYTEST_XDIST_WORKER" in os.environ:  # A worker's spinning threads would slow the other one.
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 runtime.tune_for_command()
 runtime.import_tensorflow()
 # Devices are fixed once TensorFlow has run an op, and some tests need several.
@@ -34,6 +37,8 @@ hypothesis.settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     from t2t.ops import toolchain
 
+    # The longest files go first, so that both workers end together.
+    items.sort(key=lambda item: not re.search("every_model|on_devices|test_docs", item.nodeid))
     for item in items if toolchain.find_cxx() is None else []:
         if re.search(
             r"tests/ops/|test_with_ops|_ctc|speech|topolog|bridge|fsdd|code_blocks", item.nodeid

@@ -228,14 +228,16 @@ def make_model(
     base=None,
     noise=0.1,
     features=None,
+    placement=ONE_DEVICE,
+    values=None,
 ):
     """A small model, with noise in its biases and norms so that they matter."""
     hparams = registry.hparams(base or "transformer_tiny").parse("" if base else SIZES)
-    hparams.parse("precision=float32").parse(overrides)
-    model = build_model(name, hparams, features or text_features(vocab_size, inputs))
+    hparams.parse("precision=float32").parse(overrides).override(values or {})
+    model = build_model(name, hparams, features or text_features(vocab_size, inputs), 0, placement)
     generator = np.random.default_rng(0)
     for parameter in model.parameters.values():
-        if len(parameter.dims) == 1:
+        if noise and len(parameter.dims) == 1:
             parameter.variable.assign_add(generator.normal(0, noise, parameter.variable.shape))
     return model
 

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ FLOORS = [
     {"registry", "hparams", "dims", "errors", "ops", "logs", "runtime", "storage", "bridge"}
     | {"_version"},
     {"features", "metrics", "state", "distribute"},
+    {"backend"},
     {"layers", "data_generators", "search"},
     {"models"},
     {"training"},
@@ -50,6 +52,15 @@ def test_modules_import_only_their_own_package_and_lower_floors():
                 floor[part] < floor[own] or part == own or (is_loose and floor[part] == floor[own])
             )
             assert allowed, f"{path} imports t2t.{part}"
+
+
+def test_no_layer_model_or_search_asks_where_it_runs():
+    asking = re.compile(
+        r"is_mesh|fused\.kernels|kernels_unless_twin|has_gpu|chosen\(|Kernels|OnMesh"
+    )
+    paths = [x for part in ("layers", "models", "search") for x in ROOT.glob(f"t2t/{part}/*.py")]
+    assert paths and [path.name for path in paths if asking.search(path.read_text())] == []
+    assert asking.search((ROOT / "t2t/backend/__init__.py").read_text())
 
 
 def test_import_help_and_flag_errors_do_not_import_tensorflow():

@@ -7,11 +7,9 @@ import sys
 import time
 import zipfile
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
-import pooch
-
-if sys.version_info >= (3, 11, 4):
+if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
     import tarfile
 else:  # Its own cannot keep members inside a folder.
     from backports import tarfile
@@ -71,12 +69,15 @@ def fetch(url: str, file: IO[bytes], destination: Path) -> None:
 
     `destination` is where a user could put the data instead.
     """
+    import pooch  # It takes a sixth of a second, and few commands need it.
+
     _log.info("Downloading %s", url)
     # A body that the server had compressed could not be resumed by its length.
     headers = {"Accept-Encoding": "identity"}
     furthest, waits = file.seek(0, os.SEEK_END), iter(_WAITS)
 
     def answered(response: Any, **_: Any) -> None:
+        response.raw.read = response.raw.read1  # Otherwise a cut loses the block that it falls in.
         if response.status_code in (200, 416):  # It sends all, or has less than is here.
             file.truncate(file.seek(0))
         if version := response.headers.get("ETag") or response.headers.get("Last-Modified"):

@@ -346,7 +346,7 @@ def test_a_name_that_is_now_built_in_stays_the_users(old, monkeypatch):
     monkeypatch.setattr(registry.PROBLEMS, "_entries", registry.PROBLEMS.entries())
     old.write(PLAIN.format(name="TranslateEndeMulti30k"), "translate_ende_multi30k")
     old.generate()
-    assert "is now yours" in old.said and old.texts() == sorted(PAIRS)
+    assert "is yours" in old.said and old.texts() == sorted(PAIRS)
 
 
 def test_what_cannot_carry_over_loads_and_is_refused_when_chosen(cli, old):

@@ -183,7 +183,7 @@ def test_multi30k(cli, shared, tmp_path, suffix, tokenize):
     manifest = json.loads((tmp_path / f"{name}.manifest.json").read_text())
     assert [split["examples"] for split in manifest["splits"].values()] == [29_000, 1_014, 1_000]
     assert manifest["bleu_tokenize"] == tokenize
-    source = (ROOT / "t2t/data_generators/multi30k.py").read_text()
+    source = (ROOT / "t2t/data_generators/corpora/multi30k.py").read_text()
     assert [each["sha256"] in source for each in manifest["sources"]] == [True] * 6
 
 

@@ -48,11 +48,15 @@ def test_a_directory_can_import_itself_by_name(cli, tmp_path):
     assert registry.hparams("by_name").hidden_size == 24
 
 
-def test_a_name_that_is_built_in_gives_both_origins(cli, tmp_path):
-    message = cli.fails(
-        "trainer", write(tmp_path / "clash", "transformer_big", ""), "--registry_help"
-    )
-    assert "models/transformer.py" in message and "clash/sets.py" in message
+def test_a_users_name_wins_over_a_built_in_one_and_not_over_their_own(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(registry.HPARAMS, "_entries", registry.HPARAMS.entries())
+    built_in = registry.HPARAMS["transformer_big"]
+    said = cli("trainer", write(tmp_path / "clash", "transformer_big", ""), "--registry_help").err
+    assert "transformer_big is yours" in said
+    registry.register_hparams(built_in)  # As when a user's module is imported before ours.
+    assert not registry.is_built_in(registry.HPARAMS["transformer_big"])
+    with pytest.raises(UserError, match=r"twice: .*clash/sets.py.*test_usr_dir.py"):
+        registry.register_hparams("transformer_big")(lambda: built_in())
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def test_members_must_agree():
     for other, message in (
         (make_model(vocab_size=13), "a and b differ in the vocabulary of the inputs"),
         (make_model(inputs=False), "differ in the form of the inputs"),
-        (ctc, "one token at a time, and b is a TransformerCtc"),
+        (ctc, "With b, .* one token at a time. TransformerCtc"),
     ):
         with pytest.raises(UserError, match=message):
             ensemble_of([("a", make_model()), ("b", other)])
@@ -66,3 +66,15 @@ def test_the_decoder_takes_several_runs(cli, trained, run_copy, tmp_path):
     )
     assert "not an ensemble" in cli.fails("decoder", *runs, f"--picture_dir={tmp_path}")
     assert "--export_dir" in cli.fails("exporter", *runs)
+
+
+def test_classifiers_of_any_family_average_their_probabilities():
+    names = "transformer_encoder", "transformer"
+    members = [helpers.make_model(name=x, features=helpers.label_features(3)) for x in names]
+    batch = helpers.batch_of(members[0], [[3, 4, 1]] * 3, [[0], [1], [2]])
+    mean = np.mean([np.exp(each.score(batch, Context())) for each in members], 0)
+    options = DecodeOptions.create("return_beams=true")
+    [found] = helpers.candidates(ensemble_of([("any", x) for x in members]), ["w3 w4"], options)
+    assert {x.text: x.probability for x in found} == pytest.approx(
+        dict(zip(["c0", "c1", "c2"], mean, strict=True))
+    )

@@ -53,9 +53,9 @@ print(json.dumps(found))
 
 @functools.cache
 def traced(name):
-    tokenizer = graph_tokenizers.tokenizer_of(VOCABULARIES[name])
+    tokenizer = VOCABULARIES[name].graph_tokenizer()
     texts, ids = tf.TensorSpec([None], tf.string), tf.RaggedTensorSpec([None, None], tf.int64)
-    rows = functools.partial(graph_tokenizers.sentence_rows, tokenizer=tokenizer, width=3)
+    rows = functools.partial(graph_tokenizers.sentence_rows, tokenizer=tokenizer, width=3, end=1)
     functions = (tokenizer.encode, texts), (tokenizer.decode, ids), (rows, texts)
     return [tf.function(function, [spec], autograph=False) for function, spec in functions]
 

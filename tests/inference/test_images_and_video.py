@@ -69,7 +69,7 @@ def test_images_in_any_form_are_learned_and_labelled(cli, tmp_path):
 
 def test_only_a_resnet_takes_crops(cli, trained):
     flags = f"--output_dir={trained}", "--decode_hparams=crops=14"
-    assert "crops is for resnet" in cli.fails("decoder", *flags, stdin=b"red")
+    assert "crops, as resnet does" in cli.fails("decoder", *flags, stdin=b"red")
 
 
 @pytest.mark.parametrize("name", ["a.AVI", "a.mp4", "a.mkv"])

@@ -400,7 +400,9 @@ def test_a_model_of_media_takes_a_files_contents_and_never_a_path(tmp_path):
     np.save(array := io.BytesIO(), pixels)
     with Service(Run(model, 1, "any_1"), [], 4) as service:
         inputs = [service.input(data, options) for data in (path.read_bytes(), array.getvalue())]
-        found = [[x.candidate for x in row] for row in service.submit(inputs, options).result()]
+        found = [
+            [(x.text, x.score) for x in row] for row in service.submit(inputs, options).result()
+        ]
         assert found == helpers.candidates(model, [str(path)] * 2, options)
         for given, message in (str(path), "Send its contents"), (b"text", "the image: it is not"):
             with pytest.raises(UserError, match=message):

@@ -100,7 +100,9 @@ def test_a_long_recording_is_refused_and_a_channel_can_be_chosen(cli, folder, ru
 
 
 def test_only_speech_is_aligned(cli, trained):
-    assert "--align needs a run of" in cli.fails("decoder", f"--output_dir={trained}", "--align")
+    assert "--align needs a model that can score each frame" in cli.fails(
+        "decoder", f"--output_dir={trained}", "--align"
+    )
 
 
 def test_the_run_is_a_layer_for_rasr(folder, run):

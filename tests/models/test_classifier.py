@@ -5,7 +5,7 @@ from t2t import UserError
 from t2t.features import Padded
 from t2t.layers.module import Context
 from t2t.layers.positions import add_timing_signal
-from tests.helpers import NO_DROPOUT, batch_of, label_features, make_model, random_rows
+from tests.helpers import NO_DROPOUT, batch_of, label_features, log_softmax, make_model, random_rows
 
 INPUTS = random_rows([4, 7], seed=1)
 
@@ -17,13 +17,12 @@ def test_the_head_reads_the_pooled_encoder(kind, pool):
     model = make_model(
         f"class_pooling={kind}", name="transformer_encoder", features=label_features(3)
     )
-    found = model.logits(batch_of(model, INPUTS, [[0], [2]]), Context())
+    found = model.classify(batch_of(model, INPUTS, [[0], [2]]), Context())
     for row, ids in enumerate(INPUTS):
         x = add_timing_signal(model._embed_inputs.table(np.array([ids])))
         encoded = model.encoder(Padded(x, np.array([len(ids)])), Context()).values[0].numpy()
-        np.testing.assert_allclose(
-            found[row, 0], model.head.table.numpy() @ pool(encoded), atol=1e-5
-        )
+        expected = log_softmax(model.head.table.numpy() @ pool(encoded))
+        np.testing.assert_allclose(found[row], expected, atol=1e-5)
 
 
 def test_a_sentence_is_the_sum_of_its_words_scaled_by_their_places():

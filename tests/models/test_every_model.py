@@ -1,6 +1,7 @@
 """What every model must do. A new model is enrolled by a line in CASES."""
 
 import functools
+import re
 
 import numpy as np
 import onnxruntime
@@ -8,6 +9,10 @@ import pytest
 import tensorflow as tf
 
 from t2t import UserError, registry
+from t2t.distribute import devices
+from t2t.distribute.layouts import Layout
+from t2t.distribute.placement import ONE_DEVICE
+from t2t.distribute.workers import Workers
 from t2t.experiment.usr_dir import import_usr_dir
 from t2t.features import Padded
 from t2t.inference.export import versions
@@ -102,6 +107,7 @@ CASES = {
         "stem_stride=1,crop_height=5,crop_padding=0,mirror=false,optimizer=adam",
         "features": helpers.picture_features(3, 6, 7, 3),
     },
+    "my_transformer": {"overrides": "num_kv_heads=2"},
     "conv_attention": {"base": "conv_attention_small"},
 }
 INPUTS, TARGETS = random_rows([3, 7, 1, 5], seed=1), random_rows([6, 2, 4, 1], seed=2)
@@ -110,6 +116,7 @@ INPUTS, TARGETS = random_rows([3, 7, 1, 5], seed=1), random_rows([6, 2, 4, 1], s
 @pytest.fixture(scope="module", params=CASES)
 def build(request):
     import_usr_dir(ROOT / "examples/my_project")
+    import_usr_dir(ROOT / "examples/my_attention")
     return functools.partial(make_model, name=request.param.split("/")[0], **CASES[request.param])
 
 
@@ -321,6 +328,39 @@ def test_the_kernels_match_their_twins(model, monkeypatch):
     monkeypatch.delenv("T2T_OPS_TWINS")
     for x, y in zip(results(), expected, strict=True):
         np.testing.assert_allclose(x, y, 1e-4, 1e-4)
+
+
+WAYS = {"xla": (None, True), "replicas": ("", False), "mesh": ("batch:batch;vocab:model", False)}
+
+
+def one_update(build, placement, xla):
+    """The loss, and the weights after a plain step of gradient descent with nothing random."""
+    is_random = re.compile("dropout|spec.*masks|unmasked|jitter|noise|contrastive_loss|crop_height")
+    calm = {name: 0 for name in build().hparams.values() if is_random.search(name)}
+    model = build(placement=placement, noise=0, values=calm | {"optimizer": "momentum"})
+    loss = TrainStep(model, xla=xla)([batch_of(model, INPUTS, TARGETS)], 1, 0.1).loss
+    return {"loss": loss} | {path: each.read() for path, each in model.parameters.items()}
+
+
+@pytest.fixture(scope="module")
+def on_one_device(build):
+    return one_update(build, ONE_DEVICE, False)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_xla_replicas_and_a_mesh_match_one_device(build, model, on_one_device, way):
+    layout, xla = WAYS[way]
+    has_twins = isinstance(model, Steps) and not model.hparams.values().get("ctc_loss_weight")
+    if model.uses_custom_ops and (way == "mesh" or (xla and not has_twins)):
+        pytest.skip("it needs our ops")
+    if isinstance(model, Codes) and layout:
+        layout = "batch:batch"  # It has no vocabulary.
+    mesh = Layout.parse("batch:2;model:2", layout) if layout else None
+    found = one_update(build, ONE_DEVICE if xla else devices.start(Workers(), mesh, 2, 4), xla)
+    for path, value in on_one_device.items():
+        # XLA has a generator of its own, so a codebook starts from other vectors there.
+        if not (xla and "bottleneck/table" in path):
+            np.testing.assert_allclose(found[path], value, atol=2e-4, err_msg=path)
 
 
 def test_a_tiny_task_is_learned(build):

@@ -42,10 +42,13 @@ def test_each_candidate_is_what_some_codes_give(model, temperature):
             ids, score = latent_reference.decoded(model, source, codes, last, limit=4)
             penalty = ((5 + min(len(ids) + 1, 4)) / 6) ** 0.6
             possible.append((ids, pytest.approx(score / penalty, abs=1e-4)))
-        assert len(outputs) == 6 and all(output in possible for output in outputs)
+        assert all(output[:2] in possible for output in outputs)
         assert [x.score for x in outputs] == sorted((x.score for x in outputs), reverse=True)
-        if not temperature:  # The beam is wide enough for all.
-            assert all(each in outputs for each in possible)
+        if temperature:
+            assert len(outputs) == 6
+        else:  # The beam is wide enough for all. A text comes once, with its best score.
+            best = {tuple(ids): x for ids, x in sorted(possible, key=lambda each: each[1].expected)}
+            assert {tuple(each.ids): each.score for each in outputs} == best
 
 
 def test_the_score_is_one_term_of_the_sum_over_codes(model):

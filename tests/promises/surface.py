@@ -77,7 +77,7 @@ def settings(everything):
         yield from (f"registered {table.kind} {name}" for name in table.entries())
     # A set is told by how it differs from the base model's, which keeps the list short.
     base = registry.hparams("transformer_base").values()
-    for name in registry.list_hparams():
+    for name in (k for k, x in registry.HPARAMS.entries().items() if registry.is_built_in(x)):
         for key, value in registry.hparams(name).values().items():
             if everything or name == "transformer_base" or base.get(key) != value:
                 yield f"hparam {name} {key}={value!r}"
