@@ -15,6 +15,7 @@ import tensorflow as tf
 from t2t import registry
 from t2t.data_generators.vocabularies import ClassLabels, TokenVocabulary
 from t2t.dims import Dim
+from t2t.distribute.placement import ONE_DEVICE
 from t2t.features import Feature, Padded
 from t2t.inference.input_reader import InputReader
 from t2t.inference.predictor import Candidate

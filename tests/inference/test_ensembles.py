@@ -7,6 +7,7 @@ from t2t.layers.module import Context
 from t2t.models.decoding import Decoding
 from t2t.models.ensemble import ensemble_of
 from t2t.search.options import DecodeOptions
+from tests import helpers
 from tests.helpers import SIZES, batch_of, log_softmax, make_model, random_rows, toy_pairs
 
 
