@@ -1,7 +1,11 @@
 """Runs what the docs show. Only depth, and the length of training and decoding, are cut."""
 
+import inspect
 import re
+import runpy
 import shlex
+import subprocess
+import sys
 
 import pytest
 import soundfile
@@ -12,6 +16,7 @@ from t2t.search.options import DecodeOptions
 from tests import helpers
 from tests.compat import old_files
 from tests.helpers import ROOT
+from tests.promises import surface
 
 # Later pages use the runs that these two make.
 FIRST = [ROOT / "README.md", ROOT / "docs/training.md"]
@@ -103,3 +108,34 @@ def test_every_hparam_and_registered_name_is_documented():
             if registry.is_built_in(entry):
                 names |= {name, *(entry().values() if table is registry.HPARAMS else [])}
     assert [name for name in sorted(names) if not re.search(rf"[`=]{name}\b", text)] == []
+
+
+def undocumented_arguments():
+    for module in surface.public_modules():
+        for key in module.__all__:
+            value = getattr(module, key)
+            own = vars(value).items() if inspect.isclass(value) else ()
+            methods = ((k, getattr(value, k)) for k, _ in own if k[0] != "_" or k == "__call__")
+            told = [(f"{key}.{k}", x) for k, x in methods if inspect.isroutine(x) and x.__doc__]
+            for name, each in [(key, value), *told]:
+                is_ours = callable(each) and getattr(each, "__module__", "").startswith("t2t")
+                if is_ours and not (inspect.isclass(each) and issubclass(each, Exception)):
+                    text = inspect.getdoc(each) or ""
+                    arguments = set(inspect.signature(each).parameters) - {"self"}
+                    if lacking := [
+                        x for x in arguments if not re.search(rf"^ +\**{x}:", text, re.M)
+                    ]:
+                        yield f"{module.__name__}.{name}: {' '.join(sorted(lacking))}"
+
+
+def test_public_functions_and_classes_list_their_arguments():
+    assert list(undocumented_arguments()) == []
+
+
+def test_the_site_builds_strictly_and_its_generated_pages_are_current(tmp_path):
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", f"--site-dir={tmp_path}"]
+    done = subprocess.run(build, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "block_options" in (tmp_path / "api/index.html").read_text("utf-8")
+    for name, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
+        assert (ROOT / "docs" / name).read_text("utf-8") == text, "Run python docs/generate.py."

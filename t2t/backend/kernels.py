@@ -55,28 +55,14 @@ class Kernels(Plain):
     def fork(self, x: Any) -> tuple[tf.Tensor, tf.Tensor]:
         return self._library.t2t_fork(x) if x.dtype in _DTYPES else (x, x)
 
-    def attend(
-        self,
-        queries: Any,
-        memory: Any,
-        span: Any,
-        head: int,
-        drop: Any = None,
-        is_step: bool = False,
-        formula: Any = None,
-    ) -> tf.Tensor:
-        if formula or queries.dtype not in _DTYPES:
-            return super().attend(queries, memory, span, head, drop, is_step, formula)
-        if not is_step:
-            whole = memory.whole()
-            return self._library.t2t_attention(queries, *whole, *span, head=head, **_drawn(drop))
-        given = (
-            memory.keys,
-            memory.values,
-            *span,
-            [] if memory.entries is None else [memory.entries],
-        )
-        return self._library.t2t_attention_step(queries, *given, head=head)
+    def attend(self, queries: Any, memory: Any, span: Any, head: int, **how: Any) -> tf.Tensor:
+        if how.get("formula") or queries.dtype not in _DTYPES:
+            return super().attend(queries, memory, span, head, **how)
+        if not how.get("is_step"):
+            drawn = _drawn(how.get("drop"))
+            return self._library.t2t_attention(queries, *memory.whole(), *span, head=head, **drawn)
+        entries = [] if memory.entries is None else [memory.entries]
+        return self._library.t2t_attention_step(queries, *memory[:2], *span, entries, head=head)
 
     def for_attending(self, x: Any, head: int) -> tf.Tensor:
         return x

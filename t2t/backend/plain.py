@@ -100,6 +100,7 @@ class Plain:
         memory: KeysValues,
         span: Span,
         head: int,
+        *,
         drop: Drop | None = None,
         is_step: bool = False,
         formula: Callable[..., tf.Tensor] | None = None,

@@ -29,7 +29,7 @@ _SETTINGS = {field.name: field for field in dataclasses.fields(Experiment) if fi
 
 
 class Command:
-    """A set of flags, read as attributes of `flags`, in the syntax of absl."""
+    """A set of flags, in the syntax of absl. Once they are parsed, each is an attribute."""
 
     def __init__(self, name: str, description: str | None, verbs: Sequence[str] = ()) -> None:
         self._verbs, self.verb = verbs, ""
@@ -38,6 +38,12 @@ class Command:
         self._required: list[str] = []
         self._settings: list[str] = []
         self._old = old_flags.BY_COMMAND.get(name, {})
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.flags, name)
+
+    def is_given(self, name: str) -> bool:
+        return bool(self.flags[name].present)
 
     def add(self, name: str, default: Any, help: str, required: bool = False) -> None:
         """The type of the default is the flag's. A list makes a flag that can repeat."""
@@ -76,9 +82,7 @@ class Command:
         self.add("decode_hparams", [], "Such as beam_size=4,alpha=0.6. Repeats.")
 
     def given_settings(self) -> dict[str, Any]:
-        given: dict[str, Any] = {
-            name: self.flags[name].value for name in self._settings if self.flags[name].present
-        }
+        given: dict[str, Any] = {x: self.flags[x].value for x in self._settings if self.is_given(x)}
         if "decode_hparams" in given:
             given["decode_hparams"] = ",".join(filter(None, given["decode_hparams"]))
         return given
@@ -157,6 +161,18 @@ class Command:
                 flag.help, 100, initial_indent=" " * 6, subsequent_indent=" " * 6
             )
         return "\n".join(lines)
+
+
+def entry_point(
+    name: str, description: str | None, add_flags: Callable[[Command], None], **options: Any
+) -> Callable[[Callable[[Command], None]], Callable[..., int]]:
+    """Turns a function of parsed flags into a `main(argv)` that returns the exit status."""
+
+    def main(action: Callable[[Command], None], argv: Sequence[str] | None = None) -> int:
+        add_flags(command := Command(name, description, **options))
+        return command.run(lambda: action(command), argv)
+
+    return lambda action: functools.partial(main, action)
 
 
 def _message(error: Exception, frames: traceback.StackSummary) -> str:

@@ -1,32 +1,28 @@
 """Prints the BLEU of a translation, by sacreBLEU. Its signature goes to standard error."""
 
 import logging
-import sys
-from collections.abc import Sequence
 
-from t2t.bin.command import Command
+from t2t.bin.command import Command, entry_point
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    command = Command("t2t-bleu", __doc__)
+def _add_flags(command: Command) -> None:
     command.add("translation", "", "The file to score, one sentence a line.", required=True)
     command.add("reference", [], "A file of references. Repeats.", required=True)
     command.add("tokenize", "auto", "auto goes by the script. Or 13a, intl, zh, char, none.")
     command.add("lowercase", False, "Ignore case.")
     command.add("encoding", "utf-8", "Of files with no byte-order mark.")
-    flags = command.flags
 
-    def action() -> None:
-        from t2t.inference.bleu_files import bleu_of_files
 
-        bleu = bleu_of_files(
-            flags.translation, flags.reference, flags.tokenize, flags.lowercase, flags.encoding
-        )
-        logging.getLogger("t2t").info("signature %s", bleu.signature)
-        print(f"BLEU = {bleu.score:.2f}")
+@entry_point("t2t-bleu", __doc__, _add_flags)
+def main(flags: Command) -> None:
+    from t2t.inference.bleu_files import bleu_of_files
 
-    return command.run(action, argv)
+    bleu = bleu_of_files(
+        flags.translation, flags.reference, flags.tokenize, flags.lowercase, flags.encoding
+    )
+    logging.getLogger("t2t").info("signature %s", bleu.signature)
+    print(f"BLEU = {bleu.score:.2f}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

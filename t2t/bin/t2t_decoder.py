@@ -1,16 +1,14 @@
 """Decodes or scores lines with a trained run. By default it uses the standard streams."""
 
 import sys
-from collections.abc import Sequence
 
 from t2t import runtime
-from t2t.bin.command import Command
+from t2t.bin.command import Command, entry_point
 from t2t.errors import UserError
 from t2t.search.options import DecodeOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    command = Command("t2t-decoder", __doc__)
+def _add_flags(command: Command) -> None:
     command.add_run_flags(takes_several=True)
     command.add("decode_from_file", "", "A file of inputs, one a line, or a table of them.")
     command.add("decode_to_file", "", "Where to write. It appears only when it is whole.")
@@ -25,49 +23,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         "align", False, "Write the times of words as CTM, for lines of path<TAB>transcript."
     )
     command.add("skip_bad_files", False, "Count media files that cannot be read, and go on.")
-    flags = command.flags
 
-    def action() -> None:
-        modes = [flags.decode_from_file, flags.score_file, flags.decode_interactive]
-        if sum(map(bool, modes)) > 1:
-            raise UserError(
-                "Pass only one of --decode_from_file, --score_file, --decode_interactive."
-            )
-        if flags.score_file and (flags.rescore_with or flags.picture_dir):
-            raise UserError("--rescore_with and --picture_dir are for decoding, not --score_file.")
-        if flags.align and (flags.score_file or flags.rescore_with or flags.picture_dir):
-            raise UserError(
-                "--align goes with none of --score_file, --rescore_with, --picture_dir."
-            )
-        if flags.data_dir and not any(modes) and sys.stdin.isatty():
-            raise UserError("Pass --decode_from_file. To decode a dev set, run t2t-eval.")
-        if "sampling_method=random" in flags.hparams:
-            raise UserError("To sample, pass --decode_hparams=temperature=1 in place of --hparams.")
-        options = DecodeOptions.create(*flags.decode_hparams)
-        runtime.import_tensorflow()
-        from t2t.inference import decoding_files
 
-        source = flags.decode_from_file or flags.score_file
-        decoding_files.run(
-            output_dir=flags.output_dir,
-            checkpoint_path=flags.checkpoint_path,
-            t2t_usr_dir=flags.t2t_usr_dir,
-            options=options,
-            source="" if source == "-" else source,
-            destination=flags.decode_to_file,
-            encoding=flags.encoding,
-            columns=flags.columns,
-            scoring=bool(flags.score_file),
-            interactive=flags.decode_interactive or (not source and sys.stdin.isatty()),
-            rescore_with=flags.rescore_with,
-            picture_dir=flags.picture_dir,
-            escapes=flags.escape_newlines,
-            aligns=flags.align,
-            skips_bad_files=flags.skip_bad_files,
-        )
+@entry_point("t2t-decoder", __doc__, _add_flags)
+def main(flags: Command) -> None:
+    modes = [flags.decode_from_file, flags.score_file, flags.decode_interactive]
+    if sum(map(bool, modes)) > 1:
+        raise UserError("Pass only one of --decode_from_file, --score_file, --decode_interactive.")
+    if flags.score_file and (flags.rescore_with or flags.picture_dir):
+        raise UserError("--rescore_with and --picture_dir are for decoding, not --score_file.")
+    if flags.align and (flags.score_file or flags.rescore_with or flags.picture_dir):
+        raise UserError("--align goes with none of --score_file, --rescore_with, --picture_dir.")
+    if flags.data_dir and not any(modes) and sys.stdin.isatty():
+        raise UserError("Pass --decode_from_file. To decode a dev set, run t2t-eval.")
+    if "sampling_method=random" in flags.hparams:
+        raise UserError("To sample, pass --decode_hparams=temperature=1 in place of --hparams.")
+    options = DecodeOptions.create(*flags.decode_hparams)
+    runtime.import_tensorflow()
+    from t2t.inference import decoding_files
 
-    return command.run(action, argv)
+    decoding_files.run(flags, options)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

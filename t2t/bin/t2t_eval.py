@@ -1,16 +1,13 @@
 """Evaluates a trained run, and prints one JSON object."""
 
 import json
-import sys
-from collections.abc import Sequence
 
 from t2t import runtime
-from t2t.bin.command import Command
+from t2t.bin.command import Command, entry_point
 from t2t.search.options import DecodeOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    command = Command("t2t-eval", __doc__)
+def _add_flags(command: Command) -> None:
     command.add_run_flags()
     command.add("eval_use_test_set", False, "Use the test set in place of the dev set.")
     command.add("eval_steps", 0, "The most batches to evaluate. 0 means all.")
@@ -19,33 +16,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add_settings(
         ["server_command", "server_is_rasr", "server_timeout_secs"], with_gin=False
     )
-    flags = command.flags
 
-    def action() -> None:
-        options = DecodeOptions.create(*flags.decode_hparams)
-        runtime.import_tensorflow()
-        from t2t.bridge import server
-        from t2t.experiment import finished_runs
 
-        if flags["replay_hparams"].present:
-            print(json.dumps(finished_runs.replay(flags.output_dir, flags.replay_hparams)))
-            return
-        serving = flags.server_command, flags.server_is_rasr, flags.server_timeout_secs
-        with server.started(*serving) as served_by:
-            results = finished_runs.evaluate(
-                flags.output_dir,
-                options,
-                checkpoint_path=flags.checkpoint_path,
-                t2t_usr_dir=flags.t2t_usr_dir,
-                data_dir=flags.data_dir,
-                eval_use_test_set=flags.eval_use_test_set,
-                eval_steps=flags.eval_steps,
-                server=served_by,
-            )
-        print(json.dumps(results))
+@entry_point("t2t-eval", __doc__, _add_flags)
+def main(flags: Command) -> None:
+    options = DecodeOptions.create(*flags.decode_hparams)
+    runtime.import_tensorflow()
+    from t2t.bridge import server
+    from t2t.experiment import finished_runs
 
-    return command.run(action, argv)
+    if flags.is_given("replay_hparams"):
+        print(json.dumps(finished_runs.replay(flags.output_dir, flags.replay_hparams)))
+        return
+    serving = flags.server_command, flags.server_is_rasr, flags.server_timeout_secs
+    with server.started(*serving) as served_by:
+        print(json.dumps(finished_runs.evaluate(flags, options, served_by)))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

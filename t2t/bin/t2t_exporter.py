@@ -1,45 +1,39 @@
 """Writes a trained run as a SavedModel or as ONNX, and prints where."""
 
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from t2t import runtime
-from t2t.bin.command import Command
+from t2t.bin.command import Command, entry_point
 from t2t.errors import UserError, unknown_name
 from t2t.search.options import DecodeOptions
 
 _FORMATS = ("saved_model", "onnx")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    command = Command("t2t-exporter", __doc__)
+def _add_flags(command: Command) -> None:
     command.add_run_flags(takes_several=True)
     command.add("export_dir", "", "It gets a numbered version. Default: <output_dir>/export.")
     command.add("format", "saved_model", "saved_model, or onnx for a classifier or a CTC encoder.")
-    flags = command.flags
 
-    def action() -> None:
-        if flags.format not in _FORMATS:
-            raise unknown_name("format", flags.format, _FORMATS)
-        options = DecodeOptions.create(*flags.decode_hparams)
-        runtime.import_tensorflow()
-        from t2t.inference import runs
-        from t2t.inference.export import versions
 
-        first, *others = runs.directories(flags.output_dir)
-        if others and not flags.export_dir:
-            raise UserError("Pass --export_dir. An ensemble has no directory of its own.")
-        run = runs.Run.open(flags.output_dir, flags.checkpoint_path, flags.t2t_usr_dir)
-        default = Path(first, "export" if flags.format == "saved_model" else "export_onnx")
-        print(
-            versions.export(
-                run, options, flags.format, Path(flags.export_dir or default).expanduser()
-            )
-        )
+@entry_point("t2t-exporter", __doc__, _add_flags)
+def main(flags: Command) -> None:
+    if flags.format not in _FORMATS:
+        raise unknown_name("format", flags.format, _FORMATS)
+    options = DecodeOptions.create(*flags.decode_hparams)
+    runtime.import_tensorflow()
+    from t2t.inference import runs
+    from t2t.inference.export import versions
 
-    return command.run(action, argv)
+    first, *others = runs.directories(flags.output_dir)
+    if others and not flags.export_dir:
+        raise UserError("Pass --export_dir. An ensemble has no directory of its own.")
+    run = runs.Run.open(flags.output_dir, flags.checkpoint_path, flags.t2t_usr_dir)
+    default = Path(first, "export" if flags.format == "saved_model" else "export_onnx")
+    print(
+        versions.export(run, options, flags.format, Path(flags.export_dir or default).expanduser())
+    )
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

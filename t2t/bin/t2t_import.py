@@ -1,14 +1,10 @@
 """Turns a Tensor2Tensor 1.x model directory and its vocabulary into a run directory."""
 
-import sys
-from collections.abc import Sequence
-
 from t2t import runtime
-from t2t.bin.command import Command
+from t2t.bin.command import Command, entry_point
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    command = Command("t2t-import", __doc__)
+def _add_flags(command: Command) -> None:
     command.add("model_dir", "", "It has hparams.json and model.ckpt-N files.", required=True)
     command.add("vocab_file", "", "The .subwords or .tokens file, or bytes.", required=True)
     command.add("output_dir", "", "The run to write. It must be new or empty.", required=True)
@@ -18,26 +14,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add("checkpoint_path", "", "A prefix such as model.ckpt-3000. Default: the newest.")
     command.add("problem", "", "For t2t-eval and fine-tuning. Default: as the vocabulary is named.")
     command.add("ignore_hparams", "", "Names in hparams.json that the model did not read: a,b.")
-    flags = command.flags
 
-    def action() -> None:
-        runtime.import_tensorflow()
-        from t2t.compat import importing
 
-        importing.import_model(
-            model_dir=flags.model_dir,
-            output_dir=flags.output_dir,
-            checkpoint_path=flags.checkpoint_path,
-            vocab_file=flags.vocab_file,
-            target_vocab_file=flags.target_vocab_file,
-            oov_token=flags.oov_token,
-            target_space_id=flags.target_space_id,
-            problem=flags.problem,
-            ignore_hparams=[name.strip() for name in flags.ignore_hparams.split(",")],
-        )
+@entry_point("t2t-import", __doc__, _add_flags)
+def main(flags: Command) -> None:
+    runtime.import_tensorflow()
+    from t2t.compat import importing
 
-    return command.run(action, argv)
+    importing.import_model(flags)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

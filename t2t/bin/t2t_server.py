@@ -1,48 +1,44 @@
 """Serves a trained run over TensorFlow Serving's REST protocol, with a page to try it at /."""
 
 import re
-import sys
-from collections.abc import Sequence
 
 from t2t import runtime
-from t2t.bin.command import Command
+from t2t.bin.command import Command, entry_point
 from t2t.errors import UserError, import_extra
 from t2t.search.options import DecodeOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    command = Command("t2t-server", __doc__)
+def _add_flags(command: Command) -> None:
     command.add_run_flags(takes_several=True)
     command.add("host", "127.0.0.1", "The address to listen on. There is no authentication.")
     command.add("port", 8501, "0 takes any free port.")
     command.add("model_name", "t2t", "The name in /v1/models/<name>:predict.")
     command.add("max_body_bytes", 2**20, "A larger request gets 413.")
     command.add("max_queue", 1024, "The most inputs that wait. A request beyond that gets 503.")
-    flags = command.flags
 
-    def action() -> None:
-        if not re.fullmatch(r"[\w.-]+", flags.model_name, re.ASCII):
-            raise UserError("--model_name must be ASCII letters, digits, _, - and dots.")
-        if flags.port > 65535 or not (flags.max_body_bytes and flags.max_queue and flags.host):
-            raise UserError("--port is at most 65535, and no other flag can be 0 or empty.")
-        DecodeOptions.create(*flags.decode_hparams)  # A mistake should not wait for the model.
-        for module in "fastapi", "uvicorn":
-            import_extra(module, "serve")
-        from t2t.inference.serving import listening
 
-        # Before the model is loaded, so that a port which is taken is known at once.
-        with listening.bound(flags.host, flags.port) as socket:
-            runtime.import_tensorflow()
-            from t2t.inference.runs import Run
-            from t2t.inference.serving import routes, service
+@entry_point("t2t-server", __doc__, _add_flags)
+def main(flags: Command) -> None:
+    if not re.fullmatch(r"[\w.-]+", flags.model_name, re.ASCII):
+        raise UserError("--model_name must be ASCII letters, digits, _, - and dots.")
+    if flags.port > 65535 or not (flags.max_body_bytes and flags.max_queue and flags.host):
+        raise UserError("--port is at most 65535, and no other flag can be 0 or empty.")
+    DecodeOptions.create(*flags.decode_hparams)  # A mistake should not wait for the model.
+    for module in "fastapi", "uvicorn":
+        import_extra(module, "serve")
+    from t2t.inference.serving import listening
 
-            run = Run.open(flags.output_dir, flags.checkpoint_path, flags.t2t_usr_dir)
-            with service.Service(run, flags.decode_hparams, flags.max_queue) as served:
-                app = routes.make_app(served, flags.model_name, flags.max_body_bytes)
-                listening.serve(app, socket)
+    # Before the model is loaded, so that a port which is taken is known at once.
+    with listening.bound(flags.host, flags.port) as socket:
+        runtime.import_tensorflow()
+        from t2t.inference.runs import Run
+        from t2t.inference.serving import routes, service
 
-    return command.run(action, argv)
+        run = Run.open(flags.output_dir, flags.checkpoint_path, flags.t2t_usr_dir)
+        with service.Service(run, flags.decode_hparams, flags.max_queue) as served:
+            app = routes.make_app(served, flags.model_name, flags.max_body_bytes)
+            listening.serve(app, socket)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

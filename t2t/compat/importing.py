@@ -35,37 +35,30 @@ _ONLY = {
 }
 
 
-def import_model(
-    *,
-    model_dir: str,
-    output_dir: str,
-    checkpoint_path: str,
-    vocab_file: str,
-    target_vocab_file: str,
-    oov_token: str,
-    target_space_id: int,
-    problem: str,
-    ignore_hparams: Sequence[str],
-) -> None:
-    folder, destination = Path(model_dir).expanduser(), Path(output_dir).expanduser().resolve()
+def import_model(flags: Any) -> None:
+    """Takes the flags of `t2t-import`."""
+    folder = Path(flags.model_dir).expanduser()
+    destination = Path(flags.output_dir).expanduser().resolve()
     run_dir.check_unused(destination)
-    checkpoint = OldCheckpoint.find(folder, checkpoint_path)
+    checkpoint = OldCheckpoint.find(folder, flags.checkpoint_path)
     name = checkpoint.model_name()
-    hparams = _hparams(folder / "hparams.json", name, ignore_hparams)
+    hparams = _hparams(
+        folder / "hparams.json", name, flags.ignore_hparams.replace(",", " ").split()
+    )
 
-    paths = [Path(each).expanduser() for each in (vocab_file, target_vocab_file or vocab_file)]
-    vocabularies = [schema.read_vocabulary(path, oov_token or None) for path in paths]
-    problem = problem or _problem_of(paths[0], checkpoint.has_encoder)
+    paths = [Path(x or flags.vocab_file).expanduser() for x in ("", flags.target_vocab_file)]
+    vocabularies = [schema.read_vocabulary(path, flags.oov_token or None) for path in paths]
+    problem = flags.problem or _problem_of(paths[0], checkpoint.has_encoder)
     stored_problem, reverse = registry.split_problem_name(problem)
     features = _features(vocabularies, checkpoint.has_encoder, reverse)
     checkpoint.check_vocabularies(features)
     model = build_model(name, hparams, features)
-    load_transformer(model, checkpoint.prefix, target_space_id)
+    load_transformer(model, checkpoint.prefix, flags.target_space_id)
     if "input_bias" in model.parameters:
         _log.info(
             "Using --target_space_id=%d. It is 0 unless the problem set another, and the model "
             "directory does not record it.",
-            target_space_id,
+            flags.target_space_id,
         )
 
     experiment = Experiment(
@@ -85,7 +78,7 @@ def import_model(
         data = run_dir.Data(Path(experiment.data_dir), stored_problem, reverse, features)
         here = dataclasses.replace(experiment, output_dir=str(staged))
         run_dir.write(here, hparams, data, _config(experiment, hparams))
-    _log.info("Imported %s at step %d into %s", name, checkpoint.step, output_dir)
+    _log.info("Imported %s at step %d into %s", name, checkpoint.step, flags.output_dir)
 
 
 def _hparams(path: Path, model: str, ignored: Sequence[str]) -> HParams:

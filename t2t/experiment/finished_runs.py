@@ -25,23 +25,14 @@ from t2t.training.rate_control import Newbob
 _log = logging.getLogger(__name__)
 
 
-def evaluate(
-    output_dir: str,
-    options: DecodeOptions,
-    *,
-    checkpoint_path: str,
-    t2t_usr_dir: str,
-    data_dir: str,
-    eval_use_test_set: bool,
-    eval_steps: int,
-    server: Server | None,
-) -> dict[str, Any]:
-    run = RunDir(output_dir)
-    corpus = run.corpus(data_dir)
+def evaluate(flags: Any, options: DecodeOptions, server: Server | None) -> dict[str, Any]:
+    """Takes the flags of `t2t-eval`."""
+    run = RunDir(flags.output_dir)
+    corpus = run.corpus(flags.data_dir)
     corpus.check_shards()
     if changed := freshness.changed_source(corpus):
         _log.warning("%s has changed since the data was generated. %s.", changed, corpus.remedy)
-    model, checkpoint = run.load_model(checkpoint_path, t2t_usr_dir)
+    model, checkpoint = run.load_model(flags.checkpoint_path, flags.t2t_usr_dir)
     if found := schema.differences(*map(schema.describe, (model.features, corpus.features))):
         raise UserError(
             f"The data in {corpus.data_dir} does not fit the run: {'; '.join(found)}. This makes "
@@ -49,8 +40,8 @@ def evaluate(
         )
     if isinstance(model, TakesServer):
         model.use_server(server)
-    split = DatasetSplit.TEST if eval_use_test_set else DatasetSplit.EVAL
-    evaluator = Evaluator(model, corpus, split, options, eval_steps)
+    split = DatasetSplit.TEST if flags.eval_use_test_set else DatasetSplit.EVAL
+    evaluator = Evaluator(model, corpus, split, options, flags.eval_steps)
     if not evaluator.examples:
         raise UserError(f"{corpus.problem} has 0 {SPLIT_NAMES[split]} examples to evaluate.")
     return {"step": checkpoint.step, "split": split, **evaluator()}

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import tqdm
 
@@ -78,34 +78,22 @@ def scoring_job(model: Predictor, options: DecodeOptions, source: str) -> Job:
     return score
 
 
-def run(
-    *,
-    output_dir: list[str],
-    checkpoint_path: str,
-    t2t_usr_dir: str,
-    options: DecodeOptions,
-    source: str,
-    destination: str,
-    encoding: str,
-    columns: str,
-    scoring: bool,
-    interactive: bool,
-    rescore_with: str,
-    picture_dir: str,
-    escapes: bool,
-    aligns: bool,
-    skips_bad_files: bool,
-) -> None:
-    """An empty `source` or `destination` is standard input or output."""
+def run(flags: Any, options: DecodeOptions) -> None:
+    """Takes the flags of `t2t-decoder`. With no files, it uses the standard streams."""
+    source, destination = flags.decode_from_file or flags.score_file, flags.decode_to_file
+    interactive = flags.decode_interactive or (not source and sys.stdin.isatty())
+    source = "" if source == "-" else source
+    output_dir, escapes = flags.output_dir, flags.escape_newlines
     if source and destination and Path(source).resolve() == Path(destination).resolve():
         raise UserError(f"--decode_to_file would overwrite the input, {source}.")
-    if picture_dir and directories(output_dir)[1:]:
+    if flags.picture_dir and directories(output_dir)[1:]:
         raise UserError("--picture_dir is for one run, and not an ensemble.")
-    model = Predictor(output_dir, checkpoint_path, t2t_usr_dir, rescore_with)
-    texts = None if model.coder and not (scoring or aligns) else model.reader
-    (model.coder or model.reader).files = MediaFiles(os.path.dirname(source), skips_bad_files)
+    model = Predictor(output_dir, flags.checkpoint_path, flags.t2t_usr_dir, flags.rescore_with)
+    has_targets = flags.score_file or flags.align
+    texts = None if model.coder and not has_targets else model.reader
+    (model.coder or model.reader).files = MediaFiles(os.path.dirname(source), flags.skip_bad_files)
     name = source or "standard input"
-    aligner = Aligner(model, options, name) if aligns else None
+    aligner = Aligner(model, options, name) if flags.align else None
 
     def warn() -> int:
         return model.warn() + (aligner.warn() if aligner else 0)
@@ -113,16 +101,17 @@ def run(
     job: Job
     if aligner:
         job = lambda rows, start: aligner.lines(_texts(rows), start)  # noqa: E731
-    elif scoring:
+    elif flags.score_file:
         job = scoring_job(model, options, name)
     else:
-        job = decoding_job(model, options, _picture_folder(picture_dir))
-    sides = 2 if (scoring or aligns) and texts and texts.has_inputs else 1
+        job = decoding_job(model, options, _picture_folder(flags.picture_dir))
+    sides = 2 if has_targets and texts and texts.has_inputs else 1
     run = RunDir(directories(output_dir)[0])
-    if (rows := input_rows.table_rows(source, encoding, columns, run, texts, sides)) is None:
-        if columns:
+    rows = input_rows.table_rows(source, flags.encoding, flags.columns, run, texts, sides)
+    if rows is None:
+        if flags.columns:
             raise UserError("--columns needs a table in a file.")
-        rows = input_rows.lines(source, encoding, interactive)
+        rows = input_rows.lines(source, flags.encoding, interactive)
         rows = map(_unescaped, rows) if escapes else rows
     window = 1 if interactive or options.batch_size == 1 else options.batch_size * _WINDOW_BATCHES
 

@@ -119,8 +119,8 @@ class Attention(Module):
         is_own = overrides(self.scores, Scores, "logits", "weights")
         is_own |= overrides(self.positions, AttentionPositions, "adjust_logits", "adjust_output")
         own = formula if is_own or heatmaps is not None else None
-        is_step &= not context.training
-        return primitives.attend(queries, memory, span, self._head, drop, is_step, own)
+        how: dict = {"drop": drop, "is_step": is_step and not context.training, "formula": own}
+        return primitives.attend(queries, memory, span, self._head, **how)
 
 
 class SelfAttention(Attention):

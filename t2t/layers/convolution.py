@@ -7,7 +7,8 @@ from t2t.dims import BATCH, Dim
 from t2t.errors import UserError
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
-from t2t.layers.module import Context, Initializer, Module, glorot, normal, zeros
+from t2t.layers.feed_forward import Widths
+from t2t.layers.module import Context, Module, glorot, normal, zeros
 from t2t.state import State
 
 
@@ -47,19 +48,9 @@ class Depthwise(Module):
 class SeparableTransition(Module):
     """A feed-forward block whose two layers first filter along time, with 3 taps and then 5."""
 
-    def __init__(
-        self,
-        parent: Module,
-        name: str,
-        causal: bool,
-        *,
-        hidden: Dim,
-        inner: Dim,
-        dropout_rate: float,
-        init: Initializer,
-    ) -> None:
+    def __init__(self, parent: Module, name: str, causal: bool, widths: Widths) -> None:
         super().__init__(parent, name)
-        self.dropout_rate = dropout_rate
+        hidden, inner, self.dropout_rate, init = widths
         self.first = Depthwise(self, "first_filter", hidden, 3, causal)
         self.widen = Dense(self, "widen", hidden, inner, init=init)
         self.second = Depthwise(self, "second_filter", inner, 5, causal)

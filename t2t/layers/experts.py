@@ -10,7 +10,8 @@ from t2t.backend.plain import one_hot
 from t2t.dims import BATCH, Dim
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
-from t2t.layers.module import Context, Initializer, Module
+from t2t.layers.feed_forward import Widths
+from t2t.layers.module import Context, Module
 from t2t.state import State
 
 _PLACES = Dim("places")
@@ -29,19 +30,16 @@ class MixtureOfExperts(Module):
         parent: Module,
         name: str,
         causal: bool,
-        *,
-        hidden: Dim,
-        inner: Dim,
-        dropout_rate: float,
-        init: Initializer,
+        widths: Widths,
         experts: Dim,
         capacity_factor: float,
         loss_weight: float,
     ) -> None:
         super().__init__(parent, name)
+        hidden, inner, self.dropout_rate, init = widths
         self.hidden, self.inner, self.experts = hidden, inner, experts
         self.count: int = experts.size or 0
-        self.dropout_rate, self.loss_weight = dropout_rate, loss_weight
+        self.loss_weight = loss_weight
         self.share = min(2 * capacity_factor / self.count, 1.0)
         # Its dim has another name, since every device needs all of a position's probabilities.
         self.router = Dense(self, "router", hidden, Dim("routes", self.count), bias=False)

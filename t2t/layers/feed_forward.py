@@ -1,6 +1,7 @@
 """The position-wise block of a Transformer."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -11,6 +12,15 @@ from t2t.layers.module import Context, Initializer, Module
 from t2t.state import State
 
 __all__ = ["FeedForward"]
+
+
+class Widths(NamedTuple):
+    """What every kind of feed-forward layer in a block is made from."""
+
+    hidden: Dim
+    inner: Dim
+    dropout_rate: float
+    init: Initializer
 
 
 class FeedForward(Module):

@@ -1,14 +1,9 @@
 """Importing this registers every built-in model and hparam set."""
 
-from t2t.models import (  # noqa: F401
-    autoencoder,
-    basic_hparams,
-    classifier,
-    ctc,
-    lstm,
-    mtf_transformer,
-    resnet,
-    transformer,
-    transformer_ae,
-    universal_transformer,
-)
+import importlib
+import pkgutil
+
+from t2t import models
+
+for module in pkgutil.iter_modules(models.__path__, "t2t.models."):
+    importlib.import_module(module.name)

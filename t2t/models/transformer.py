@@ -18,7 +18,7 @@ from t2t.layers.convolution import SeparableTransition
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
 from t2t.layers.experts import MixtureOfExperts
-from t2t.layers.feed_forward import FeedForward
+from t2t.layers.feed_forward import FeedForward, Widths
 from t2t.layers.module import Context, Module, glorot, zeros
 from t2t.layers.norm import BatchNorm, LayerNorm, RMSNorm
 from t2t.models import encoding
@@ -30,8 +30,8 @@ from t2t.state import State
 __all__ = ["Transformer", "TransformerParts"]
 
 
-def _position_wise(parent: Module, name: str, causal: bool, **options: Any) -> FeedForward:
-    return FeedForward(parent, name, **options)
+def _position_wise(parent: Module, name: str, causal: bool, widths: Widths, **how: Any) -> Module:
+    return FeedForward(parent, name, **widths._asdict(), **how)
 
 
 _NORMS: dict[str, Callable] = {"layer": LayerNorm, "rms": RMSNorm, "batch": BatchNorm}
@@ -213,6 +213,8 @@ def options_from(
     heads, kv_heads, head = hparams.num_heads, hparams.num_kv_heads, head_dim(hparams)
     if kv_heads and heads % kv_heads:
         raise UserError(f"num_kv_heads ({kv_heads}) must divide num_heads ({heads}).")
+    inner, init = Dim("filter_size", hparams.filter_size), glorot(hparams.initializer_gain)
+    widths = Widths(hidden, inner, hparams.relu_dropout, init)
     return stacks.BlockOptions(
         depth=depth,
         hidden=hidden,
@@ -221,15 +223,9 @@ def options_from(
         head=head,
         attention_dropout=hparams.attention_dropout,
         positions=_attention_positions(hparams, head.size or 0),
-        init=glorot(hparams.initializer_gain),
+        init=init,
         window=hparams.attention_window,
-        feed_forward=functools.partial(
-            transition,
-            hidden=hidden,
-            inner=Dim("filter_size", hparams.filter_size),
-            dropout_rate=hparams.relu_dropout,
-            init=glorot(hparams.initializer_gain),
-        ),
+        feed_forward=functools.partial(transition, widths=widths),
         norm=functools.partial(norm, dim=hidden, epsilon=hparams.norm_epsilon),
         pre_norm=_IS_PRE_NORM[order],
         dropout=hparams.layer_prepostprocess_dropout,

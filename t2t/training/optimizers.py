@@ -60,9 +60,7 @@ class Optimizer(abc.ABC):
     @abc.abstractmethod
     def _slot_dims(self, path: str, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]: ...
 
-    def _update(
-        self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
-    ) -> None:
+    def _update(self, path: str, variable: Any, gradient: Any, rate: Any, t: tf.Tensor) -> None:
         raise NotImplementedError
 
 
@@ -112,9 +110,7 @@ class RowAdam(Adam):
             return super()._slot_dims(path, dims)
         return {"adam_m": dims, "adam_row_v": dims[:1]}
 
-    def _update(
-        self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
-    ) -> None:
+    def _update(self, path: str, variable: Any, gradient: Any, rate: Any, t: tf.Tensor) -> None:
         beta1, beta2 = self.hparams.optimizer_adam_beta1, self.hparams.optimizer_adam_beta2
         first = self._average(path, "adam_m", gradient, beta1)
         second = self._average(path, "adam_row_v", tf.reduce_mean(tf.square(gradient), 1), beta2)
@@ -133,9 +129,7 @@ class Momentum(Optimizer):
     def _slot_dims(self, path: str, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
         return {"momentum": dims}
 
-    def _update(
-        self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
-    ) -> None:
+    def _update(self, path: str, variable: Any, gradient: Any, rate: Any, t: tf.Tensor) -> None:
         tf.raw_ops.ResourceApplyMomentum(
             var=variable.handle,
             accum=self._slot(path, "momentum").handle,
@@ -156,9 +150,7 @@ class Lars(Momentum):
     def _decay(self, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         return gradient
 
-    def _update(
-        self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
-    ) -> None:
+    def _update(self, path: str, variable: Any, gradient: Any, rate: Any, t: tf.Tensor) -> None:
         decay = self.hparams.weight_decay if variable.shape.rank > 1 else 0.0
         weights = tf.convert_to_tensor(variable)
         size, slope = (tf.sqrt(tf.reduce_sum(tf.square(each))) for each in (weights, gradient))
@@ -183,9 +175,7 @@ class Adafactor(Optimizer):
             return {**slots, "adafactor_v": dims}
         return {**slots, "adafactor_rows": dims[:-1], "adafactor_columns": [*dims[:-2], dims[-1]]}
 
-    def _update(
-        self, path: str, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, t: tf.Tensor
-    ) -> None:
+    def _update(self, path: str, variable: Any, gradient: Any, rate: Any, t: tf.Tensor) -> None:
         shape = self.parameters[path].shape  # Means leave out the rows of zeros that a mesh adds.
 
         def average(name: str, value: tf.Tensor, decay: tf.Tensor | float) -> tf.Tensor:

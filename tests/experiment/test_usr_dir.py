@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from t2t import registry
+from t2t import UserError, registry
 from tests import helpers
 
 SET = """

@@ -45,12 +45,16 @@ def _members(name, cls, everything):
             yield from () if isinstance(value, property) else _arguments(f"{name}.{key}", function)
 
 
-def python_names(everything):
+def public_modules():
     found = pkgutil.walk_packages(t2t.__path__, "t2t.")
-    for path in ["t2t", *(each.name for each in found if ".compat" not in each.name)]:
-        module = importlib.import_module(path)
-        for key in getattr(module, "__all__", ()):
-            name, value = f"{path}.{key}", getattr(module, key)
+    paths = ["t2t", *(each.name for each in found if ".compat" not in each.name)]
+    return [each for each in map(importlib.import_module, paths) if hasattr(each, "__all__")]
+
+
+def python_names(everything):
+    for module in public_modules():
+        for key in module.__all__:
+            name, value = f"{module.__name__}.{key}", getattr(module, key)
             yield f"name {name}"
             if inspect.isclass(value):
                 yield from _members(name, value, everything)

@@ -143,10 +143,6 @@ class Corpus:
         hashes = [shard["sha256"] for shard in self.split(split)["shards"]]
         return hashlib.sha256(json.dumps([hashes, self.reverse]).encode()).hexdigest()
 
-    def vocabulary_paths(self) -> list[Path]:
-        names = schema.vocabulary_files(self.manifest["features"])
-        return [self.data_dir / Path(name).name for name in names]
-
     def check_shards(self, by_hash: bool = False) -> None:
         """Refuses shards that are missing or of another size, or with `by_hash`, of other bytes."""
         for split in self.manifest["splits"].values():
