@@ -197,7 +197,11 @@ class Feature:
             raise unknown_name(f"kind for {self.dtype} {list(self.dims)}", self.kind, allowed)
 
     def trimmed(self, text: str) -> str:
-        """Without the whitespace around it, unless training had that."""
+        """Without the whitespace around it, unless training had that.
+
+        Args:
+            text: An input or a target.
+        """
         return text if "margins" in self.whitespace else text.strip()
 
     @property

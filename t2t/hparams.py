@@ -224,7 +224,11 @@ class HParams:
         return self
 
     def inherit_values(self, values: Mapping[str, Any]) -> None:
-        """Sets values that come from a run, and so are not the user's present choice."""
+        """Sets values that come from a run, and so are not the user's present choice.
+
+        Args:
+            values: By name.
+        """
         for name, value in values.items():
             self._set(name, value, by_user=False)
             self._changed.discard(name)
@@ -245,7 +249,11 @@ class HParams:
         return self
 
     def was_assigned(self, name: str) -> bool:
-        """Whether a user set it, even to the value that it had."""
+        """Whether a user set it, even to the value that it had.
+
+        Args:
+            name: Of an hparam.
+        """
         return name in self._assigned
 
     def was_read(self, name: str) -> bool:

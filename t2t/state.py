@@ -20,6 +20,8 @@ class Slot:
     """One tensor of the state. Any dynamic dim but the batch starts empty.
 
     Attributes:
+        path: Its key in the state.
+        dims: One for each axis.
         dtype: By default, that of the activations.
         is_shared: It has no batch dim, and is not reordered: other slots point into it.
     """
@@ -42,6 +44,10 @@ class State(NamedTuple):
     """How many positions came before, and the value of each slot by path.
 
     `State.start()` begins a sequence: a slot that is absent counts as zeros.
+
+    Attributes:
+        position: A scalar.
+        values: By path.
     """
 
     position: Any
@@ -52,7 +58,12 @@ class State(NamedTuple):
         return cls(0, {})
 
     def read(self, slot: Slot, like: tf.Tensor) -> tf.Tensor:
-        """The slot's value. `like` gives the dtype and, by its first axis, the batch size."""
+        """The slot's value. `like` gives the dtype and, by its first axis, the batch size.
+
+        Args:
+            slot: What `Module.slot` returned.
+            like: Any activation.
+        """
         if slot.path in self.values:
             return self.values[slot.path]
         return slot.zeros(tf.shape(like)[0], like.dtype)
@@ -61,7 +72,13 @@ class State(NamedTuple):
         return State(self.position, {**self.values, slot.path: value})
 
     def append(self, slot: Slot, value: tf.Tensor, along: Dim) -> tuple[tf.Tensor, "State"]:
-        """Extends a slot along one of its dims. Returns all that it now holds, and the state."""
+        """Extends a slot along one of its dims. Returns all that it now holds, and the state.
+
+        Args:
+            slot: What `Module.slot` returned.
+            value: Has the slot's dims.
+            along: Its dynamic dim.
+        """
         if slot.path in self.values:
             value = tf.concat([self.values[slot.path], value], axis_of(slot.dims, along))
         return value, self.write(slot, value)

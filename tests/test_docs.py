@@ -120,7 +120,9 @@ def undocumented_arguments():
             for name, each in [(key, value), *told]:
                 is_ours = callable(each) and getattr(each, "__module__", "").startswith("t2t")
                 if is_ours and not (inspect.isclass(each) and issubclass(each, Exception)):
-                    text = inspect.getdoc(each) or ""
+                    text = "\n".join(
+                        inspect.getdoc(x) or "" for x in getattr(each, "__mro__", [each])
+                    )
                     arguments = set(inspect.signature(each).parameters) - {"self"}
                     if lacking := [
                         x for x in arguments if not re.search(rf"^ +\**{x}:", text, re.M)

@@ -21,14 +21,23 @@ class Drop(NamedTuple):
 
 
 class Span(NamedTuple):
-    """Each query sees the keys from `first` up to `end`. Both broadcast to [batch, queries]."""
+    """Each query sees the keys from `first` up to `end`. Both broadcast to [batch, queries].
+
+    Attributes:
+        first: int32.
+        end: int32, one past the last.
+    """
 
     first: tf.Tensor
     end: tf.Tensor
 
     @classmethod
     def up_to(cls, lengths: tf.Tensor) -> "Span":
-        """Every query sees all of its row's `lengths` keys."""
+        """Every query sees all of its row's `lengths` keys.
+
+        Args:
+            lengths: [batch]
+        """
         return cls(tf.constant([[0]]), tf.expand_dims(tf.cast(lengths, tf.int32), 1))
 
     @classmethod
@@ -38,13 +47,23 @@ class Span(NamedTuple):
         """For `length` queries that follow `start` others.
 
         A query sees at most `window` keys, if that is above 0, and none from another packed text.
+
+        Args:
+            start: The position of the first query.
+            length: The number of queries.
+            window: 0 is no limit.
+            segment_starts: [batch, queries], or None.
         """
         end = tf.expand_dims(start + 1 + tf.range(length), 0)
         first = end - window if window else tf.constant([[0]])
         return cls(first if segment_starts is None else tf.maximum(first, segment_starts), end)
 
     def bias(self, keys: tf.Tensor) -> tf.Tensor:
-        """What hides the other keys from logits of [batch, heads, queries, keys]."""
+        """What hides the other keys from logits of [batch, heads, queries, keys].
+
+        Args:
+            keys: Their number.
+        """
         first, end = (each[:, None, :, None] for each in self)
         return tf.where((tf.range(keys) >= first) & (tf.range(keys) < end), 0.0, _HIDDEN)
 

@@ -12,21 +12,35 @@ from t2t.errors import UserError
 
 
 class Request(NamedTuple):
-    """One utterance."""
+    """One utterance.
+
+    Attributes:
+        name: Its name in the data.
+        labels: The ids of its transcript, with no end of sentence. It may have none.
+        log_posteriors: float32 [frames, classes]. A request for an automaton has 0 rows.
+    """
 
     name: str
-    labels: np.ndarray  # The ids of its transcript, with no end of sentence. It may have none.
-    log_posteriors: np.ndarray  # float32 [frames, classes]. A request for an automaton has 0 rows.
+    labels: np.ndarray
+    log_posteriors: np.ndarray
 
 
 class Edges(NamedTuple):
-    """An automaton that starts in state 0, and ends in state `states - 1`."""
+    """An automaton that starts in state 0, and ends in state `states - 1`.
+
+    Attributes:
+        states: Their number.
+        sources: The state that each edge leaves.
+        targets: The state that it enters.
+        emissions: The class that it scores.
+        weights: Log-probabilities.
+    """
 
     states: int
     sources: Any
     targets: Any
     emissions: Any
-    weights: Any  # Log-probabilities.
+    weights: Any
 
 
 class Parent:
@@ -62,7 +76,11 @@ class Parent:
 
 
 def feed(samples: Iterable[Mapping[str, Any]]) -> None:
-    """Sends samples to the `t2t-datagen` that started this program. Values may be NumPy arrays."""
+    """Sends samples to the `t2t-datagen` that started this program. Values may be NumPy arrays.
+
+    Args:
+        samples: A dict for each example.
+    """
     parent = Parent()
     for sample in samples:
         parent.send("sample", sample)
@@ -78,5 +96,9 @@ def serve(
 
     `loss` returns an utterance's loss and its gradient by the log posteriors, or None to have the
     utterance skipped and counted.
+
+    Args:
+        loss: Takes a `Request`, for `served=loss`.
+        automaton: Takes a `Request` and returns `Edges`, for `served=automaton`.
     """
     Parent().serve(loss, automaton)

@@ -21,8 +21,15 @@ _FRAMES_TOGETHER = 2048
 
 
 class Waveform(NamedTuple):
-    samples: np.ndarray  # [time] or [time, channels], at any scale.
-    rate: float  # In hertz.
+    """A recording in memory.
+
+    Attributes:
+        samples: [time] or [time, channels], at any scale.
+        rate: In hertz.
+    """
+
+    samples: np.ndarray
+    rate: float
 
 
 def read_audio(path: Path, channel: int | None = None) -> Waveform:

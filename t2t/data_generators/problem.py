@@ -72,17 +72,29 @@ class Problem:
 
         It may be called several times, and Python's and NumPy's global generators are seeded
         before each. A feature with a vocabulary takes text or ids; any other takes an array.
+
+        Args:
+            data_dir: The data directory.
+            tmp_dir: The folder for downloads.
+            dataset_split: A `DatasetSplit`.
         """
         raise UserError(f"{type(self).__name__} must define generate_samples.")
 
     def features(self, training_samples: Callable[[], Iterable[Sample]]) -> Features:
-        """Describes a sample. Call `training_samples()` to build a vocabulary from them."""
+        """Describes a sample. Call `training_samples()` to build a vocabulary from them.
+
+        Args:
+            training_samples: Gives the training samples anew at each call.
+        """
         raise UserError(f"{type(self).__name__} must define features, or be a text problem.")
 
     def source_files(self, tmp_dir: str) -> Sequence[str | os.PathLike[str]] | None:
         """Fetches and returns every file that the samples come from. None means unknown.
 
         Shards of known sources are kept while those stay the same, and refused once they change.
+
+        Args:
+            tmp_dir: The folder for downloads.
         """
         return None
 
@@ -137,7 +149,12 @@ class Problem:
 
     @classmethod
     def configured(cls, name: str, options: Mapping[str, Any]) -> Self:
-        """Makes an instance with these options. `registry.problem` calls this."""
+        """Makes an instance with these options. `registry.problem` calls this.
+
+        Args:
+            name: Its registered name.
+            options: Values for its constructor and its attributes.
+        """
         arguments, attributes = _arguments(cls), _attributes(cls)
         for option, value in options.items():
             if option not in arguments and option not in attributes:

@@ -25,6 +25,11 @@ class ProgramProblem(Problem):
 
     Attributes:
         timeout_secs: The longest wait for a sample.
+
+    Args:
+        train: The command that feeds the training samples.
+        dev: The same for the dev set, or None.
+        test: The same for the test set, or None.
     """
 
     is_generate_per_split = True

@@ -51,7 +51,11 @@ class TfdsProblem(Problem):
         ]
 
     def source_files(self, tmp_dir: str) -> Sequence[Path]:
-        """TFDS never changes a prepared version, so its description stands for its shards."""
+        """TFDS never changes a prepared version, so its description stands for its shards.
+
+        Args:
+            tmp_dir: The folder for downloads.
+        """
         return [Path(self._prepared_builder(tmp_dir).data_dir, "dataset_info.json")]
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
@@ -76,7 +80,11 @@ class TfdsProblem(Problem):
             yield dict(zip(dataset.element_spec, map(self._plain, row), strict=True))
 
     def tfds_builder(self, tmp_dir: str | None = None) -> Any:
-        """The TFDS builder, with nothing downloaded. Its fields are checked against ours."""
+        """The TFDS builder, with nothing downloaded. Its fields are checked against ours.
+
+        Args:
+            tmp_dir: The folder for downloads.
+        """
         # This import takes a second, and most problems do not need it.
         import tensorflow_datasets as tfds
 
@@ -94,7 +102,11 @@ class TfdsProblem(Problem):
         return builder
 
     def class_labels(self, data_dir: str | None = None) -> Sequence[str]:
-        """For a problem with classes: the names that TFDS has for the field behind "label"."""
+        """For a problem with classes: the names that TFDS has for the field behind "label".
+
+        Args:
+            data_dir: Not used.
+        """
         path = choose("key of tfds_fields", "label", self.tfds_fields)
         field = _field(self.tfds_builder(self._tmp_dir).info.features, path)
         return getattr(field, "names", None) or super().class_labels(data_dir)  # type: ignore[misc]

@@ -60,6 +60,11 @@ class Dim:
 
     `match_priority` tells two copies of one dim apart within a tensor, as in a square weight. It
     plays no part in equality.
+
+    Args:
+        name: What layouts and messages call it.
+        size: A whole number, or None.
+        match_priority: Of two copies, the higher is contracted.
     """
 
     _terms: _Terms
@@ -104,7 +109,11 @@ class Dim:
         return self.factors[0]
 
     def size_given(self, sizes: Mapping[Dim, Any]) -> Any:
-        """The size where plain dims take `sizes`, which may be tensors of lengths."""
+        """The size where plain dims take `sizes`, which may be tensors of lengths.
+
+        Args:
+            sizes: By dim.
+        """
         size = _evaluate(self._terms, {dim._terms: value for dim, value in sizes.items()})
         if size is None:
             raise ValueError(f"The size of {self} needs a dynamic dim that is not in {[*sizes]}.")
@@ -139,7 +148,11 @@ class Dim:
         return self._divide("//", _terms_of(other))
 
     def ceildiv(self, other: Dim | int) -> Dim:
-        """Like `//`, rounding up: the length after subsampling with padding."""
+        """Like `//`, rounding up: the length after subsampling with padding.
+
+        Args:
+            other: The divisor.
+        """
         return self._divide("ceildiv", _terms_of(other))
 
     def _divide(self, symbol: str, right: _Terms) -> Dim:
@@ -158,7 +171,11 @@ class Dim:
 
 
 def check_distinct(dims: Sequence[Dim]) -> None:
-    """Refuses a dim that occurs twice, unless the two differ in `match_priority`."""
+    """Refuses a dim that occurs twice, unless the two differ in `match_priority`.
+
+    Args:
+        dims: Those of a tensor.
+    """
     seen = set()
     for dim in dims:
         if (dim, dim.match_priority) in seen:
@@ -170,7 +187,12 @@ def check_distinct(dims: Sequence[Dim]) -> None:
 
 
 def axis_of(dims: Sequence[Dim], dim: Dim) -> int:
-    """The axis that holds `dim`. Of two such axes, the one with the higher `match_priority`."""
+    """The axis that holds `dim`. Of two such axes, the one with the higher `match_priority`.
+
+    Args:
+        dims: Those of a tensor.
+        dim: One of them.
+    """
     check_distinct(dims)
     axes = [axis for axis, candidate in enumerate(dims) if candidate == dim]
     if not axes:

@@ -21,13 +21,22 @@ _PACKINGS = itertools.count()
 
 
 class Named(NamedTuple):
-    """A tensor and the dim of each of its axes."""
+    """A tensor and the dim of each of its axes.
+
+    Attributes:
+        tensor: Any tensor.
+        dims: One for each axis.
+    """
 
     tensor: tf.Tensor
     dims: tuple[Dim, ...]
 
     def arranged(self, dims: Sequence[Dim]) -> tf.Tensor:
-        """Returns the tensor with its axes in the order of `dims`."""
+        """Returns the tensor with its axes in the order of `dims`.
+
+        Args:
+            dims: Its own dims, in any order.
+        """
         check_distinct(dims)
         if len(dims) != len(self.dims):
             raise ValueError(f"Cannot arrange {list(self.dims)} as {list(dims)}.")
@@ -36,18 +45,30 @@ class Named(NamedTuple):
 
 
 class Packing(NamedTuple):
-    """Which frames `pack` kept. `dim` is the new batch dim that runs over them."""
+    """Which frames `pack` kept. `dim` is the new batch dim that runs over them.
+
+    Attributes:
+        dim: The new dim.
+        source_dims: Those of the mask.
+        source_shape: Their sizes.
+        indices: [kept], into the flattened source dims.
+    """
 
     dim: Dim
     source_dims: tuple[Dim, ...]
     source_shape: tf.Tensor
-    indices: tf.Tensor  # [kept], into the flattened source dims.
+    indices: tf.Tensor
 
 
 def dot(left: Pair, right: Pair, over: Dim | Sequence[Dim]) -> Named:
     """Contracts the dims `over`, wherever they lie. Other dims in both tensors are batch dims.
 
     The result has the remaining dims of `left`, then those that only `right` has.
+
+    Args:
+        left: A tensor and its dims.
+        right: Another.
+        over: One dim or several, which both have.
     """
     a, b = _named(left), _named(right)
     letters = iter(string.ascii_letters)
@@ -68,7 +89,13 @@ def dot(left: Pair, right: Pair, over: Dim | Sequence[Dim]) -> Named:
 
 
 def softmax(x: Pair, over: Dim, mask: Pair | None = None) -> Named:
-    """Normalises along `over`. Where `mask` is false the result is 0."""
+    """Normalises along `over`. Where `mask` is false the result is 0.
+
+    Args:
+        x: A tensor and its dims.
+        over: One of its dims.
+        mask: A bool tensor and its dims, or None.
+    """
     tensor, dims = _named(x)
     axis = axis_of(dims, over)
     if mask is None:
@@ -81,14 +108,25 @@ def softmax(x: Pair, over: Dim, mask: Pair | None = None) -> Named:
 def reduce(
     x: Pair, over: Dim | Sequence[Dim], reducer: Callable[..., tf.Tensor] = tf.reduce_sum
 ) -> Named:
-    """Removes the dims `over` with `reducer(tensor, axes)`, such as `tf.reduce_max`."""
+    """Removes the dims `over` with `reducer(tensor, axes)`, such as `tf.reduce_max`.
+
+    Args:
+        x: A tensor and its dims.
+        over: One dim or several.
+        reducer: By default it sums.
+    """
     tensor, dims = _named(x)
     axes = _axes(dims, _listed(over))
     return Named(reducer(tensor, axes), tuple(d for i, d in enumerate(dims) if i not in axes))
 
 
 def merge(x: Pair, parts: Sequence[Dim]) -> Named:
-    """Joins `parts`, first outermost, into their product, at the place of the earliest of them."""
+    """Joins `parts`, first outermost, into their product, at the place of the earliest of them.
+
+    Args:
+        x: A tensor and its dims.
+        parts: Some of its dims.
+    """
     named = _named(x)
     axes = _axes(named.dims, parts)
     others = [dim for axis, dim in enumerate(named.dims) if axis not in axes]
@@ -100,7 +138,13 @@ def merge(x: Pair, parts: Sequence[Dim]) -> Named:
 
 
 def split(x: Pair, dim: Dim, parts: Sequence[Dim]) -> Named:
-    """Undoes `merge`. At most one of `parts` may be dynamic."""
+    """Undoes `merge`. At most one of `parts` may be dynamic.
+
+    Args:
+        x: A tensor and its dims.
+        dim: One of its dims.
+        parts: Its factors, the outermost first.
+    """
     tensor, dims = _named(x)
     axis, shape = axis_of(dims, dim), _shape(tensor)
     static = [part.size for part in parts if part.size is not None]
@@ -121,6 +165,10 @@ def pack(x: Pair, mask: Pair | Packing) -> tuple[Named, Packing]:
 
     Frames follow the order of the mask's dims. Pass the Packing that one call returns in place of
     the mask, and another tensor gets the same dim.
+
+    Args:
+        x: A tensor and its dims.
+        mask: A bool tensor and its dims, or a `Packing`.
     """
     packing = mask if isinstance(mask, Packing) else _packing(_named(mask))
     named = _named(x)
@@ -132,7 +180,12 @@ def pack(x: Pair, mask: Pair | Packing) -> tuple[Named, Packing]:
 
 
 def unpack(x: Pair, packing: Packing) -> Named:
-    """Puts packed frames back in their places, with zeros in the others."""
+    """Puts packed frames back in their places, with zeros in the others.
+
+    Args:
+        x: A tensor and its dims.
+        packing: What `pack` returned.
+    """
     named = _named(x)
     others = [dim for dim in named.dims if dim != packing.dim]
     frames = named.arranged([packing.dim, *others])

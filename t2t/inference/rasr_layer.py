@@ -15,7 +15,12 @@ _KEYS = ("output_dir", "checkpoint_path", "t2t_usr_dir")
 
 
 class SprintNnPythonLayer:
-    """Gives the log posteriors of each frame. `config` is like `output_dir:/runs/a`."""
+    """Gives the log posteriors of each frame. `config` is like `output_dir:/runs/a`.
+
+    Args:
+        config: Pairs for `output_dir`, `checkpoint_path` and `t2t_usr_dir`.
+        **others: Whatever else RASR passes.
+    """
 
     def __init__(self, config: str, **others: Any) -> None:
         runtime.import_tensorflow()
@@ -57,7 +62,11 @@ class SprintNnPythonLayer:
             raise UserError(f"The run scores {self._outputs} classes, not {size}.")
 
     def forward(self, input: Sequence[np.ndarray]) -> np.ndarray:
-        """From one matrix of [feature, time] to [class, time]."""
+        """From one matrix of [feature, time] to [class, time].
+
+        Args:
+            input: A list of that one matrix.
+        """
         shapes = [np.shape(each) for each in input]
         if len(shapes) != 1 or len(shapes[0]) != 2 or shapes[0][0] != self._inputs:
             raise UserError(f"The layer takes one matrix of {self._inputs} rows, not {shapes}.")
@@ -75,6 +84,11 @@ class SprintNnPythonLayer:
         return 0
 
     def initializeNetworkParameters(self, *arguments: Any, **others: Any) -> None:
-        """The weights are the run's, and RASR neither sets nor saves them."""
+        """The weights are the run's, and RASR neither sets nor saves them.
+
+        Args:
+            *arguments: Not used.
+            **others: Not used.
+        """
 
     loadNetworkParameters = saveNetworkParameters = finalize = initializeNetworkParameters

@@ -27,6 +27,13 @@ class Bottleneck(Module):
     A subclass writes `quantize` and `vectors`, which work in float32 on rows of `width` channels.
     This class projects to that width and back. Each keyword-only argument of a subclass's
     constructor gets the hparam of its name.
+
+    Args:
+        parent: The layer or model that owns it.
+        name: Its part of the path.
+        hidden: The last dim of its input and its output.
+        z_size: Bits in a code.
+        width: Of the vectors that it quantises.
     """
 
     def __init__(self, parent: Module, name: str, hidden: Dim, z_size: int, width: int) -> None:
@@ -43,11 +50,20 @@ class Bottleneck(Module):
 
         `weights` of [rows] is 0 for padding and otherwise 1. Outside training, the vectors must
         be `self.vectors(codes)`.
+
+        Args:
+            z: float32 [rows, width].
+            weights: [rows]
+            context: Says whether this is training, and gives seeds.
         """
         raise UserError(f"{type(self).__name__} must define `quantize`.")
 
     def vectors(self, codes: tf.Tensor) -> tf.Tensor:
-        """[rows] to [rows, width]."""
+        """[rows] to [rows, width].
+
+        Args:
+            codes: int32 [rows].
+        """
         raise UserError(f"{type(self).__name__} must define `vectors`.")
 
     def __call__(self, x: Padded, context: Context) -> Quantized:
@@ -63,13 +79,23 @@ class Bottleneck(Module):
         return Quantized(values, tf.reshape(codes, tf.shape(x.mask)))
 
     def embed(self, codes: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
-        """[...] to [..., hidden]: what a call gives for these codes outside training."""
+        """[...] to [..., hidden]: what a call gives for these codes outside training.
+
+        Args:
+            codes: Integers of any shape.
+            dtype: Of the result.
+        """
         vectors = self.widen(tf.cast(self.vectors(tf.reshape(codes, [-1])), dtype))
         return tf.reshape(vectors, [*tf.unstack(tf.shape(codes)), vectors.shape[1]])
 
 
 def straight_through(forward: tf.Tensor, backward: tf.Tensor) -> tf.Tensor:
-    """Has the value of `forward` and the gradient of `backward` (Bengio et al., 2013)."""
+    """Has the value of `forward` and the gradient of `backward` (Bengio et al., 2013).
+
+    Args:
+        forward: Any floats.
+        backward: Floats of the same shape.
+    """
     return tf.stop_gradient(forward) + (backward - tf.stop_gradient(backward))
 
 

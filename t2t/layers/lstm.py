@@ -19,7 +19,16 @@ def open_forget_gate(gates: int) -> Initializer:
 
 
 class Lstm(Module):
-    """One direction. It computes in float32, and returns the dtype that it is given."""
+    """One direction. It computes in float32, and returns the dtype that it is given.
+
+    Args:
+        parent: The layer or model that owns it.
+        name: Its part of the path.
+        inputs: The last dim of its input.
+        hidden: Its units.
+        reverse: Whether it reads from the end.
+        low_memory: Trades time for memory, with the same results.
+    """
 
     def __init__(
         self,
@@ -38,7 +47,12 @@ class Lstm(Module):
         self.bias = self.param("bias", [4 * hidden], open_forget_gate(4))
 
     def __call__(self, x: Padded, initial: LstmState | None = None) -> tuple[tf.Tensor, LstmState]:
-        """[batch, time, inputs] to [batch, time, hidden], and the final state."""
+        """[batch, time, inputs] to [batch, time, hidden], and the final state.
+
+        Args:
+            x: The inputs, with their lengths.
+            initial: A state to go on from. The default is zeros.
+        """
         weights = self.kernel, self.recurrent_kernel, self.bias
         outputs, final = ops.lstm(*x, *weights, initial, self.reverse, self.low_memory)
         dtype = x.values.dtype
@@ -46,7 +60,16 @@ class Lstm(Module):
 
 
 class LstmEncoder(Module):
-    """A stack of bidirectional layers. Each direction has half of `hidden`, which must be even."""
+    """A stack of bidirectional layers. Each direction has half of `hidden`, which must be even.
+
+    Args:
+        parent: The layer or model that owns it.
+        name: Its part of the path.
+        hidden: The last dim of its input and its output.
+        depth: The number of layers.
+        dropout_rate: Of each layer's input.
+        low_memory: Trades time for memory, with the same results.
+    """
 
     def __init__(
         self,
@@ -77,7 +100,12 @@ class LstmEncoder(Module):
             )
 
     def __call__(self, x: Padded, context: Context) -> tuple[Padded, list[LstmState]]:
-        """Returns the outputs, and each layer's final state, with its directions side by side."""
+        """Returns the outputs, and each layer's final state, with its directions side by side.
+
+        Args:
+            x: [batch, time, hidden], with its lengths.
+            context: Says whether this is training, and gives seeds.
+        """
         finals = []
         for directions in self.layers:
             x = Padded(dropout(x.values, self.dropout_rate, context), x.lengths)

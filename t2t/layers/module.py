@@ -102,7 +102,12 @@ class Inventory:
 
 
 class Module(tf.Module):
-    """A layer. It takes its parent and a name, and makes all its variables in its constructor."""
+    """A layer. It takes its parent and a name, and makes all its variables in its constructor.
+
+    Args:
+        parent: The layer or model that owns it. Only a root has none.
+        name: Its part of the path.
+    """
 
     def __init__(self, parent: "Module | None" = None, name: str = "") -> None:
         super().__init__()
@@ -112,7 +117,14 @@ class Module(tf.Module):
     def param(
         self, name: str, dims: Sequence[Dim], init: Initializer, *, trainable: bool = True
     ) -> tf.Variable:
-        """Makes a float32 variable. `init(random, shape)` returns its value as a NumPy array."""
+        """Makes a float32 variable. `init(random, shape)` returns its value as a NumPy array.
+
+        Args:
+            name: Its part of the path.
+            dims: Static dims, one for each axis.
+            init: Such as `zeros` or `glorot()`.
+            trainable: False for a statistic.
+        """
         return self._param(name, dims, init, trainable, pads=False)
 
     def _param(
@@ -135,11 +147,20 @@ class Module(tf.Module):
         return parameter.variable
 
     def scope(self, name: str) -> "Module":
-        """A parent for layers and variables that belong together."""
+        """A parent for layers and variables that belong together.
+
+        Args:
+            name: Its part of the path.
+        """
         return Module(self, name)
 
     def slot(self, name: str, dims: Sequence[Dim]) -> Slot:
-        """Declares a tensor of decoding state. `dims` includes `BATCH`."""
+        """Declares a tensor of decoding state. `dims` includes `BATCH`.
+
+        Args:
+            name: Its part of the path.
+            dims: A dynamic one, other than the batch, starts empty.
+        """
         return self._declare(Slot(self._claim(name), tuple(dims)))
 
     def _declare(self, slot: Slot) -> Slot:
@@ -196,6 +217,8 @@ class Context:
         segment_starts: In packed rows, [batch, time]: where each position's own text starts.
         crops: Outside training, how many crops of an image are averaged.
         is_step: Set where a search adds one position.
+        notes: What layers hand back beside their outputs.
+        draws: Counts the seeds that were given out.
     """
 
     training: bool = False
@@ -210,33 +233,63 @@ class Context:
     crops: int = 1
     is_step: bool = False
     notes: Notes = dataclasses.field(default_factory=Notes, repr=False)
-    draws: list[None] = dataclasses.field(default_factory=list, repr=False)  # One a seed so far.
+    draws: list[None] = dataclasses.field(default_factory=list, repr=False)
 
     def next_seed(self, shared: bool = False) -> tf.Tensor:
-        """A new seed for one `tf.random.stateless_*` call. Unless `shared`, replicas' differ."""
+        """A new seed for one `tf.random.stateless_*` call. Unless `shared`, replicas' differ.
+
+        Args:
+            shared: Whether all replicas get the same.
+        """
         self.draws.append(None)
         key = _hash(self.seed, len(self.draws) - 1)
         return self._seed(key if shared else key ^ self.placement.replica())
 
     def seed_of(self, purpose: object) -> tf.Tensor:
-        """A seed that is the same wherever this call asks for it, and on every replica."""
+        """A seed that is the same wherever this call asks for it, and on every replica.
+
+        Args:
+            purpose: Any value that has a stable `repr`.
+        """
         return self._seed(_hash(self.seed, purpose))
 
     def _seed(self, key: Any) -> tf.Tensor:
         return tf.stack([key, tf.cast(self.batch_index, tf.int32)])
 
     def over(self, mask: tf.Tensor, segment_starts: tf.Tensor | None = None) -> "Context":
-        """The same call, for the layers that work on one sequence."""
+        """The same call, for the layers that work on one sequence.
+
+        Args:
+            mask: bool [batch, time].
+            segment_starts: [batch, time] for packed rows.
+        """
         return dataclasses.replace(self, mask=mask, segment_starts=segment_starts)
 
     def add_loss(self, name: str, total: Any, count: Any) -> None:
-        """Adds `total / count` to what training minimises."""
+        """Adds `total / count` to what training minimises.
+
+        Args:
+            name: Losses of one name add up.
+            total: A scalar.
+            count: A scalar.
+        """
         self.notes.losses.append((name, total, count))
 
     def add_metric(self, name: str, total: Any, count: Any) -> None:
-        """Has evaluation report `total / count`, each summed over the whole split."""
+        """Has evaluation report `total / count`, each summed over the whole split.
+
+        Args:
+            name: Metrics of one name add up.
+            total: A scalar.
+            count: A scalar.
+        """
         self.notes.metrics.append((name, total, count))
 
     def update(self, variable: tf.Variable, value: tf.Tensor) -> None:
-        """Has the trainer assign a statistic after this batch, unless it is frozen."""
+        """Has the trainer assign a statistic after this batch, unless it is frozen.
+
+        Args:
+            variable: One that `Module.param` made.
+            value: Its next value.
+        """
         self.notes.updates.append((variable, value))

@@ -11,7 +11,8 @@ from t2t.search.options import DecodeOptions
 
 def groups() -> list[type[Group]]:
     registry.MODELS.entries()  # This imports every module that declares one.
-    return [each for each in Group.__subclasses__() if each is not DecodeOptions]
+    found = (each for each in Group.__subclasses__() if each is not DecodeOptions)
+    return sorted(found, key=lambda group: group.__module__)
 
 
 def built_in() -> dict[str, HParam]:

@@ -10,15 +10,25 @@ from t2t.ops.libraries import checked_lengths, floats, integers, kernels, requir
 
 
 class Automaton(NamedTuple):
-    """A batch of automata, padded to E edges and S states. Their weights get no gradient."""
+    """A batch of automata, padded to E edges and S states. Their weights get no gradient.
 
-    sources: Any  # [B, E], the state that each edge leaves.
-    targets: Any  # [B, E], the state that it enters.
-    emissions: Any  # [B, E], the class whose score it takes from its frame.
-    weights: Any  # [B, E]
-    edge_counts: Any  # [B]
-    start: Any  # [B]
-    final_weights: Any  # [B, S], -inf for a state in which no path may end.
+    Attributes:
+        sources: [B, E], the state that each edge leaves.
+        targets: [B, E], the state that it enters.
+        emissions: [B, E], the class whose score it takes from its frame.
+        weights: [B, E]
+        edge_counts: [B]
+        start: [B]
+        final_weights: [B, S], -inf for a state in which no path may end.
+    """
+
+    sources: Any
+    targets: Any
+    emissions: Any
+    weights: Any
+    edge_counts: Any
+    start: Any
+    final_weights: Any
 
 
 def _checked_labels(labels: Any, label_lengths: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -50,7 +60,15 @@ def ctc_automaton(
     label_loop: bool = True,
     num_classes: int | None = None,
 ) -> Automaton:
-    """The CTC topology for padded labels [B, U]. A negative `blank` needs `num_classes`."""
+    """The CTC topology for padded labels [B, U]. A negative `blank` needs `num_classes`.
+
+    Args:
+        labels: Padded [B, U].
+        label_lengths: [B]
+        blank: Its class. A negative one counts from the end.
+        label_loop: If false, a label takes exactly one frame.
+        num_classes: The number of classes.
+    """
     if blank < 0:
         if num_classes is None:
             raise UserError(f"blank={blank} counts from the end, so pass num_classes too.")
@@ -86,6 +104,13 @@ def hmm_automaton(
     """Left-to-right states for padded labels [B, U], each with an entry edge and a self-loop.
 
     State k of a label emits the class `label * states_per_label + k`.
+
+    Args:
+        labels: Padded [B, U].
+        label_lengths: [B]
+        states_per_label: The states in a row.
+        loop_weight: The log weight of staying.
+        forward_weight: The log weight of moving on.
     """
     if states_per_label < 1:
         raise UserError(f"states_per_label must be at least 1, but is {states_per_label}.")
@@ -117,6 +142,11 @@ def forward_backward(
 
     Returns the log of the total over all paths, [B], and the posteriors, [B, T, C]. These are the
     gradient of the total, and constants themselves. With no path they are -inf and 0.
+
+    Args:
+        scores: Log-probabilities of [B, T, C].
+        lengths: [B], the frames of each sequence.
+        automaton: One for each sequence.
     """
     total, posteriors = kernels("automata").t2t_forward_backward(
         *_inputs(scores, lengths, automaton)
@@ -132,6 +162,13 @@ def segmental_forward_backward(
     An edge over n frames from frame t scores its weight, plus
     `scale * scores[b, t, n - 1, emission] + length_model[n - 1]`. Returns the log total, [B], and
     the posterior of each segment, [B, T, L, C].
+
+    Args:
+        scores: [B, T, L, C].
+        lengths: [B], the frames of each sequence.
+        automaton: One for each sequence.
+        length_model: [L], or None.
+        scale: Of the scores.
     """
     scores = floats("scores", scores) * scale
     if length_model is not None:
@@ -157,6 +194,11 @@ def viterbi(scores: Any, lengths: Any, automaton: Automaton) -> tuple[tf.Tensor,
 
     Of paths that tie, the one whose last edge has the lowest index wins, and so on backward. With
     no path the score is -inf and the emissions are 0.
+
+    Args:
+        scores: Log-probabilities of [B, T, C].
+        lengths: [B], the frames of each sequence.
+        automaton: One for each sequence.
     """
     score, emissions = kernels("automata").t2t_viterbi(*_inputs(scores, lengths, automaton))
     return score, emissions

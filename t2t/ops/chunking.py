@@ -23,6 +23,12 @@ def chunk(x: Any, lengths: Any, size: int, step: int) -> tuple[tf.Tensor, tf.Ten
     """Cuts [B, T, ...] into [B, n, size, ...], and returns those with their mask, [B, n, size].
 
     A sequence of length T has `max(T - size + step - 1, 0) // step + 1` windows, as it would alone.
+
+    Args:
+        x: Padded [B, T, ...].
+        lengths: [B], the frames of each sequence.
+        size: The frames in a window.
+        step: From the start of one window to the next.
     """
     _check(size, step)
     x = tf.convert_to_tensor(x)
@@ -40,7 +46,14 @@ def chunk(x: Any, lengths: Any, size: int, step: int) -> tuple[tf.Tensor, tf.Ten
 
 
 def unchunk(chunks: Any, mask: Any, step: int, time: Any) -> tf.Tensor:
-    """Joins float [B, n, size, ...] into [B, time, ...], with the mean where windows overlap."""
+    """Joins float [B, n, size, ...] into [B, time, ...], with the mean where windows overlap.
+
+    Args:
+        chunks: As `chunk` gave them, or a function of them.
+        mask: As `chunk` gave it.
+        step: That of `chunk`.
+        time: The number of frames.
+    """
     chunks, mask = tf.convert_to_tensor(chunks), tf.convert_to_tensor(mask)
     batch, count, size = tf.unstack(tf.shape(mask), 3)
     _check(mask.shape[2] or size, step)

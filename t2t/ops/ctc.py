@@ -48,7 +48,17 @@ def ctc_loss_and_skipped(
     label_loop: bool = True,
     infeasible: str = "skip",
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Like `ctc_loss`, and also returns which sequences were skipped, as bool [B]."""
+    """Like `ctc_loss`, and also returns which sequences were skipped, as bool [B].
+
+    Args:
+        logits: [B, T, C], not normalised.
+        labels: Padded [B, U], or one flat vector of all sequences.
+        logit_lengths: [B]
+        label_lengths: [B]
+        blank: Its class. A negative one counts from the end.
+        label_loop: If false, a label takes exactly one frame.
+        infeasible: As for `ctc_loss`.
+    """
     loss, _, skipped = kernels("ctc").t2t_ctc_loss(
         floats("logits", logits),
         integers("labels", labels),
@@ -73,7 +83,14 @@ def _ctc_loss_gradient(op: tf.Operation, upstream: tf.Tensor, *_: Any) -> list[A
 def ctc_greedy_decode(
     logits: Any, logit_lengths: Any, blank: int = 0, label_loop: bool = True
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Collapses the likeliest class of each frame. Returns labels [B, T] and their lengths."""
+    """Collapses the likeliest class of each frame. Returns labels [B, T] and their lengths.
+
+    Args:
+        logits: [B, T, C], not normalised.
+        logit_lengths: [B]
+        blank: Its class. A negative one counts from the end.
+        label_loop: If false, a label takes exactly one frame.
+    """
     logits = floats("logits", logits)
     lengths = checked_lengths("logit_lengths", logit_lengths, logits)
     _, time, classes = tf.unstack(tf.shape(logits), 3)
@@ -89,7 +106,15 @@ def ctc_greedy_decode(
 def ctc_beam_search(
     logits: Any, logit_lengths: Any, beam_size: int, blank: int = 0, label_loop: bool = True
 ) -> CtcBeams:
-    """Prefix beam search. The best comes first, and a place with no hypothesis scores -inf."""
+    """Prefix beam search. The best comes first, and a place with no hypothesis scores -inf.
+
+    Args:
+        logits: [B, T, C], not normalised.
+        logit_lengths: [B]
+        beam_size: The hypotheses that it keeps and returns.
+        blank: Its class. A negative one counts from the end.
+        label_loop: If false, a label takes exactly one frame.
+    """
     found = kernels("ctc").t2t_ctc_beam_search(
         tf.nn.log_softmax(tf.stop_gradient(floats("logits", logits))),
         integers("logit_lengths", logit_lengths),

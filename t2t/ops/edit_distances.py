@@ -13,13 +13,25 @@ from t2t.ops.libraries import checked_lengths, integers, kernels
 
 
 def edit_distance(a: Any, a_lengths: Any, b: Any, b_lengths: Any) -> tf.Tensor:
-    """[B]"""
+    """Returns the distance of each pair, as [B].
+
+    Args:
+        a: The hypotheses, padded [B, M].
+        a_lengths: [B]
+        b: The references, padded [B, N].
+        b_lengths: [B]
+    """
     inputs = {"a": a, "a_lengths": a_lengths, "b": b, "b_lengths": b_lengths}
     return kernels("edit_distance").t2t_edit_distance(*(integers(*x) for x in inputs.items()))
 
 
 def edit_distance_first_row(b: Any, b_lengths: Any) -> tf.Tensor:
-    """The row of an empty hypothesis."""
+    """The row of an empty hypothesis.
+
+    Args:
+        b: The references, padded [B, N].
+        b_lengths: [B]
+    """
     b = tf.ensure_shape(integers("b", b), [None, None])
     columns = tf.range(tf.shape(b)[1] + 1)
     return tf.where(columns <= checked_lengths("b_lengths", b_lengths, b)[:, None], columns, 0)
@@ -40,7 +52,15 @@ def _row(row: Any) -> tf.Tensor:
 def edit_distance_next_row(
     row: Any, symbols: Any, b: Any, b_lengths: Any, ended: Any = False
 ) -> tf.Tensor:
-    """The row after one more of `symbols`, [B]. A sequence that has `ended` keeps its row."""
+    """The row after one more of `symbols`, [B]. A sequence that has `ended` keeps its row.
+
+    Args:
+        row: [B, N + 1], as the last call gave it.
+        symbols: [B]
+        b: The references, padded [B, N].
+        b_lengths: [B]
+        ended: bool [B], or None.
+    """
     symbols = integers("symbols", symbols)
     steps = tf.where(ended, tf.zeros_like(symbols), 1)
     return _rows(row, symbols[..., None], steps, b, b_lengths).last
@@ -58,6 +78,15 @@ def edit_distance_next_row_reduced(
     """[B, V]: for each of `candidates`, [V] or [B, V], the next row's "min" or its "last" entry.
 
     The `blank` keeps the old row, as does every candidate of a sequence that has `ended`.
+
+    Args:
+        row: [B, N + 1], as the last call gave it.
+        candidates: [V] or [B, V].
+        b: The references, padded [B, N].
+        b_lengths: [B]
+        reduction: "min" or "last".
+        blank: A symbol that adds nothing, or None.
+        ended: bool [B], or None.
     """
     row, candidates = _row(row), integers("candidates", candidates)
     if candidates.shape.rank == 1:
@@ -74,7 +103,14 @@ def edit_distance_next_row_reduced(
 
 
 def optimal_completion_edit_distance(a: Any, a_lengths: Any, b: Any, b_lengths: Any) -> tf.Tensor:
-    """[B]: the least distance over all continuations of a (Sabour et al., 2019)."""
+    """[B]: the least distance over all continuations of a (Sabour et al., 2019).
+
+    Args:
+        a: The hypotheses, padded [B, M].
+        a_lengths: [B]
+        b: The references, padded [B, N].
+        b_lengths: [B]
+    """
     row = _rows(None, a, a_lengths, b, b_lengths).last
     return edit_distance_next_row_reduced(row, [0], b, b_lengths, ended=True)[:, 0]
 
@@ -82,7 +118,15 @@ def optimal_completion_edit_distance(a: Any, a_lengths: Any, b: Any, b_lengths: 
 def optimal_completion_edit_distance_per_successor(
     a: Any, a_lengths: Any, b: Any, b_lengths: Any, successors: Any
 ) -> tf.Tensor:
-    """[B, V]: the same after appending each of `successors`, [V] or [B, V]."""
+    """[B, V]: the same after appending each of `successors`, [V] or [B, V].
+
+    Args:
+        a: The hypotheses, padded [B, M].
+        a_lengths: [B]
+        b: The references, padded [B, N].
+        b_lengths: [B]
+        successors: [V] or [B, V].
+    """
     row = _rows(None, a, a_lengths, b, b_lengths).last
     return edit_distance_next_row_reduced(row, successors, b, b_lengths)
 

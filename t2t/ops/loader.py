@@ -168,6 +168,10 @@ def load(name: str, sources: Iterable[str | os.PathLike[str]]) -> Any:
 
     `.cc` files are compiled by g++. Where nvcc is found, `.cu` files are too, and the `.cc` files
     see `T2T_CUDA` defined. If that fails, the library is built for the CPU, with a warning.
+
+    Args:
+        name: Letters, digits and `_`.
+        sources: The paths of its `.cc` and `.cu` files.
     """
     library = Library.create(name, sources)
     if library not in _loaded:

@@ -8,25 +8,46 @@ from t2t.ops.libraries import checked_lengths, floats, integers, require
 
 
 class SparseTargets(NamedTuple):
-    """Entries with the same time and class add up."""
+    """Entries with the same time and class add up.
 
-    times: Any  # [B, N]
-    classes: Any  # [B, N]
-    weights: Any  # [B, N]
-    counts: Any  # [B]
+    Attributes:
+        times: [B, N]
+        classes: [B, N]
+        weights: [B, N]
+        counts: [B], the entries of each sequence.
+    """
+
+    times: Any
+    classes: Any
+    weights: Any
+    counts: Any
 
     def to_dense(self, time: Any, num_classes: Any) -> tf.Tensor:
-        """[B, time, num_classes]"""
+        """Returns the weights as [B, time, num_classes].
+
+        Args:
+            time: The number of frames.
+            num_classes: The number of classes.
+        """
         indices, weights = self._entries(time, num_classes)
         return tf.scatter_nd(indices, weights, self._shape(time, num_classes))
 
     def max_and_argmax(self, time: Any, num_classes: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each frame's largest weight and its class, the lowest of equals. Both are [B, time]."""
+        """Each frame's largest weight and its class, the lowest of equals. Both are [B, time].
+
+        Args:
+            time: The number of frames.
+            num_classes: The number of classes.
+        """
         dense = self.to_dense(time, num_classes)
         return tf.reduce_max(dense, 2), tf.argmax(dense, 2)
 
     def cross_entropy(self, logits: Any) -> tf.Tensor:
-        """[B, T] for logits of [B, T, C]. A frame's weights need not sum to 1."""
+        """[B, T] for logits of [B, T, C]. A frame's weights need not sum to 1.
+
+        Args:
+            logits: [B, T, C], not normalised.
+        """
         logits = floats("logits", logits)
         _, time, num_classes = tf.unstack(tf.shape(logits), 3)
         indices, weights = self._entries(time, num_classes)

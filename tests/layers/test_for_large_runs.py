@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from t2t.dims import Dim
 from t2t.layers.experts import MixtureOfExperts
+from t2t.layers.feed_forward import Widths
 from t2t.layers.module import Context, Module, glorot
 from t2t.layers.norm import BatchNorm
 from t2t.models.model import checked_outputs
@@ -19,17 +20,8 @@ MASK = tf.sequence_mask(LENGTHS)
 
 @pytest.mark.parametrize("training", [False, True])
 def test_experts_match_a_loop_over_positions(training):
-    sizes = {"hidden": Dim("hidden", 6), "inner": Dim("inner", 5), "experts": Dim("experts", 4)}
-    layer = MixtureOfExperts(
-        Module(),
-        "moe",
-        True,
-        **sizes,
-        dropout_rate=0,
-        init=glorot(),
-        capacity_factor=1,
-        loss_weight=3,
-    )
+    widths = Widths(Dim("hidden", 6), Dim("inner", 5), 0, glorot())
+    layer = MixtureOfExperts(Module(), "moe", True, widths, Dim("experts", 4), 1, 3)
     context = Context(training).over(MASK)
     found, _ = layer.step(tf.constant(X), State.start(), context)
     probabilities, dropped = np.exp(log_softmax(X @ layer.router.kernel.numpy())), 0

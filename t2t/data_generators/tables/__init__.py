@@ -29,7 +29,12 @@ _ROWS_ABOVE_HEADER = 10
 def read_pairs(
     path: text_files.StrPath, options: TableOptions | None = None
 ) -> Iterator[tuple[str, str]]:
-    """Yields (source, target) for each row that is not blank."""
+    """Yields (source, target) for each row that is not blank.
+
+    Args:
+        path: A TSV, CSV or JSON Lines file.
+        options: Its columns, delimiter, quoting and encoding, where they cannot be worked out.
+    """
     rows = rows_of(TableFile(Path(path), options or TableOptions()))
     return ((row.cells[0], row.cells[1]) for row in rows)
 
