@@ -155,7 +155,8 @@ class Resnet(Model):
             x = functools.reduce(tf.maximum, primitives.shifted(x, (1, 3, 3), (1, 2, 2)))
         for block in self.blocks:
             x = block(x, context)
-        return dropout(tf.reduce_mean(x, [1, 2, 3]), self.hparams.dropout, context)
+        mean = tf.cast(tf.reduce_mean(tf.cast(x, tf.float32), [1, 2, 3]), x.dtype)
+        return dropout(mean, self.hparams.dropout, context)
 
 
 def _augmentation(hparams: HParams, inputs: Feature) -> Augmentation:

@@ -344,7 +344,7 @@ def one_update(build, placement, xla):
 
 @pytest.fixture(scope="module")
 def on_one_device(build):
-    return one_update(build, ONE_DEVICE, False)
+    return functools.cache(lambda: one_update(build, ONE_DEVICE, False))
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -353,11 +353,16 @@ def test_xla_replicas_and_a_mesh_match_one_device(build, model, on_one_device, w
     has_twins = isinstance(model, Steps) and not model.hparams.values().get("ctc_loss_weight")
     if model.uses_custom_ops and (way == "mesh" or (xla and not has_twins)):
         pytest.skip("it needs our ops")
-    if isinstance(model, Codes) and layout:
-        layout = "batch:batch"  # It has no vocabulary.
     mesh = Layout.parse("batch:2;model:2", layout) if layout else None
-    found = one_update(build, ONE_DEVICE if xla else devices.start(Workers(), mesh, 2, 4), xla)
-    for path, value in on_one_device.items():
+    if mesh and isinstance(model, Codes):  # It has no vocabulary.
+        mesh = Layout.parse("batch:4", "batch:batch")
+    placement = ONE_DEVICE if xla else devices.start(Workers(), mesh, 2, 4)
+    if mesh and any(re.search("^filter$|_filter/kernel", path) for path in model.parameters):
+        with pytest.raises(UserError, match=r"DTensor cannot run.*(Depthwise|ReverseSequence)"):
+            one_update(build, placement, xla)
+        return
+    found = one_update(build, placement, xla)
+    for path, value in on_one_device().items():
         # XLA has a generator of its own, so a codebook starts from other vectors there.
         if not (xla and "bottleneck/table" in path):
             np.testing.assert_allclose(found[path], value, atol=2e-4, err_msg=path)
