@@ -218,11 +218,12 @@ class Plain:
         kernel = tf.transpose(kernel, [1, 2, 0, 3, 4])
         kernel = tf.reshape(kernel, [height, width, seen.shape[4], -1])
         padding = [[0, 0], *([n // 2, (n - 1) // 2] for n in (height, width)), [0, 0]]
-        return tf.nn.conv2d(tf.reshape(seen, [-1, *seen.shape[2:]]), kernel, others, padding)
+        return conv2d(tf.reshape(seen, [-1, *seen.shape[2:]]), kernel, others, padding)
 
     def _convolved_by_product(self, x: tf.Tensor, kernel: tf.Tensor, strides: Sizes) -> tf.Tensor:
         seen = tf.concat(self.shifted(x, kernel.shape[:3], strides), 4)
-        return tf.reshape(seen, [-1, seen.shape[4]]) @ tf.reshape(kernel, [seen.shape[4], -1])
+        width = seen.shape[4]
+        return _product(tf.reshape(seen, [-1, width]), tf.reshape(kernel, [width, -1]), False)
 
     def global_norm(self, tensors: list[tf.Tensor]) -> tf.Tensor:
         """The norm of all their values together."""
@@ -271,12 +272,20 @@ def as_stores(x: KeysValues, first: Any = 0) -> KeysValues:
     return KeysValues(tf.reshape(x.keys, [-1, width]), tf.reshape(x.values, [-1, width]), entries)
 
 
+def conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Any, padding: Any) -> tf.Tensor:
+    """Like `tf.nn.conv2d`, with every sum in float32."""
+    return _widely(lambda a, b: tf.nn.conv2d(a, b, strides, padding), x, kernel)
+
+
 def _product(x: tf.Tensor, matrix: tf.Tensor, transposed: bool) -> tf.Tensor:
+    return _widely(lambda a, b: tf.matmul(a, b, transpose_b=transposed), x, matrix)
+
+
+def _widely(multiply: Callable, x: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """With no bfloat16 in hardware, TensorFlow would cut results, or sum them in bfloat16."""
     if x.dtype != tf.bfloat16 or runtime.bfloat16_is_faster():
-        return tf.matmul(x, matrix, transpose_b=transposed)
-    # TensorFlow would multiply in float32 here too, and then cut the results where it should round.
-    wide = tf.matmul(tf.cast(x, tf.float32), tf.cast(matrix, tf.float32), transpose_b=transposed)
-    return tf.cast(wide, tf.bfloat16)
+        return multiply(x, weights)
+    return tf.cast(multiply(tf.cast(x, tf.float32), tf.cast(weights, tf.float32)), tf.bfloat16)
 
 
 def _as_int8(x: tf.Tensor, axis: int) -> tf.Tensor:

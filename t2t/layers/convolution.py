@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from t2t.backend.plain import add_bias
+from t2t.backend.plain import add_bias, conv2d
 from t2t.dims import BATCH, Dim
 from t2t.errors import UserError
 from t2t.layers.dense import Dense
@@ -73,5 +73,5 @@ class Conv2D(Module):
         self.bias = self.param("bias", [outputs], zeros)
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        y = tf.nn.conv2d(x, tf.cast(self.kernel, x.dtype), 1, "SAME")
+        y = conv2d(x, tf.cast(self.kernel, x.dtype), 1, "SAME")
         return add_bias(y, self.bias)
