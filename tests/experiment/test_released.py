@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import t2t
+from t2t.ops import fused
 from tests import helpers
 
 STORED = Path(__file__).with_name("released")
@@ -39,7 +40,8 @@ def test_a_run_gives_its_recorded_scores_and_resumes(cli, answers):
     resumed = cli("trainer", "--output_dir=run", "--train_steps=102", "--log_step_count_steps=1")
     assert "Warning" not in resumed.err
     losses = [line["loss"] for line in helpers.metrics_of(Path("run"), "train")[-2:]]
-    assert losses == pytest.approx(answers["next_losses"], abs=1e-4)
+    recorded = "next_losses" if fused.kernels() else "next_losses_on_twins"  # Dropout differs.
+    assert losses == pytest.approx(answers[recorded], abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["text", "labels"])
