@@ -76,7 +76,7 @@ class HParam:
 
 def hparam(default: Any, **facts: Any) -> Any:
     """An `HParam` for a field whose annotation is the type of its value."""
-    return HParam(tuple(default) if isinstance(default, list) else default, **facts)
+    return HParam(default, **facts)
 
 
 class Group:

@@ -91,12 +91,12 @@ class Origin:
 
         One that the set has lost is added, unless only another model had it.
         """
-        before = self.run.own_set if self.run else None
+        before, older = self.run.own_set if self.run else None, declarations.older_values()
         edited = {k for k, v in own_set.items() if before is not None and before.get(k) != v}
         for name, value in (each for each in self.hparams.items() if each[0] not in edited):
             if name in hparams:
                 hparams.inherit_values({name: value})
-            elif name not in declarations.older_values():
+            elif name not in older:
                 hparams.add_hparam(name, value)
 
     def options(self, name: str, problem: type[Problem]) -> dict[str, Any]:

@@ -120,8 +120,9 @@ class Decoding:
                     alive = zip(*(x[0].numpy() for x in progress.alive), strict=True)
                     others = (self._text(ids[:n], fits[0]) for ids, n, x in alive if x > -math.inf)
                     text = os.path.commonprefix([text, *others]).rstrip("\ufffd")  # noqa: RUF071
-                yield from [text[len(said) :]] if len(text) > len(said) else ()
-                said = max(said, text, key=len)
+                if len(text) > len(said):
+                    yield text[len(said) :]
+                    said = text
             if best.is_cut:
                 self.note("long_outputs", key)
 
@@ -135,8 +136,8 @@ class Decoding:
             if example and len(example["targets"]) > options.max_input_size:
                 self.note("long_targets", keys[index])
                 examples[index] = {}
+        plain = DecodeOptions.create(f"precision={options.precision},crops={options.crops}")
         for rows, fits in self._batches(examples, options, keys, 1):
-            plain = DecodeOptions.create(f"precision={options.precision},crops={options.crops}")
             scorer = self._kept(("score", plain), self._traced_score)
             for row, score in zip(rows, scorer(self.batch(fits)).numpy(), strict=True):
                 scores[row] = float(score)
