@@ -166,13 +166,16 @@ class Command:
 def entry_point(
     name: str, description: str | None, add_flags: Callable[[Command], None], **options: Any
 ) -> Callable[[Callable[[Command], None]], Callable[..., int]]:
-    """Turns a function of parsed flags into a `main(argv)` that returns the exit status."""
+    """Turns a function of parsed flags into a `main(argv)` that returns the exit status.
+
+    Under `python -m` it runs at once, so it comes last in its file.
+    """
 
     def main(action: Callable[[Command], None], argv: Sequence[str] | None = None) -> int:
         add_flags(command := Command(name, description, **options))
         return command.run(lambda: action(command), argv)
 
-    return lambda action: functools.partial(main, action)
+    return lambda f: sys.exit(main(f)) if f.__module__ == "__main__" else functools.partial(main, f)
 
 
 def _message(error: Exception, frames: traceback.StackSummary) -> str:

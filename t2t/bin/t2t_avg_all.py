@@ -19,7 +19,3 @@ def main(flags: Command) -> None:
     from t2t.experiment import finished_runs
 
     finished_runs.average(flags.model_dir, flags.output_dir, flags.n)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

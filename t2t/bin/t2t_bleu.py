@@ -22,7 +22,3 @@ def main(flags: Command) -> None:
     )
     logging.getLogger("t2t").info("signature %s", bleu.signature)
     print(f"BLEU = {bleu.score:.2f}")
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -75,7 +75,3 @@ def main(flags: Command) -> None:
         corpus = data_jobs.generate_data(config, seed)
     if corpus:
         logging.getLogger("t2t").info("\n".join(corpus.summary()))
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

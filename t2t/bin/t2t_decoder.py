@@ -43,7 +43,3 @@ def main(flags: Command) -> None:
     from t2t.inference import decoding_files
 
     decoding_files.run(flags, options)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -31,7 +31,3 @@ def main(flags: Command) -> None:
     serving = flags.server_command, flags.server_is_rasr, flags.server_timeout_secs
     with server.started(*serving) as served_by:
         print(json.dumps(finished_runs.evaluate(flags, options, served_by)))
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

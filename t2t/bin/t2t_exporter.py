@@ -30,10 +30,5 @@ def main(flags: Command) -> None:
         raise UserError("Pass --export_dir. An ensemble has no directory of its own.")
     run = runs.Run.open(flags.output_dir, flags.checkpoint_path, flags.t2t_usr_dir)
     default = Path(first, "export" if flags.format == "saved_model" else "export_onnx")
-    print(
-        versions.export(run, options, flags.format, Path(flags.export_dir or default).expanduser())
-    )
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())
+    folder = Path(flags.export_dir or default).expanduser()
+    print(versions.export(run, options, flags.format, folder))

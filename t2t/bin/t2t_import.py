@@ -22,7 +22,3 @@ def main(flags: Command) -> None:
     from t2t.compat import importing
 
     importing.import_model(flags)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -19,7 +19,3 @@ def main(flags: Command) -> None:
     if flags.verb == "build":
         inventory.build_all()
     print("\n".join(inventory.describe()))
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -38,7 +38,3 @@ def main(flags: Command) -> None:
         with service.Service(run, flags.decode_hparams, flags.max_queue) as served:
             app = routes.make_app(served, flags.model_name, flags.max_body_bytes)
             listening.serve(app, socket)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -32,7 +32,3 @@ def main(flags: Command) -> None:
         print("\n".join(jobs.dry_run(config, flags.hparams)))
     else:
         jobs.train(config, flags.hparams, flags.profile)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

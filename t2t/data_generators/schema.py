@@ -39,11 +39,8 @@ def _describe_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:
             f"A run directory cannot hold a {type(vocabulary).__name__}, since opening one runs no "
             "user code. Use a built-in vocabulary, and prepare the text in generate_samples."
         )
-    return {
-        "kind": vocabulary.kind,
-        "size": vocabulary.vocab_size,
-        "sha256": vocabulary.fingerprint,
-    }
+    size, digest = vocabulary.vocab_size, vocabulary.fingerprint
+    return {"kind": vocabulary.kind, "size": size, "sha256": digest}
 
 
 def save(features: Features, directory: Path, prefix: str) -> dict[str, Any]:

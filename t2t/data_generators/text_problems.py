@@ -65,10 +65,7 @@ class Text2TextProblem(Problem):
             inputs = targets = self._vocabulary(training_samples, ["inputs", "targets"])
             if not self.vocab_file:  # The run may have had a vocabulary for each side.
                 targets = self._inherited_vocabulary("targets") or inputs
-        return {
-            "inputs": text_feature("inputs", inputs),
-            "targets": text_feature("targets", targets),
-        }
+        return {k: text_feature(k, x) for k, x in (("inputs", inputs), ("targets", targets))}
 
     def eval_metrics(self) -> Sequence[str]:
         return (*metrics.TEACHER_FORCED, *metrics.DECODED)

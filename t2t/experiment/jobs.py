@@ -1,11 +1,11 @@
 """What `t2t-trainer` does with a configuration."""
 
-import contextlib
 import functools
 import logging
 import math
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from t2t import logs, registry, storage
@@ -37,7 +37,7 @@ _log = logging.getLogger(__name__)
 
 def _corpus(config: Configuration, generates: bool) -> Corpus:
     if generates and not config.asks_to_generate:  # Only the run's saved settings do.
-        with contextlib.suppress(UserError):
+        with suppress(UserError):
             return open_data(config)
     return generate_data(config) if generates else open_data(config)
 
@@ -74,7 +74,7 @@ def _stages(
     return growth.plan(config.experiment.stages, make_hparams, outline)
 
 
-def _server(config: Configuration) -> contextlib.AbstractContextManager[server.Server | None]:
+def _server(config: Configuration) -> AbstractContextManager[server.Server | None]:
     given = config.experiment
     return server.started(given.server_command, given.server_is_rasr, given.server_timeout_secs)
 
@@ -109,7 +109,7 @@ def train(config: Configuration, hparams_overrides: Sequence[str], profiles: boo
     path = Path(experiment.output_dir)
     path.mkdir(parents=True, exist_ok=True)
     busy = f"Another trainer is writing to {path}. Stop it, or choose another --output_dir."
-    lock = contextlib.nullcontext() if cluster.index else storage.locked(path / ".lock", busy)
+    lock = nullcontext() if cluster.index else storage.locked(path / ".lock", busy)
     log = f"train.worker-{cluster.index}.log" if cluster.index else "train.log"
     with lock, logs.to_file(path / log):
         try:
@@ -117,9 +117,7 @@ def train(config: Configuration, hparams_overrides: Sequence[str], profiles: boo
                 Workers(cluster, experiment.worker_timeout_secs) as workers,
                 Watchdog(experiment.watchdog_secs) as watchdog,
                 _server(config) as served_by,
-                Profiler(path)
-                if profiles and workers.is_chief
-                else contextlib.nullcontext() as hook,
+                Profiler(path) if profiles and not cluster.index else nullcontext() as hook,
             ):
                 _train(config, hparams_overrides, workers, watchdog, served_by, hook)
         except Exception as error:

@@ -59,9 +59,7 @@ class Predictor:
     ) -> None:
         self.model, self.step, *_ = Run.open(output_dir, checkpoint_path, t2t_usr_dir)
         self.rescorer = Predictor(rescore_with, None, t2t_usr_dir) if rescore_with else None
-        for path, each in (
-            ((output_dir, self), (rescore_with, self.rescorer)) if rescore_with else ()
-        ):
+        for path, each in [(output_dir, self), (rescore_with, self.rescorer)] * bool(rescore_with):
             sides = [each and each.model.features.get(name) for name in ("inputs", "targets")]
             if not all(side and side.vocabulary and side.is_sequence for side in sides):
                 raise UserError(

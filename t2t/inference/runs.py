@@ -33,9 +33,7 @@ class Run(NamedTuple):
         )
         model, checkpoint = loaded[0]
         if paths[1:]:
-            model = ensemble_of(
-                [(path, each) for path, (each, _) in zip(paths, loaded, strict=True)]
-            )
+            model = ensemble_of([(path, x) for path, (x, _) in zip(paths, loaded, strict=True)])
             _log.info("These %d runs are an ensemble.", len(paths))
         return cls(model, checkpoint.step, "+".join(names), runs[0].names["problem"])
 

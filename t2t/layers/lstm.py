@@ -1,5 +1,7 @@
 """LSTM layers, over `t2t.ops.lstm`."""
 
+import functools
+
 import numpy as np
 import tensorflow as tf
 
@@ -84,20 +86,10 @@ class LstmEncoder(Module):
         self.dropout_rate = dropout_rate
         self.layers, self.outputs = [], 2 * (hidden // 2)
         for index in range(depth):
-            layer = self.scope(f"layer_{index}")
-            self.layers.append(
-                [
-                    Lstm(
-                        layer,
-                        way,
-                        self.outputs if index else hidden,
-                        hidden // 2,
-                        reverse=way == "backward",
-                        low_memory=low_memory,
-                    )
-                    for way in ("forward", "backward")
-                ]
-            )
+            layer, inputs = self.scope(f"layer_{index}"), self.outputs if index else hidden
+            make = functools.partial(Lstm, layer, low_memory=low_memory)
+            forward = make("forward", inputs, hidden // 2)
+            self.layers.append([forward, make("backward", inputs, hidden // 2, reverse=True)])
 
     def __call__(self, x: Padded, context: Context) -> tuple[Padded, list[LstmState]]:
         """Returns the outputs, and each layer's final state, with its directions side by side.

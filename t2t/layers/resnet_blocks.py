@@ -1,7 +1,6 @@
 """Residual blocks over clips of [batch, frames, height, width, channels] (He et al., 2016)."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -13,24 +12,24 @@ from t2t.layers.module import Context, Module, normal
 from t2t.layers.norm import BatchNorm
 
 
+class Form(NamedTuple):
+    """The sizes of a convolution, or of a block of them, and the momentum of its norm."""
+
+    inputs: int
+    outputs: int
+    window: Sizes
+    strides: Sizes
+    momentum: float
+
+
 class ConvNorm(Module):
     """A convolution, then batch norm."""
 
-    def __init__(
-        self,
-        parent: Module,
-        name: str,
-        inputs: int,
-        outputs: int,
-        window: Sizes,
-        strides: Sizes,
-        momentum: float,
-    ) -> None:
+    def __init__(self, parent: Module, name: str, form: Form) -> None:
         super().__init__(parent, name)
-        self.strides, self.outputs = strides, Dim("channels", outputs)
-        taps = [
-            Dim(*x) for x in zip(("taps_in_time", "taps_down", "taps_across"), window, strict=True)
-        ]
+        inputs, outputs, window, self.strides, momentum = form
+        self.outputs = Dim("channels", outputs)
+        taps = map(Dim, ("taps_in_time", "taps_down", "taps_across"), window)
         dims = [*taps, Dim("input_channels", inputs), self.outputs]
         self.kernel = self.param("kernel", dims, normal((2 / (math.prod(window) * inputs)) ** 0.5))
         self.norm = BatchNorm(self, "norm", self.outputs, momentum=momentum)
@@ -56,29 +55,19 @@ BLOCKS = {
 
 
 class ResnetBlock(Module):
-    """`convolution` makes a ConvNorm from all its arguments but the momentum."""
+    """Each of its convolutions widens the form's `outputs` as its shape says."""
 
-    def __init__(
-        self,
-        parent: Module,
-        name: str,
-        shapes: list[Shape],
-        inputs: int,
-        width: int,
-        window: Sizes,
-        strides: Sizes,
-        convolution: Callable[..., ConvNorm],
-    ) -> None:
+    def __init__(self, parent: Module, name: str, shapes: list[Shape], form: Form) -> None:
         super().__init__(parent, name)
-        self.layers, self.outputs = [], inputs
-        for index, shape in enumerate(shapes):
-            sizes = self.outputs, width * shape.widening
-            own = window if shape.has_window else POINT, strides if shape.strides else POINT
-            self.layers.append(convolution(self, f"conv_{index}", *sizes, *own))
-            self.outputs = sizes[1]
-        self.shortcut = None
-        if self.outputs != inputs or strides != POINT:
-            self.shortcut = convolution(self, "shortcut", inputs, self.outputs, POINT, strides)
+        self.layers, self.outputs = [], form.inputs
+        for index, (widening, has_window, strides) in enumerate(shapes):
+            own = form.window if has_window else POINT, form.strides if strides else POINT
+            each = Form(self.outputs, form.outputs * widening, *own, form.momentum)
+            self.layers.append(ConvNorm(self, f"conv_{index}", each))
+            self.outputs = each.outputs
+        keeps_size = self.outputs == form.inputs and form.strides == POINT
+        shortcut = form._replace(outputs=self.outputs, window=POINT)
+        self.shortcut = None if keeps_size else ConvNorm(self, "shortcut", shortcut)
 
     def __call__(self, x: tf.Tensor, context: Context) -> tf.Tensor:
         y = x

@@ -8,15 +8,16 @@ import tensorflow as tf
 
 from t2t import registry
 from t2t.backend import primitives
+from t2t.backend.plain import POINT
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
 from t2t.features import Batch, Feature, Features, Padded
 from t2t.hparams import Group, HParam, HParams
-from t2t.layers import resnet_blocks
 from t2t.layers.augmentation import VIEWS, Augmentation
 from t2t.layers.dropout import dropout
 from t2t.layers.losses import CrossEntropy
 from t2t.layers.module import Context
+from t2t.layers.resnet_blocks import BLOCKS, ConvNorm, Form, ResnetBlock
 from t2t.models import heads
 from t2t.models.basic_hparams import Sizes, training_hparams
 from t2t.models.model import Model, Outputs
@@ -34,7 +35,7 @@ class ResnetHParams(Group, effect="training"):
     """The blocks in each group."""
     filter_sizes = HParam([16, 16, 32, 64], minimum=1, effect="size")
     """The width of the stem, and then of each group."""
-    block_fn = HParam("residual", choices=resnet_blocks.BLOCKS, effect="weights")
+    block_fn = HParam("residual", choices=BLOCKS, effect="weights")
     """A bottleneck's outputs are four times as wide."""
     stem_size = HParam(3, minimum=1, effect="weights")
     """The side of the first convolution."""
@@ -85,23 +86,17 @@ class Resnet(Model):
         self._augmentation = _augmentation(hparams, inputs)
         in_time = self._augmentation.crop[0] > 1
         window, halving = (3 if in_time else 1, 3, 3), (2 if in_time else 1, 2, 2)
-        make = functools.partial(resnet_blocks.ConvNorm, momentum=hparams.batch_norm_momentum)
-        size, stride = hparams.stem_size, hparams.stem_stride
-        stem = (window[0], size, size), (1, stride, stride)
-        self.stem = make(self, "stem", inputs.dims[-1].size or 0, widths[0], *stem)
-        self._pools, shapes = (
-            hparams.stem_pool,
-            choose("block_fn", hparams.block_fn, resnet_blocks.BLOCKS),
-        )
+        size, stride, momentum = hparams.stem_size, hparams.stem_stride, hparams.batch_norm_momentum
+        stem = (window[0], size, size), (1, stride, stride), momentum
+        self.stem = ConvNorm(self, "stem", Form(inputs.dims[-1].size or 0, widths[0], *stem))
+        self._pools, shapes = hparams.stem_pool, choose("block_fn", hparams.block_fn, BLOCKS)
         self.blocks, channels = [], widths[0]
         for group, (width, depth) in enumerate(zip(widths[1:], depths, strict=True)):
             scope = self.scope(f"group_{group}")
             for index in range(depth):
-                strides = halving if group and not index else resnet_blocks.POINT
-                sizes = channels, width, window, strides
-                self.blocks.append(
-                    resnet_blocks.ResnetBlock(scope, f"layer_{index}", shapes, *sizes, make)
-                )
+                strides = halving if group and not index else POINT
+                form = Form(channels, width, window, strides, momentum)
+                self.blocks.append(ResnetBlock(scope, f"layer_{index}", shapes, form))
                 channels = self.blocks[-1].outputs
         self.head = heads.make_head(self, "head", Dim("pooled", channels))
 

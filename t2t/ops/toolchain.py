@@ -98,18 +98,8 @@ def build(cxx: Compiler, nvcc: Compiler | None, sources: Sequence[Path], library
         cuda += ["-DT2T_CUDA", *cuda_library_flags(nvcc), "-lcudart_static", "-ldl", "-lrt"]
     plain = [str(path) for path in sources if path.suffix in (".cc", ".cpp")]
     compiling = [*tf.sysconfig.get_compile_flags(), *cxx_flags(), *includes]
-    _run(
-        [
-            *cxx.command,
-            "-shared",
-            *compiling,
-            *plain,
-            *cuda,
-            *tf.sysconfig.get_link_flags(),
-            "-o",
-            str(library),
-        ]
-    )
+    linking = [*cuda, *tf.sysconfig.get_link_flags(), "-o", str(library)]
+    _run([*cxx.command, "-shared", *compiling, *plain, *linking])
 
 
 def cuda_library_flags(nvcc: Compiler) -> list[str]:

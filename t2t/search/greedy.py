@@ -43,9 +43,8 @@ class Sampling(GreedySearch):
 
     def _first(self, batch: tf.Tensor) -> Progress:
         longest = tf.maximum(tf.reduce_max(self.request.limits), 1)
-        return (
-            super()._first(batch)._replace(own=uniforms(self.request.keys, longest, self.options))
-        )
+        own = uniforms(self.request.keys, longest, self.options)
+        return super()._first(batch)._replace(own=own)
 
     def _choice(self, progress: Progress, state: State) -> tuple[Any, ...]:
         place = tf.clip_by_value(self._generated(state.position), 0, tf.shape(progress.own)[1] - 1)

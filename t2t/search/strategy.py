@@ -11,9 +11,8 @@ from t2t.search.options import DecodeOptions
 
 
 def kind_of_search(options: DecodeOptions) -> type[Search]:
-    return (
-        Sampling if options.temperature else BeamSearch if options.beam_size > 1 else GreedySearch
-    )
+    likeliest = BeamSearch if options.beam_size > 1 else GreedySearch
+    return Sampling if options.temperature else likeliest
 
 
 def classes(log_probs: tf.Tensor, request: SearchRequest, options: DecodeOptions) -> Hypotheses:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from t2t.errors import UserError
-from t2t.training.checkpoints import WEIGHTS, Checkpoint, Checkpoints
+from t2t.training.checkpoints import DESCRIPTION, WEIGHTS, Checkpoint, Checkpoints
 
 
 def save_average(checkpoints: Sequence[Checkpoint], destination: Checkpoints) -> None:
@@ -24,16 +24,6 @@ def save_average(checkpoints: Sequence[Checkpoint], destination: Checkpoints) ->
             total = sum(checkpoint.read(path).astype(np.float64) for checkpoint in sources)
             yield WEIGHTS + path, np.asarray(total / len(sources), np.float32)
 
-    kept = (
-        "step",
-        "model",
-        "hparams",
-        "features",
-        "layouts",
-        "stage",
-        "made_by",
-        "effects",
-        "release",
-    )
+    kept = "step", "stage", "made_by", *DESCRIPTION
     state = {key: last.state[key] for key in kept if key in last.state}
     destination.save({**state, "averaged_steps": [each.step for each in checkpoints]}, means())

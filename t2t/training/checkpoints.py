@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 WEIGHTS, SLOTS = "weights/", "slots/"
+DESCRIPTION = "model", "hparams", "effects", "release", "features", "layouts"
 
 
 def describe_model(name: str, model: Model) -> dict[str, Any]:
@@ -37,14 +38,8 @@ def describe_model(name: str, model: Model) -> dict[str, Any]:
     features = schema.describe(model.features)
     layouts = {path: [*map(layout_of, each.dims)] for path, each in model.parameters.items()}
     fused = {path: x for path, x in layouts.items() if not all(isinstance(n, int) for n in x)}
-    return {
-        "model": name,
-        "hparams": model.hparams.values(),
-        "effects": declarations.own_effects(model.hparams),
-        "release": RELEASE,
-        "features": features,
-        "layouts": fused,
-    }
+    hparams = model.hparams.values(), declarations.own_effects(model.hparams)
+    return dict(zip(DESCRIPTION, (name, *hparams, RELEASE, features, fused), strict=True))
 
 
 class Checkpoint:

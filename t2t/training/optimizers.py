@@ -76,10 +76,7 @@ class Adam(Optimizer):
         self, gradients: Mapping[str, tf.Tensor], rate: Any, step: Any, scale: Any = None
     ) -> None:
         """One primitive updates all the variables that have both moments whole."""
-        whole, hparams = (
-            [path for path in gradients if f"{path}/adam_v" in self.slots],
-            self.hparams,
-        )
+        hparams, whole = self.hparams, [k for k in gradients if f"{k}/adam_v" in self.slots]
         super().apply({k: x for k, x in gradients.items() if k not in whole}, rate, step, scale)
         updates = [
             (gradients[k], self.parameters[k].variable, *(self._slot(k, f"adam_{x}") for x in "mv"))
@@ -88,9 +85,7 @@ class Adam(Optimizer):
         betas = hparams.optimizer_adam_beta1, hparams.optimizer_adam_beta2
         rest = hparams.optimizer_adam_epsilon, hparams.weight_decay, self._is_decoupled
         if updates:
-            primitives.adam(
-                updates, AdamStep(tf.cast(step, tf.float32), rate, scale, *betas, *rest)
-            )
+            primitives.adam(updates, AdamStep(tf.cast(step, "float32"), rate, scale, *betas, *rest))
 
 
 class AdamW(Adam):

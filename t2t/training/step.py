@@ -131,15 +131,9 @@ class TrainStep:
 
     def _pass(self, batch: Batch, step: tf.Tensor, batch_index: tf.Tensor) -> _Pass:
         self.traces += 1
-        placement = self.placement
+        is_static = self.xla or self.placement.is_mesh
         context = Context(
-            True,
-            self.dtype,
-            step,
-            self._seed,
-            batch_index,
-            self.xla or placement.is_mesh,
-            placement,
+            True, self.dtype, step, self._seed, batch_index, is_static, self.placement
         )
         with tf.GradientTape() as tape:
             outputs = checked_outputs(self.model, batch, context)

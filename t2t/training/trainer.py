@@ -129,17 +129,10 @@ class Trainer:
 
     def train(self, more_hooks: Sequence[Hook] = ()) -> None:
         """Trains its stage. On SIGTERM or Ctrl-C it saves, then raises Interrupted."""
-        options = self._options
-        with (
-            deferred_interrupts() as check_interrupt,
-            Reporter(
-                self._run_dir,
-                self.state.step,
-                options.train_steps,
-                options.log_step_count_steps,
-                self._workers.is_chief,
-            ) as reporter,
-        ):
+        options, is_chief = self._options, self._workers.is_chief
+        steps = self.state.step, options.train_steps, options.log_step_count_steps
+        reporter = Reporter(self._run_dir, *steps, is_chief)
+        with deferred_interrupts() as check_interrupt, reporter:
             try:
                 self._loop(reporter, check_interrupt, [*more_hooks, *options.hooks])
                 # The next stage would not know of a signal that came as this one ended.

@@ -40,9 +40,7 @@ class Validation:
         if not self._evaluated.inventory.placement.is_mesh:
             refuse_peeking(self._evaluated)
         how = DatasetSplit.EVAL, DecodeOptions.create(options.decode_hparams), options.eval_steps
-        evaluator = (
-            Evaluator(self._evaluated, corpus, *how) if options.local_eval_frequency else None
-        )
+        evaluator = options.local_eval_frequency and Evaluator(self._evaluated, corpus, *how)
         if evaluator and evaluator.examples:
             self.evaluator = evaluator
             self.criterion = Criterion.create(options, evaluator.metric_names)
@@ -72,9 +70,7 @@ class Validation:
     def update_factor(self, state: TrainingState) -> None:
         if self._control:
             own = [history for index, history in state.past if index == state.stage["index"]]
-            before, self.factor = (
-                self.factor,
-                [1, *self._control.factors([*own, state.history])][-1],
-            )
+            before = self.factor
+            self.factor = [1, *self._control.factors([*own, state.history])][-1]
             if self.factor != before:
                 _log.info("Newbob's factor on the learning rate is %.4g.", self.factor)

@@ -132,9 +132,8 @@ def copy_weights(
             saved = checkpoint.state.get("layouts", {}).get(source, value.shape)
             value, reason = _overlaid(parameter.read(), parameter.dims, value, saved), ""
         else:
-            reason = f"shape {value.shape}, not {parameter.shape}" * (
-                value.shape != parameter.shape
-            )
+            fits = value.shape == parameter.shape
+            reason = "" if fits else f"shape {value.shape}, not {parameter.shape}"
         if reason and mode == "exact":
             raise UserError(
                 f"{purpose}: {source} does not fit ({reason}). The copy mode matching skips it, "
@@ -157,9 +156,7 @@ def copy_weights(
         (logging.WARNING if skipped else logging.INFO, "skipped", skipped),
         (logging.INFO, "new", new),
     ):
-        _log.log(
-            level, "%s: %d %s%s", purpose, len(paths), title, "".join(f"\n  {p}" for p in paths)
-        )
+        _log.log(level, "%s: %s", purpose, "\n  ".join([f"{len(paths)} {title}", *paths]))
 
 
 def _overlaid(new: np.ndarray, dims: Iterable[Dim], old: np.ndarray, saved: Any) -> np.ndarray:

@@ -12,7 +12,7 @@ from t2t.distribute.planning import Plan
 from t2t.features import Padded
 from t2t.layers.augmentation import Augmentation
 from t2t.layers.module import Context, Module
-from t2t.layers.resnet_blocks import ConvNorm
+from t2t.layers.resnet_blocks import ConvNorm, Form
 from t2t.models.model import build_model
 from tests.helpers import make_model, picture_features
 from tests.ops.references import normal
@@ -25,7 +25,7 @@ ON_A_MESH = {"placement": Plan(Layout({}, {}))}
     ("window", "strides"), [((3, 3, 3), (2, 2, 2)), ((1, 4, 5), (1, 1, 2)), ((1, 1, 1), (2, 2, 2))]
 )
 def test_a_convolution_is_tensorflows_in_three_dimensions(window, strides, where):
-    layer, x = ConvNorm(Module(), "conv", 2, 3, window, strides, 0.9), normal(2, 5, 6, 7, 2)
+    layer, x = ConvNorm(Module(), "conv", Form(2, 3, window, strides, 0.9)), normal(2, 5, 6, 7, 2)
     padded = np.pad(x, [(0, 0), *((n // 2, (n - 1) // 2) for n in window), (0, 0)])
     expected = tf.nn.conv3d(padded, layer.kernel, [1, *strides, 1], "VALID")
     np.testing.assert_allclose(layer(tf.constant(x), Context(**where)), expected, atol=1e-4)

@@ -60,12 +60,8 @@ class Text2SelfFiles(FilesProblem, Text2SelfProblem):
         for sample in self._read("train"):
             text, end = sample["targets"], max(left, 0)
             if 0 < end < len(text):  # The cut waits for the end of the line.
-                end = text.find("\n", end - 1) + 1 or len(text)
-                end = (
-                    len(text)
-                    if self.unit == "paragraph" and len(text) <= total // _DEV_SHARE
-                    else end
-                )
+                is_whole = self.unit == "paragraph" and len(text) <= total // _DEV_SHARE
+                end = len(text) if is_whole else text.find("\n", end - 1) + 1 or len(text)
             if part := text[:end] if dataset_split == DatasetSplit.TRAIN else text[end:]:
                 yield {"targets": part}
             left -= len(text)

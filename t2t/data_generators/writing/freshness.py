@@ -14,13 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from t2t import registry, storage
-from t2t.data_generators.problem import (
-    Problem,
-    default_options,
-    given_options,
-    option_files,
-    option_values,
-)
+from t2t.data_generators import problem as problems
+from t2t.data_generators.problem import Problem, given_options, option_files
 from t2t.data_generators.reading.corpus import Corpus
 from t2t.errors import UserError
 
@@ -35,7 +30,7 @@ def provenance(problem: Problem, tmp_dir: Path, seed: int) -> dict[str, Any]:
     if paths is not None:
         paths = list(dict.fromkeys(map(str, [*paths, *option_files(problem)])))
     return {
-        "options": option_values(problem),
+        "options": problems.option_values(problem),
         "given_options": given_options(problem),
         "seed": seed,
         "code": _code_hash(type(problem).__mro__[1]),
@@ -217,7 +212,7 @@ def changed_source(corpus: Corpus) -> Path | None:
 
 def _saved_options(corpus: Corpus) -> dict[str, Any]:
     """An option that the data does not know was added since, and stood at its default."""
-    return default_options(registry.PROBLEMS[corpus.problem]) | corpus.manifest["options"]
+    return problems.default_options(registry.PROBLEMS[corpus.problem]) | corpus.manifest["options"]
 
 
 def _changed_options(saved: dict[str, Any], current: dict[str, Any]) -> str | None:

@@ -10,15 +10,8 @@ from typing import Any
 
 from tensorflow.python.lib.io import file_io
 
-_NOT_DATA = (
-    "/proc",
-    "/sys",
-    "/dev",
-    "/etc",
-    "/usr/lib",
-    sys.prefix + "/lib",
-    sys.base_prefix + "/lib",
-)
+_LIBRARIES = [f"{prefix}/lib" for prefix in ("/usr", sys.prefix, sys.base_prefix)]
+_NOT_DATA = "/proc", "/sys", "/dev", "/etc", *_LIBRARIES
 _CODE = (".py", ".pyc", ".so")
 
 # While a watch is on, it holds for each path whether it was only read.
