@@ -15,6 +15,8 @@ from pathlib import Path
 
 _log = logging.getLogger(__name__)
 
+_KERAS = "keras.src.optimizers"
+
 
 def import_tensorflow() -> None:
     """Imports TensorFlow with our defaults. Its start-up messages go to the debug log."""
@@ -23,7 +25,7 @@ def import_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if cpu_has_bfloat16():
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    with _captured_stderr(), _without_collection():
+    with _captured_stderr(), _only_what_is_needed():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
@@ -31,13 +33,19 @@ def import_tensorflow() -> None:
 
 
 @contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Searching for garbage among objects that will live on takes a third of an import's time."""
+def _only_what_is_needed() -> Iterator[None]:
+    """Searching for garbage among objects that will live on takes a third of an import's time.
+
+    Keras takes a fifth. TensorFlow tries to import it, and `tf.keras` does so when it is used.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
+    sys.modules.setdefault(_KERAS, None)  # type: ignore[arg-type]
     try:
         yield
     finally:
+        if sys.modules[_KERAS] is None:
+            del sys.modules[_KERAS]
         if was_enabled:
             gc.enable()
 

@@ -22,6 +22,7 @@ os.environ["XDG_CACHE_HOME"] = _CACHE.name
 if "PYTEST_XDIST_WORKER" in os.environ:  # A worker's spinning threads would slow the other one.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # LLVM's, and not XLA's.
 runtime.tune_for_command()
 runtime.import_tensorflow()
 # Devices are fixed once TensorFlow has run an op, and some tests need several.
@@ -29,6 +30,9 @@ _config = importlib.import_module("tensorflow").config
 _config.set_logical_device_configuration(
     _config.list_physical_devices("CPU")[0], [_config.LogicalDeviceConfiguration()] * 4
 )
+# TensorFlow notes the Python stack of each op that it traces, and under pytest those are deep.
+_stacks = importlib.import_module("tensorflow.python.util.tf_stack")
+_stacks.extract_stack = lambda stacklevel=1, one=_stacks.extract_stack(): one  # noqa: B008
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -126,6 +130,14 @@ def trained(cli, toy):
     flags = ["--train_steps=300", "--local_eval_frequency=150", "--save_checkpoints_steps=100"]
     cli("trainer", *toy.flags, *flags, f"--output_dir={run}")
     return run
+
+
+@pytest.fixture(scope="session")
+def g2p(cli, tmp_path_factory):
+    """The flag of the demo's data."""
+    flag = f"--data_dir={tmp_path_factory.mktemp('g2p')}"
+    cli("datagen", "--problem=g2p_cmudict", flag)
+    return flag
 
 
 @pytest.fixture

@@ -44,11 +44,13 @@ def one_op_at_a_time() -> Iterator[None]:
 def _single_threaded(usual_config: bytes) -> Any:
     """In a large graph, Grappler would save memory with ops that this executor cannot run.
 
-    No public function of TensorFlow turns that pass off.
+    No public function of TensorFlow turns that pass off. Its second round of the others would
+    delay the first result, and speed up none.
     """
     config = tf.compat.v1.ConfigProto.FromString(usual_config)
     rewriting = config.graph_options.rewrite_options
     rewriting.memory_optimization = rewriting.NO_MEM_OPT
+    rewriting.meta_optimizer_iterations = rewriting.ONE
     return eager.FunctionCallOptions("SINGLE_THREADED_EXECUTOR", config)
 
 

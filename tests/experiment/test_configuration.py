@@ -162,10 +162,11 @@ def test_the_recipes_are_all_tested():
     assert {path.stem for path in RECIPES.iterdir()} == tested | included
 
 
-def test_the_g2p_recipe_starts_to_learn(cli, tmp_path):
+def test_the_g2p_recipe_starts_to_learn(cli, g2p, tmp_path):
     err = cli(
         "trainer",
         "--gin_file=g2p_demo.gin",
+        g2p,
         f"--output_dir={tmp_path}",
         "--train_steps=40",
         "--log_step_count_steps=20",

@@ -333,18 +333,19 @@ def test_the_kernels_match_their_twins(model, monkeypatch):
 WAYS = {"xla": (None, True), "replicas": ("", False), "mesh": ("batch:batch;vocab:model", False)}
 
 
-def one_update(build, placement, xla):
+def one_update(build, model, placement, xla):
     """The loss, and the weights after a plain step of gradient descent with nothing random."""
     is_random = re.compile("dropout|spec.*masks|unmasked|jitter|noise|contrastive_loss|crop_height")
-    calm = {name: 0 for name in build().hparams.values() if is_random.search(name)}
+    calm = {name: 0 for name in model.hparams.values() if is_random.search(name)}
+    calm |= {"num_hidden_layers": 1} if "num_hidden_layers" in model.hparams else {}
     model = build(placement=placement, noise=0, values=calm | {"optimizer": "momentum"})
     loss = TrainStep(model, xla=xla)([batch_of(model, INPUTS, TARGETS)], 1, 0.1).loss
     return {"loss": loss} | {path: each.read() for path, each in model.parameters.items()}
 
 
 @pytest.fixture(scope="module")
-def on_one_device(build):
-    return functools.cache(lambda: one_update(build, ONE_DEVICE, False))
+def on_one_device(build, model):
+    return functools.cache(lambda: one_update(build, model, ONE_DEVICE, False))
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -359,9 +360,9 @@ def test_xla_replicas_and_a_mesh_match_one_device(build, model, on_one_device, w
     placement = ONE_DEVICE if xla else devices.start(Workers(), mesh, 2, 4)
     if mesh and any(re.search("^filter$|_filter/kernel", path) for path in model.parameters):
         with pytest.raises(UserError, match=r"DTensor cannot run.*(Depthwise|ReverseSequence)"):
-            one_update(build, placement, xla)
+            one_update(build, model, placement, xla)
         return
-    found = one_update(build, placement, xla)
+    found = one_update(build, model, placement, xla)
     for path, value in on_one_device().items():
         # XLA has a generator of its own, so a codebook starts from other vectors there.
         if not (xla and "bottleneck/table" in path):

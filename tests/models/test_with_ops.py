@@ -14,13 +14,6 @@ MODELS = ["lstm_seq2seq", "lstm_seq2seq_attention", "lstm_2d", "lstm_ctc", "tran
 SMALL = "--hparams=hidden_size=48,num_hidden_layers=1,batch_size=256,learning_rate_warmup_steps=20"
 
 
-@pytest.fixture(scope="module")
-def g2p(cli, tmp_path_factory):
-    flag = f"--data_dir={tmp_path_factory.mktemp('g2p')}"
-    cli("datagen", "--problem=g2p_cmudict", flag)
-    return flag
-
-
 @pytest.mark.parametrize("model", MODELS)
 def test_each_recipe_starts_to_learn_g2p(cli, g2p, tmp_path, model):
     flags = f"--gin_file=g2p_{model}", g2p, SMALL, "--train_steps=250", "--eval_steps=6"

@@ -1,6 +1,5 @@
 """The vocabularies as TensorFlow ops. Each gives the ids and the text that its Python twin does."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,8 +7,8 @@ import tensorflow as tf
 
 from t2t.errors import import_extra
 
-# What Python takes for whitespace, as RE2 writes it.
-_SPACES = "".join(f"\\x{{{c:x}}}" for c in range(sys.maxunicode) if chr(c).isspace())
+# What Python takes for whitespace, as RE2 writes it. The last is U+3000.
+_SPACES = "".join(f"\\x{{{c:x}}}" for c in range(0x3001) if chr(c).isspace())
 
 
 def repaired(texts: tf.Tensor) -> tf.Tensor:
