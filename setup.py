@@ -13,12 +13,20 @@ EXTRAS = {
     "beam": ["apache-beam>=2.60"],
     "onnx": ["onnxruntime>=1.20", "tf2onnx>=1.17"],
     "plots": ["matplotlib>=3.8"],
+    # Transformers asks for a tokenizers below 1.0, whose interface is another.
+    "pretrained": [
+        "huggingface_hub>=1.0",
+        "jinja2>=3.1.6",
+        "safetensors>=0.5",
+        "tokenizers>=0.22,<1",
+    ],
     "serve": ["fastapi>=0.115", "tensorflow-text>=2.21,<2.22", "uvicorn>=0.30"],
     "video": ["av>=14.1"],
 }
 TOOLS = [
     "hypothesis",
     "mypy",
+    "openai",
     "pytest",
     "pytest-xdist>=3.8",
     "ruff",

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -23,6 +23,8 @@ PAD_ID = 0
 EOS_ID = 1
 # The feature that numbers the texts in a packed row of targets, from 1.
 SEGMENTS = "targets_segmentation"
+# For each target 1 if the loss counts it, as in an answer, and 0 if it is given, as in a prompt.
+SCORED = "targets_scored"
 # For each frame of the inputs, its class or several, and perhaps a weight for each.
 ALIGNMENT, ALIGNMENT_WEIGHTS = "alignment", "alignment_weights"
 # The bytes of an utterance's name.
@@ -45,6 +47,9 @@ class Vocabulary(abc.ABC):
         start_id: What a decoder reads before the first token. With none, it reads zeros.
         eos_id: The end of sentence, which follows each text. Class labels have none.
         unknown_id: Stands for any token that it lacks.
+        prefix_ids: They stand before each text.
+        first_is_given: A language model does not predict a text's first id, but starts from it.
+        keeps_end: An input that is cut keeps its end of sentence.
     """
 
     kind: ClassVar[str]
@@ -54,6 +59,9 @@ class Vocabulary(abc.ABC):
     start_id: int | None = None
     eos_id: int | None = EOS_ID
     unknown_id: int | None = None
+    prefix_ids: Sequence[int] = ()
+    first_is_given = False
+    keeps_end = False
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls) and registry.is_built_in(cls):
@@ -99,7 +107,26 @@ class Vocabulary(abc.ABC):
         return None
 
     def encode_with_eos(self, text: str) -> list[int]:
-        return self.encode(text) + ([] if self.eos_id is None else [self.eos_id])
+        end = [] if self.eos_id is None else [self.eos_id]
+        return [*self.prefix_ids, *self.encode(text), *end]
+
+    def encode_start(self, text: str) -> list[int]:
+        # The ids of a prompt, or of the start of a target.
+        return self.encode_with_eos(text)[:-1] if self.prefix_ids else self.encode(text)
+
+    def encode_rest(self, text: str) -> list[int]:
+        # The ids of a text that goes on from another, without the space that a start may get.
+        head, ids = self.encode("\n"), self.encode("\n" + text)
+        return ids[len(head) :] if ids[: len(head)] == head else self.encode(text)
+
+    def cut(self, ids: Any, length: int) -> Any:
+        # An input as training would cut it.
+        return ids[:length]
+
+    @property
+    def meaning(self) -> str:
+        # The same for two vocabularies whose ids mean the same, so that they can share a table.
+        return self.fingerprint
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -163,6 +190,7 @@ class Feature:
         kind: "tokens", "frames" of float32 [time, channels], an "image" of [height, width,
             channels], a "video" of such, or other "numbers". It chooses how files are read and how
             a model takes it. If it is left out, it is the first of these that the form allows.
+        prefix: What was put before each training input, and so is before each one to decode.
     """
 
     dims: tuple[Dim, ...]
@@ -172,6 +200,7 @@ class Feature:
     audio: FilterBank | None = None
     whitespace: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     kind: str = ""
+    prefix: str = dataclasses.field(default="", compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dims", tuple(self.dims))

@@ -33,8 +33,9 @@ OLD_NAMES = {"d_model": "hidden_size", "d_ff": "filter_size"}
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 _TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _ASSIGNMENT = re.compile(
-    r"""\s*([\w.-]+)\s*=\s*(\[[^\]]*\]|"[^"]*"|'[^']*'|[^,\[\]]*?)\s*(?:,|\Z)"""
+    r"""\s*([\w.-]+)\s*=\s*(\[(?:"[^"]*"|[^\]])*+\]|"[^"]*"|'[^']*'|[^,\[\]]*?)\s*(?:,|\Z)"""
 )
+_ITEM = re.compile(r"""\s*(?:"[^"]*"|'[^']*')\s*(?=,|\Z)|[^,]+""")
 
 
 class UnknownHParamError(AttributeError, UserError):
@@ -52,6 +53,7 @@ class HParam:
         since: The `RELEASE` that brought it. In an earlier run, its name is the user's.
         needs: The hparam that decides whether it is read. By default it is its group's.
         lasts: False if it suits one job's devices or data, and no warm start takes it.
+        is_text: It holds a user's words, in which "None" is a word like any other.
     """
 
     default: Any
@@ -63,6 +65,7 @@ class HParam:
     since: int = 1
     needs: str = ""
     lasts: bool = True
+    is_text: bool = False
     name: str = ""
     group: "type[Group] | None" = None  # None for a user's.
 
@@ -77,6 +80,11 @@ class HParam:
 def hparam(default: Any, **facts: Any) -> Any:
     """An `HParam` for a field whose annotation is the type of its value."""
     return HParam(default, **facts)
+
+
+def added(default: Any, **facts: Any) -> HParam:
+    """An `HParam` that release 2 brought, and whose default is what earlier runs had."""
+    return HParam(default, before=default, since=2, **facts)
 
 
 class Group:
@@ -242,7 +250,7 @@ class HParams:
         for name, raw in split_assignments(text):
             declaration = self._declarations[self._declared(name)]
             if isinstance(declaration.default, list | tuple):
-                items = [item for item in raw.strip("[]").split(",") if item.strip()]
+                items = [item for item in _ITEM.findall(raw.strip("[]")) if item.strip()]
                 self.override({name: [_from_text(item, declaration.kind) for item in items]})
             else:
                 self.override({name: _from_text(raw, declaration.kind)})
@@ -326,7 +334,7 @@ def _from_text(text: str, kind: type | None) -> Any:
 
 def _checked_item(name: str, value: Any, declaration: HParam) -> Any:
     kind: Any = declaration.kind
-    if kind is str and value in (None, "None"):
+    if kind is str and value in (None, "None") and not declaration.is_text:
         value = "none"
     if kind in (bool, str):
         fits = isinstance(value, kind) or (kind is bool and value in (0, 1))

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import http.server
 import importlib
 import io
@@ -16,8 +17,9 @@ import pytest
 from t2t import runtime, storage
 
 os.environ["NO_GCE_CHECK"] = "true"  # Keeps tensorflow-datasets off the network.
-_CACHE = tempfile.TemporaryDirectory()  # For downloads. Compiled ops stay where they are.
+_CACHE = tempfile.TemporaryDirectory()  # For downloads. Ops and public models stay put.
 os.environ.setdefault("T2T_OPS_CACHE", str(storage.cache_dir() / "ops"))
+os.environ.setdefault("HF_HOME", str(storage.cache_dir().with_name("huggingface")))
 os.environ["XDG_CACHE_HOME"] = _CACHE.name
 if "PYTEST_XDIST_WORKER" in os.environ:  # A worker's spinning threads would slow the other one.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
@@ -138,6 +140,22 @@ def g2p(cli, tmp_path_factory):
     flag = f"--data_dir={tmp_path_factory.mktemp('g2p')}"
     cli("datagen", "--problem=g2p_cmudict", flag)
     return flag
+
+
+@pytest.fixture(scope="session")
+def imported(cli, tmp_path_factory):
+    """Gives the run of a tiny public checkpoint, by its name. Tests must not change it."""
+
+    @functools.cache
+    def run(name):
+        path, source = (
+            tmp_path_factory.mktemp(name),
+            Path(__file__).parent / "pretrained/tiny" / name,
+        )
+        cli("import", f"--pretrained={source}", f"--output_dir={path}")
+        return path
+
+    return run
 
 
 @pytest.fixture

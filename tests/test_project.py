@@ -21,6 +21,7 @@ FLOORS = [
     {"layers", "data_generators", "search"},
     {"models"},
     {"training"},
+    {"pretrained"},
     {"experiment"},
     {"inference", "compat"},
     {"bin", "__init__"},

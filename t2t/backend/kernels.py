@@ -5,10 +5,11 @@ from typing import Any
 import tensorflow as tf
 
 from t2t.backend import packing
-from t2t.backend.plain import Plain
+from t2t.backend.plain import Plain, tanh_gelu
 from t2t.ops.fused import no_seed
 
 _DTYPES = tf.float32, tf.bfloat16
+_ACTIVATIONS = {tf.nn.gelu: "gelu", tanh_gelu: "tanh_gelu", tf.nn.silu: "silu"}
 _FEW = 256  # The kernel of top_k sorts by insertion.
 
 
@@ -52,23 +53,35 @@ class Kernels(Plain):
             return super().dropout(x, drop, residual)
         return self._library.t2t_dropout(x, residual=residuals, **_drawn(drop))
 
+    def activate(self, x: Any, function: Any, gate: Any = None, drop: Any = None) -> tf.Tensor:
+        if x.dtype not in _DTYPES or function not in _ACTIVATIONS:
+            return super().activate(x, function, gate, drop)
+        gates, name = [] if gate is None else [gate], _ACTIVATIONS[function]
+        return self._library.t2t_activation(x, gates, function=name, **_drawn(drop))
+
+    def rotate(self, x: Any, start: Any, frequencies: Any) -> tf.Tensor:
+        rotate = self._library.t2t_rotate if x.dtype in _DTYPES else super().rotate
+        return rotate(x, start, frequencies)
+
     def fork(self, x: Any) -> tuple[tf.Tensor, tf.Tensor]:
         return self._library.t2t_fork(x) if x.dtype in _DTYPES else (x, x)
 
     def attend(self, queries: Any, memory: Any, span: Any, head: int, **how: Any) -> tf.Tensor:
         if how.get("formula") or queries.dtype not in _DTYPES:
             return super().attend(queries, memory, span, head, **how)
+        biases = [] if how.get("by_distance") is None else [how["by_distance"]]
+        given = {"bias": biases, "head": head, "scale": how.get("scale") or 0.0}
         if not how.get("is_step"):
-            drawn = _drawn(how.get("drop"))
-            return self._library.t2t_attention(queries, *memory.whole(), *span, head=head, **drawn)
+            given |= _drawn(how.get("drop"))
+            return self._library.t2t_attention(queries, *memory.whole(), *span, **given)
         entries = [] if memory.entries is None else [memory.entries]
-        return self._library.t2t_attention_step(queries, *memory[:2], *span, entries, head=head)
+        return self._library.t2t_attention_step(queries, *memory[:2], *span, entries, **given)
 
     def for_attending(self, x: Any, head: int) -> tf.Tensor:
         return x
 
-    def append(self, old: Any, new: Any) -> Any:
-        return old._make(self._library.t2t_cache_append(*old, new.keys, new.values))
+    def append(self, old: Any, new: Any, in_place: bool = False) -> Any:
+        return old._make(self._library.t2t_cache_append(*old, new.keys, new.values, in_place))
 
     def logit_sums(self, logits: Any, labels: Any, vocab: Any) -> tuple[tf.Tensor, ...]:
         if logits.dtype not in _DTYPES:

@@ -90,6 +90,22 @@ class Plain:
         draws = tf.reshape(tf.reshape(tf.bitcast(words, tf.int16), [-1])[:size], tf.shape(x))
         return draws >= drop.dropped - DROP_LEVELS // 2
 
+    def activate(
+        self, x: tf.Tensor, function: Callable, gate: Any = None, drop: Drop | None = None
+    ) -> tf.Tensor:
+        """Returns `dropout(function(x) * gate)`."""
+        return self.dropout(function(x) if gate is None else function(x) * gate, drop)
+
+    def rotate(self, x: tf.Tensor, start: Any, frequencies: np.ndarray) -> tf.Tensor:
+        """Turns channels i and i + head / 2 of [batch, time, heads * head], as positions go by."""
+        (batch, time, _), half = tf.unstack(tf.shape(x)), len(frequencies)
+        angles = tf.cast(start + tf.range(time), tf.float32)[:, None, None] * frequencies
+        cos, sin = tf.cast(tf.cos(angles), x.dtype), tf.cast(tf.sin(angles), x.dtype)
+        heads = tf.reshape(x, [batch, time, x.shape[2] // (2 * half), 2 * half])
+        first, second = tf.split(heads, 2, -1)
+        turned = tf.concat([first * cos - second * sin, second * cos + first * sin], -1)
+        return tf.reshape(turned, [batch, time, x.shape[2]])
+
     def fork(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """x twice, for two uses whose gradients are then added in one pass."""
         return x, x
@@ -103,27 +119,37 @@ class Plain:
         *,
         drop: Drop | None = None,
         is_step: bool = False,
+        scale: float | None = None,
+        by_distance: tf.Tensor | None = None,
         formula: Callable[..., tf.Tensor] | None = None,
     ) -> tf.Tensor:
-        """Returns `dropout(softmax(q k / sqrt(head))) v`, in the shape of the queries.
+        """Returns `dropout(softmax(q k * scale + bias)) v`, in the shape of the queries.
 
         Args:
             queries: [rows, time, heads * head]. Neighbouring rows may share a row of memory, and
                 neighbouring heads a head of it.
-            is_step: Set where a search adds one position, and needs no gradient.
+            is_step: Set where a search adds positions, and needs no gradient.
+            scale: By default it is 1 / sqrt(head).
+            by_distance: [heads, 2 * n + 1], the bias of a key that lies from -n to n after its
+                query. A farther one has the first or the last.
             formula: Replaces the usual one. It takes float32 queries and keys, and values, each
-                [batch, heads, time, head], and the bias that hides keys.
+                [batch, heads, time, head], and the bias, which also hides keys.
         """
         keys, values = (_split_heads(each, head) for each in memory.whole())
         rows = tf.reshape(queries, [tf.shape(keys)[0], -1, queries.shape[2]])
         # A trained model's logits pass 30, where bfloat16 is off by an eighth.
         q, k = tf.cast(_split_heads(rows, head), tf.float32), tf.cast(keys, tf.float32)
         bias, groups = span.bias(tf.shape(keys)[2]), q.shape[1] // k.shape[1]
+        if by_distance is not None:
+            reach = by_distance.shape[1] // 2
+            columns = distances(tf.shape(q)[2], tf.shape(k)[2], reach) + reach
+            bias += tf.transpose(tf.gather(tf.transpose(by_distance), columns), [2, 0, 1])
         if formula:
             k, values = (tf.repeat(x, groups, 1) if groups > 1 else x for x in (k, values))
             mixed = formula(q, k, values, bias)
         else:
-            weights = tf.nn.softmax(_grouped_product(q * head**-0.5, k, transposed=True) + bias)
+            logits = _grouped_product(q * (scale or head**-0.5), k, transposed=True)
+            weights = tf.nn.softmax(logits + bias)
             mixed = _grouped_product(self.dropout(tf.cast(weights, values.dtype), drop), values)
         return tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), tf.shape(queries))
 
@@ -131,8 +157,11 @@ class Plain:
         """Keys or values that many calls of `attend` will read, in the layout that suits it."""
         return _split_heads(x, head)
 
-    def append(self, old: KeysValues, new: KeysValues) -> KeysValues:
-        """Adds new keys and values, which have the batch first, to stores with their entries."""
+    def append(self, old: KeysValues, new: KeysValues, in_place: bool = False) -> KeysValues:
+        """Adds new keys and values, which have the batch first, to stores with their entries.
+
+        `in_place` promises that nothing else will be appended to `old`.
+        """
         added = as_stores(new, tf.shape(old.keys)[0])
         parts = zip(old, added, (0, 0, 1), strict=True)
         return KeysValues(*(tf.concat([before, after], axis) for before, after, axis in parts))
@@ -249,6 +278,16 @@ class Plain:
                 lr=step.rate,
                 grad=gradient,
             )
+
+
+def tanh_gelu(x: tf.Tensor) -> tf.Tensor:
+    return tf.nn.gelu(x, approximate=True)
+
+
+def distances(queries: tf.Tensor, keys: tf.Tensor, reach: int) -> tf.Tensor:
+    """[queries, keys]: how far each key lies after each query. Those are the last positions."""
+    after = tf.range(keys) - (keys - queries + tf.range(queries))[:, None]
+    return tf.clip_by_value(after, -reach, reach)
 
 
 def add_bias(x: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,9 @@ from t2t.experiment import task_runners
 
 
 def _add_flags(command: Command) -> None:
-    command.add_settings(["problem", "data_dir", "tmp_dir", "t2t_usr_dir", "warm_start_from"])
+    command.add_settings(
+        ["problem", "data_dir", "tmp_dir", "t2t_usr_dir", "warm_start_from", "pretrained"]
+    )
     command.add("random_seed", 0, "Fixes the shuffle. Default: the data's own, or a fixed one.")
     command.add("describe", False, "Print features, counts and examples; generate only if missing.")
     command.add("num_concurrent_processes", 0, "Share the work among this many local processes.")

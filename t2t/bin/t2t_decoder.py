@@ -4,7 +4,7 @@ import sys
 
 from t2t import runtime
 from t2t.bin.command import Command, entry_point
-from t2t.errors import UserError
+from t2t.errors import UserError, unknown_name
 from t2t.search.options import DecodeOptions
 
 
@@ -14,6 +14,8 @@ def _add_flags(command: Command) -> None:
     command.add("decode_to_file", "", "Where to write. It appears only when it is whole.")
     command.add("decode_interactive", False, "Answer each line as soon as it is typed.")
     command.add("score_file", "", "Print the log-probability of each input<TAB>target, or row.")
+    command.add("format", "text", "text, or json: one object a line, as model.predict gives it.")
+    command.add("chat", False, "Take each line as a user's message to a chat model.")
     command.add("columns", "", "A table's input, and target to score: names, or positions from 0.")
     command.add("encoding", "utf-8", "Of input with no byte-order mark. Output is always UTF-8.")
     command.add("escape_newlines", False, r"Read and write a line feed as \n, and \ as \\.")
@@ -34,6 +36,10 @@ def main(flags: Command) -> None:
         raise UserError("--rescore_with and --picture_dir are for decoding, not --score_file.")
     if flags.align and (flags.score_file or flags.rescore_with or flags.picture_dir):
         raise UserError("--align goes with none of --score_file, --rescore_with, --picture_dir.")
+    if flags.format not in ("text", "json"):
+        raise unknown_name("format", flags.format, ("text", "json"))
+    if (flags.chat or flags.format != "text") and (flags.score_file or flags.align):
+        raise UserError("--chat and --format are for decoding, and not --score_file or --align.")
     if flags.data_dir and not any(modes) and sys.stdin.isatty():
         raise UserError("Pass --decode_from_file. To decode a dev set, run t2t-eval.")
     if "sampling_method=random" in flags.hparams:

@@ -22,7 +22,6 @@ OF_THE_MODEL = {
         {
             "add_or_concat_timing_signal": "add",
             "causal_decoder_self_attention": True,
-            "multiply_embedding_mode": "sqrt_depth",
             "multiproblem_vocab_size": -1,
             "prepend_mode": "none",
             "target_modality": "default",

@@ -1,7 +1,6 @@
 """What `t2t-import` does: a Tensor2Tensor 1.x model directory in, a run directory out."""
 
 import dataclasses
-import json
 import logging
 import re
 from collections.abc import Sequence
@@ -29,8 +28,10 @@ _NEEDED = ("hidden_size", "num_heads", "pos", "layer_preprocess_sequence")
 # We have other values of these too, but not with weights laid out as they were.
 _ONLY = {
     "ffn_layer": ("dense_relu_dense",),
+    "multiply_embedding_mode": ("sqrt_depth",),
     "norm_type": ("layer",),
     "pos": ("timing", "none"),
+    "self_attention_type": ("dot_product", "dot_product_relative"),
     "transformer_ffn_type": ("fc",),
 }
 
@@ -66,18 +67,15 @@ def import_model(flags: Any) -> None:
         model=name,
         hparams_set=f"{name}_base",
         data_dir=str(paths[0].absolute().parent),
-        warm_start_from=str(destination),
+        output_dir=str(destination),
     )
-    with storage.staged(destination) as staged:
-        state = {"step": checkpoint.step, **checkpoints.describe_model(name, model)}
-        weights = checkpoints.arrays_of(model.parameters, checkpoints.WEIGHTS)
-        try:
-            checkpoints.Checkpoints(staged).save(state, weights)
-        except checkpoints.NotFiniteError as error:
-            raise UserError(f"{error} is NaN or infinite in {checkpoint.prefix}.") from None
-        data = run_dir.Data(Path(experiment.data_dir), stored_problem, reverse, features)
-        here = dataclasses.replace(experiment, output_dir=str(staged))
-        run_dir.write(here, hparams, data, _config(experiment, hparams))
+    state = {"step": checkpoint.step, **checkpoints.describe_model(name, model)}
+    weights = checkpoints.arrays_of(model.parameters, checkpoints.WEIGHTS)
+    data = run_dir.Data(Path(experiment.data_dir), stored_problem, reverse, features)
+    try:
+        run_dir.write_imported(experiment, hparams, data, state, weights)
+    except checkpoints.NotFiniteError as error:
+        raise UserError(f"{error} is NaN or infinite in {checkpoint.prefix}.") from None
     _log.info("Imported %s at step %d into %s", name, checkpoint.step, flags.output_dir)
 
 
@@ -133,14 +131,3 @@ def _features(sides: list[Vocabulary], has_inputs: bool, reverse: bool) -> dict[
         )
     }
     return features if has_inputs else {"targets": features["targets"]}
-
-
-def _config(experiment: Experiment, hparams: HParams) -> str:
-    """A gin file that fine-tunes the run, into an `--output_dir` of the user's choice."""
-    names = "problem", "model", "hparams_set", "data_dir", "warm_start_from"
-    lines = [f"Experiment.{name} = {getattr(experiment, name)!r}" for name in names]
-    defaults = registry.hparams(experiment.hparams_set).values()
-    changed = {
-        k: v for k, v in json.loads(json.dumps(hparams.values())).items() if v != defaults[k]
-    }
-    return "\n".join([*lines, "", *(f"hparams.{k} = {v!r}" for k, v in changed.items()), ""])

@@ -27,7 +27,8 @@ class LabelledProblem(Problem):
         return inherited.tokens if is_known else sorted(names)  # type: ignore[union-attr]
 
     def _prepared(self, sample: Sample) -> Sample:
-        return {"targets" if key == "label" else key: value for key, value in sample.items()}
+        renamed = {"targets" if key == "label" else key: x for key, x in sample.items()}
+        return super()._prepared(renamed)
 
 
 def label_feature(labels: ClassLabels) -> Feature:

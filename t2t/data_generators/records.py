@@ -129,7 +129,7 @@ def checked(name: str, value: Any, feature: Feature) -> Any:
         return np.array(sentences.encode(value, feature), np.int64)
     if vocabulary and isinstance(value, str):
         ids = vocabulary.encode_with_eos(value) if value or not feature.is_sequence else []
-        return [] if ids == [vocabulary.eos_id] else ids
+        return [] if ids == [*vocabulary.prefix_ids, vocabulary.eos_id] else ids
     if media.is_source(value, feature):
         value = media.values_of(value, feature)
     try:

@@ -9,7 +9,7 @@ from typing import Any
 
 from t2t import storage
 from t2t.data_generators import vocabularies
-from t2t.data_generators.vocabularies import old_vocabularies
+from t2t.data_generators.vocabularies import old_vocabularies, pretrained_vocabularies  # noqa: F401
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
 from t2t.features import VOCABULARIES, Feature, Features, FilterBank, Vocabulary
@@ -49,6 +49,7 @@ def save(features: Features, directory: Path, prefix: str) -> dict[str, Any]:
     for name, feature in features.items():
         schema[name]["kind"] = feature.kind
         schema[name] |= {"whitespace": list(feature.whitespace)} if feature.whitespace else {}
+        schema[name] |= {"prefix": feature.prefix} if feature.prefix else {}
         if feature.audio and feature.audio.channel is not None:
             schema[name]["audio"]["channel"] = feature.audio.channel
         if vocabulary := feature.vocabulary:
@@ -81,7 +82,7 @@ def load(schema: Mapping[str, Any], directory: Path) -> dict[str, Feature]:
         dims = tuple(Dim(*dim) for dim in entry["dims"])
         audio = FilterBank(**entry["audio"]) if "audio" in entry else None
         rest = entry["role"], audio, tuple(entry.get("whitespace", ())), entry.get("kind", "")
-        features[name] = Feature(dims, entry["dtype"], vocabulary, *rest)
+        features[name] = Feature(dims, entry["dtype"], vocabulary, *rest, entry.get("prefix", ""))
     return features
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from t2t import metrics
-from t2t.data_generators import schema, text_files, vocabularies
+from t2t.data_generators import answers, schema, text_files, vocabularies
 from t2t.data_generators.labelled import LabelledProblem, label_feature
 from t2t.data_generators.problem import Problem, Sample
 from t2t.data_generators.writing import packing
 from t2t.dims import Dim
 from t2t.errors import UserError, choose, excerpt
-from t2t.features import SEGMENTS, VOCABULARIES, Feature, Features, Vocabulary
+from t2t.features import SCORED, SEGMENTS, VOCABULARIES, Feature, Features, Vocabulary
 
 __all__ = [
     "Text2ClassProblem",
@@ -37,6 +37,9 @@ class VocabType:
 class Text2TextProblem(Problem):
     """Samples are `{"inputs": text, "targets": text}`. The name plus `_rev` swaps the two.
 
+    A pretrained language model learns to answer each input. For that a sample may also be
+    `{"messages": [{"role": "user", "content": text}, ...]}`.
+
     Attributes:
         vocab_type: A VocabType.
         approx_vocab_size: The number of ids to aim for, reserved ones included.
@@ -44,6 +47,7 @@ class Text2TextProblem(Problem):
         vocab_file: A vocabulary file from another data or run directory, to use in place of
             building one.
         target_vocab_file: The same, for targets that have their own vocabulary.
+        input_prefix: Put before each input, in decoding too.
     """
 
     vocab_type: str = VocabType.SUBWORD
@@ -51,10 +55,13 @@ class Text2TextProblem(Problem):
     target_vocab_type: str | None = None
     vocab_file: str | None = None
     target_vocab_file: str | None = None
+    input_prefix: str = ""
 
     _file_options: tuple[str, ...] = ("vocab_file", "target_vocab_file")
 
     def features(self, training_samples: Samples) -> Features:
+        if self._of_language_model():
+            return self._answer_features()
         if self.target_vocab_type or self.target_vocab_file:
             kind = self.target_vocab_type or self.vocab_type
             inputs = self._vocabulary(training_samples, ["inputs"])
@@ -68,7 +75,28 @@ class Text2TextProblem(Problem):
         return {k: text_feature(k, x) for k, x in (("inputs", inputs), ("targets", targets))}
 
     def eval_metrics(self) -> Sequence[str]:
-        return (*metrics.TEACHER_FORCED, *metrics.DECODED)
+        return (*metrics.TEACHER_FORCED, *(() if self._of_language_model() else metrics.DECODED))
+
+    def _of_language_model(self) -> Vocabulary | None:
+        """The vocabulary of a pretrained language model, if the data is for one."""
+        found = self._inherited.get("targets")
+        return found if found and found.first_is_given and "inputs" not in self._inherited else None
+
+    def _answer_features(self) -> Features:
+        targets = text_feature("targets", self._inherited["targets"])
+        return {"targets": targets, SCORED: Feature(targets.dims)}
+
+    def _prepared(self, sample: Sample) -> Sample:
+        if not self.input_prefix:
+            return sample
+        if not isinstance(text := sample.get("inputs"), str) or "messages" in sample:
+            raise UserError(f"input_prefix is for inputs of text, unlike {excerpt(sample)}.")
+        return {**sample, "inputs": text and self.input_prefix + text}
+
+    def _rows(self, samples: Iterable[Sample], features: Features, split: str) -> Iterable[Sample]:
+        if SCORED in features and self._of_language_model():
+            return answers.rows(samples, features["targets"].vocabulary, self.name)
+        return samples
 
     def _inherited_vocabulary(self, feature: str) -> Vocabulary | None:
         """The run's for this feature, or else the one that it had for any text."""
@@ -122,8 +150,8 @@ class Text2SelfProblem(Text2TextProblem):
         )
 
     def _rows(self, samples: Iterable[Sample], features: Features, split: str) -> Iterable[Sample]:
-        if not self.packed_length:
-            return samples
+        if not self.packed_length or SCORED in features:
+            return super()._rows(samples, features, split)
         return packing.packed(samples, features, self.packed_length, self.name)
 
     def eval_metrics(self) -> Sequence[str]:

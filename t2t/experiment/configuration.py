@@ -20,9 +20,15 @@ from gin.config_parser import BindingStatement
 
 from t2t import registry
 from t2t.data_generators.problem import Problem
-from t2t.data_generators.reading.corpus import is_adopted, problems_in
+from t2t.data_generators.reading.corpus import Corpus, is_adopted, problems_in
 from t2t.errors import UserError
-from t2t.experiment import gin_files, growth, saved_settings, usr_dir  # noqa: F401 (for gin)
+from t2t.experiment import (
+    gin_files,
+    growth,  # noqa: F401 (for gin)
+    public_runs,
+    saved_settings,
+    usr_dir,
+)
 from t2t.experiment.gin_files import Source
 from t2t.experiment.origin import Origin
 from t2t.experiment.saved_settings import SavedSettings
@@ -32,7 +38,8 @@ from t2t.hparams import OLD_NAMES, HParams, split_assignments
 _log = logging.getLogger(__name__)
 
 # The settings that say which code to import, and which run to inherit from.
-_EARLY = ("t2t_usr_dir", "server_command", "output_dir", "warm_start_from", "model", "hparams_set")
+_EARLY: tuple[str, ...] = ("t2t_usr_dir", "server_command", "output_dir", "model", "hparams_set")
+_EARLY += ("warm_start_from", "pretrained")
 
 
 def _collector(name: str, module: str) -> Callable[[], dict[str, Any]]:
@@ -99,9 +106,12 @@ class Configuration:
         gin_files.parse([origin.saved.rest] if origin and origin.saved and origin.resumes else [])
         gin_files.parse(sources)
         given = {**_resolved(_experiment_bindings), **flags}
-        self.experiment = _with_problem(
-            {**(origin.settings if origin else {}), **given}, given, origin
-        )
+        inherited = origin.settings if origin else {}
+        self._is_public = bool(origin and origin.is_public)
+        self._chooses_steps, self._own_steps = self._is_public and "train_steps" not in given, 0
+        settings = (public_runs.SETTINGS if self._is_public else {}) | inherited | given
+        settings["pretrained"] = inherited.get("pretrained", "")  # It has the commit.
+        self.experiment = _with_problem(settings, given, origin)
         self._inherits_hparams = bool(origin) and (
             origin.settings.get("hparams_set") == self.experiment.hparams_set  # type: ignore[union-attr]
             or "hparams_set" not in given
@@ -128,7 +138,15 @@ class Configuration:
         hparams.override({k: v for k, v in bound.items() if k in self._own_hparams})
         for text in overrides:
             self._parse_hparams(hparams, text)
+        if self._is_public and self._inherits_hparams:
+            public_runs.fit_rate(hparams, {*bound, *self.given_hparams(overrides)}, self._own_steps)
         return hparams
+
+    def fit_steps(self, corpus: Corpus, overrides: Sequence[str]) -> None:
+        """A public checkpoint is tuned for a few epochs, unless train_steps is given."""
+        if self._chooses_steps:
+            self._own_steps = public_runs.steps_for(self.hparams(overrides), corpus)
+            self.experiment = dataclasses.replace(self.experiment, train_steps=self._own_steps)
 
     def values_of_own_set(self) -> dict[str, Any]:
         """What the user's code puts in the hparam set. A run records it, to tell a later edit."""

@@ -143,6 +143,8 @@ def _train(
     corpus = corpus or _corpus(config, generates=False)
     for line in corpus.summary():
         _log.info(line)
+    config.fit_steps(corpus, hparams_overrides)
+    experiment = config.experiment
     watchdog.expect("building the model", SLOW_WORK)
     stages, saved = _stages(config, make_hparams, corpus), Checkpoints(path)
     done = saved.newest().step if stages[1:] and saved.steps() else 0
@@ -169,7 +171,8 @@ def _train(
             saved_code.compare(origin.run.path, state, experiment.t2t_usr_dir)
         if is_first and workers.is_chief:
             text = config.complete_text(make_hparams(), corpus.manifest["given_options"])
-            run_dir.write(experiment, make_hparams(), corpus, text, config.values_of_own_set())
+            own_set, public = config.values_of_own_set(), origin.public_files() if origin else {}
+            run_dir.write(experiment, make_hparams(), corpus, text, own_set, public)
             run_dir.enlist(path, corpus)
         if workers.is_chief:
             trainer.state.made_by = saved_code.save(path, experiment.t2t_usr_dir)
@@ -199,6 +202,8 @@ def dry_run(config: Configuration, hparams_overrides: Sequence[str]) -> Iterator
     # It generates data that is missing, and replaces none.
     is_missing = not has_data(data_dir_of(config), config.problem_name)
     corpus = _corpus(config, experiment.generate_data and is_missing)
+    config.fit_steps(corpus, hparams_overrides)
+    experiment, hparams = config.experiment, config.hparams(hparams_overrides)
     model = _model(config, hparams, corpus, plan or ONE_DEVICE)
     stages = _stages(config, functools.partial(config.hparams, hparams_overrides), corpus)
     if not plan:

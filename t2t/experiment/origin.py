@@ -1,6 +1,7 @@
 """What a job inherits from the run that it resumes, or from the one that it warm starts from."""
 
 import dataclasses
+import os
 import shlex
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from t2t.experiment.saved_settings import SavedSettings
 from t2t.features import Features, Vocabulary
 from t2t.hparams import HParams
 from t2t.models import declarations
+from t2t.pretrained.source import Pretrained
 from t2t.training.checkpoints import Checkpoint
 
 VOCABULARY_OPTIONS = (
@@ -29,7 +31,7 @@ class Origin:
     """The run or checkpoint that a job starts from.
 
     Attributes:
-        run: None for a checkpoint that lies in no run.
+        run: None for a checkpoint that lies in no run, as a public one does.
         settings: Defaults for the Experiment.
         hparams: The run's, which serve in place of the set's.
         source: The weights of a warm start.
@@ -45,13 +47,25 @@ class Origin:
     def resumes(self) -> bool:
         return self.source is None
 
+    @property
+    def is_public(self) -> bool:
+        """Whether it is a public checkpoint, imported or not, that has not been trained here."""
+        return bool(self.source and "pretrained" in self.source.state)
+
     @classmethod
     def find(cls, given: Mapping[str, Any]) -> "Origin | None":
         """`given` are the settings that the user gave, with absolute paths."""
         run = run_dir.trained_run(Path(given["output_dir"])) if given.get("output_dir") else None
         if run:
             saved = SavedSettings.read(run.path)
+            _check_same_start(run, saved.experiment.get("pretrained", ""), given.get("pretrained"))
             return cls(run, saved, run.names | saved.experiment, run.hparam_values())
+        if given.get("pretrained"):
+            if given.get("warm_start_from"):
+                raise UserError("Pass --pretrained or --warm_start_from, and not both.")
+            public = Pretrained(given["pretrained"])
+            settings = public.settings | {"pretrained": str(public.files)}
+            return cls(None, None, settings, _lasting(public.hparams), public)
         if not given.get("warm_start_from"):
             return None
         checkpoint, run = run_dir.open_source(given["warm_start_from"])
@@ -122,7 +136,28 @@ class Origin:
         return vocabularies_of(self._features(), reverse)
 
     def _features(self) -> Features:
+        if isinstance(self.source, Pretrained):
+            return self.source.features
         return self.run.features if self.run else {}
+
+    def public_files(self) -> dict[str, bytes]:
+        """Those that say which public checkpoint it goes back to, if any."""
+        if isinstance(self.source, Pretrained):
+            return self.source.kept_files()
+        return run_dir.public_files(self.run.path) if self.run else {}
+
+
+def _check_same_start(run: RunDir, saved: str, given: str | None) -> None:
+    """A branch may have moved since, so only the name must be the same."""
+    if (
+        given
+        and saved not in (given, os.path.abspath(given))
+        and not saved.startswith(f"{given.partition('@')[0]}@")
+    ):
+        raise UserError(
+            f"{run.path} holds a run that did not start from {given}. To go on with it, leave out "
+            "--pretrained. Otherwise choose another --output_dir."
+        )
 
 
 def vocabularies_of(features: Features, reverse: bool) -> dict[str, Vocabulary]:

@@ -1,7 +1,9 @@
 """The run directory: self-contained, movable, and opened without running code that it names."""
 
 import contextlib
+import dataclasses
 import functools
+import json
 import logging
 import os
 from collections.abc import Mapping
@@ -16,9 +18,10 @@ from t2t.errors import UserError
 from t2t.experiment import pinned, saved_code, saved_settings, usr_dir
 from t2t.experiment.settings import Experiment
 from t2t.features import Features
-from t2t.hparams import HParams
+from t2t.hparams import OURS, HParams
 from t2t.models import declarations
 from t2t.models.model import Model, build_model
+from t2t.pretrained.source import FOLDER, RECORD
 from t2t.training.checkpoints import Checkpoint, Checkpoints, describe_model
 from t2t.training.history import Criterion
 from t2t.training.options import TrainerOptions
@@ -69,7 +72,9 @@ def write(
     corpus: Corpus | Data,
     config: str,
     own_set: Mapping[str, Any] | None = None,
+    public: Mapping[str, bytes] | None = None,
 ) -> None:
+    """`public` is the small files of the public checkpoint that it goes back to."""
     path, data_dir = Path(experiment.output_dir), corpus.data_dir
     run = {
         "format_version": FORMAT_VERSION,
@@ -83,11 +88,48 @@ def write(
         "t2t_usr_dir": experiment.t2t_usr_dir,
         **({"imports": sorted(pinned.imported.values())} if pinned.imported else {}),
         **({"own_set": own_set} if own_set is not None else {}),
+        **({"pretrained": json.loads(public[RECORD])["pretrained"]} if public else {}),
         "features": schema.save(corpus.features, path, "vocab"),
     }
     storage.write_json(path / _RUN, run)
     storage.write_json(path / _HPARAMS, hparams.values())
     storage.write_bytes(path / _CONFIG, config.encode())
+    write_files(path / FOLDER, public or {})
+
+
+def public_files(path: Path) -> dict[str, bytes]:
+    """What a run keeps of the public checkpoint that it goes back to."""
+    files = (path / FOLDER).rglob("[!.]*") if (path / FOLDER / RECORD).is_file() else ()
+    # A run may come from anyone, and a link would bring a file of this machine into an export.
+    own = (x for x in files if x.is_file() and x.resolve().is_relative_to(path.resolve()))
+    return {x.relative_to(path / FOLDER).as_posix(): x.read_bytes() for x in own}
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        storage.write_bytes(folder / name, data)
+
+
+def write_imported(
+    experiment: Experiment,
+    hparams: HParams,
+    data: Data,
+    state: Mapping[str, Any],
+    arrays: Any,
+    public: Mapping[str, bytes] | None = None,
+) -> None:
+    """A run of only weights, whole or not at all. Its config.gin fine-tunes it, into another."""
+    experiment = dataclasses.replace(experiment, warm_start_from=experiment.output_dir)
+    names = "problem", "model", "hparams_set", *["data_dir"] * (not public), "warm_start_from"
+    lines = [f"Experiment.{name} = {getattr(experiment, name)!r}" for name in names] + [""]
+    defaults = registry.hparams(experiment.hparams_set).values()
+    values = {} if public else json.loads(json.dumps(hparams.values()))
+    lines += [f"hparams.{k} = {v!r}" for k, v in values.items() if v != defaults[k]]
+    with storage.staged(Path(experiment.output_dir)) as staged:
+        Checkpoints(staged).save(state, arrays)
+        here = dataclasses.replace(experiment, output_dir=str(staged))
+        write(here, hparams, data, "\n".join([*lines, ""]), None, public)
 
 
 def _list_of_runs(corpus: Corpus) -> Path:
@@ -200,8 +242,11 @@ class RunDir:
                 raise UserError(
                     f"The {table.kind} {entry!r} is not built in. Pass --t2t_usr_dir={where}."
                 )
+        rank = OURS + "lora_rank" if OURS + "lora_rank" in values else "lora_rank"
+        hparams.inherit_values({rank: 0})  # The checkpoint merges any adapters.
         model = build_model(name, hparams, self.features)
-        description = describe_model(name, model) | {"effects": self._run.get("effects", {})}
+        description = describe_model(name, model)
+        description |= {"hparams": values, "effects": self._run.get("effects", {})}
         if differences := checkpoint.differences(description):
             raise UserError(
                 f"{checkpoint.path} is of another model than {self.path} describes: "
@@ -225,6 +270,7 @@ class RunDir:
         for name in (*schema.vocabulary_files(self._run["features"]), _HPARAMS, _CONFIG):
             storage.write_bytes(destination / Path(name).name, (self.path / name).read_bytes())
         saved_code.copy(self.path, destination)
+        write_files(destination / FOLDER, public_files(self.path))
         data_dir = self.data_dir.absolute()
         with (destination / _CONFIG).open("a", encoding="utf-8") as config:
             config.write(f"\nExperiment.data_dir = {str(data_dir)!r}\n")

@@ -21,6 +21,9 @@ class Experiment(TrainerOptions):
     )
     model: str = setting("transformer", "The model.")
     hparams_set: str = setting("transformer_tiny", "The hparams to start from.")
+    pretrained: str = setting(
+        "", "A public checkpoint to start from: NAME[@REVISION] on the hub, or a folder."
+    )
     output_dir: str = setting("", "The run directory. A run that is there resumes.")
     data_dir: str = setting("", "Where the shards are. The trainer's default: <output_dir>/data.")
     tmp_dir: str = setting("", "Where problems keep downloads. Default: ~/.cache/t2t/downloads.")
@@ -47,6 +50,8 @@ class Experiment(TrainerOptions):
         paths = {k: os.path.abspath(os.path.expanduser(values[k])) for k in _PATHS if values.get(k)}
         if values.get("t2t_usr_dir"):
             paths["t2t_usr_dir"] = usr_dir.absolute(values["t2t_usr_dir"])
+        if os.path.isdir(folder := os.path.expanduser(values.get("pretrained", ""))):
+            paths["pretrained"] = os.path.abspath(folder)
         paths.setdefault("tmp_dir", default_tmp_dir())
         if "output_dir" in paths:
             paths.setdefault("data_dir", os.path.join(paths["output_dir"], "data"))

@@ -2,12 +2,13 @@
 
 import contextlib
 import itertools
+import json
 import logging
 import os
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +20,8 @@ from t2t.errors import UserError
 from t2t.experiment.run_dir import RunDir
 from t2t.inference import input_rows
 from t2t.inference.alignment import Aligner
+from t2t.inference.input_reader import Input, checked_input
+from t2t.inference.input_rows import Line
 from t2t.inference.media_files import MediaFiles
 from t2t.inference.pictures import Painter
 from t2t.inference.predictor import Predictor
@@ -36,15 +39,35 @@ _LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 Job = Callable[[list[Row], int], list[str]]
 
 
-def decoding_job(model: Predictor, options: DecodeOptions, picture_dir: Path | None) -> Job:
-    if coder := model.coder:
+def decoding_job(model: Predictor, options: DecodeOptions, flags: Any) -> Job:
+    picture_dir, is_json = _picture_folder(flags.picture_dir), flags.format == "json"
+    if (coder := model.coder) and not is_json:
         return lambda rows, start: coder.lines(_texts(rows), options, start, picture_dir)
     if picture_dir and model.reader.takes_files:
         raise UserError("--picture_dir is for models of text, and for autoencoders.")
     show = Painter(model.model, picture_dir).draw if picture_dir else None
-    return lambda rows, start: [
-        model.formatted(x, options) for x in model.candidates_of(_texts(rows), options, start, show)
-    ]
+
+    def decode(rows: list[Row], start: int) -> list[str]:
+        given = [_input(row, model, flags.chat) for row in rows], options, start, show
+        if is_json:
+            return [_as_json(each) for each in model.predictions_of(*given)]
+        return [model.formatted(each, options) for each in model.outputs_of(*given)]
+
+    return decode
+
+
+def _input(row: Row, model: Predictor, is_chat: bool) -> Input:
+    """A line's one tab parts a pair of texts. One in a table's cell does not."""
+    text = "\t".join(row.cells)
+    if is_chat:
+        return [{"role": "user", "content": text}] if text.strip() else []
+    is_pair = model.reader.takes_pairs and isinstance(row, Line) and text.strip().count("\t") == 1
+    return checked_input(text.strip().split("\t")) if is_pair else text
+
+
+def _as_json(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return _LINE_BREAKS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def _texts(rows: list[Row]) -> list[str]:
@@ -54,16 +77,19 @@ def _texts(rows: list[Row]) -> list[str]:
 def _unescaped(row: Row) -> Row:
     r"""Reads `\n` as a line feed, and `\\` as a backslash."""
     text = re.sub(r"\\([n\\])", lambda match: match[1].replace("n", "\n"), row.cells[0])
-    return Row(row.line, [text])
+    return Line(row.line, [text])
 
 
 def scoring_job(model: Predictor, options: DecodeOptions, source: str) -> Job:
     """A line is `input<TAB>target`, or for a language model just the text."""
 
     def score(rows: list[Row], start: int) -> list[str]:
-        pairs, has_inputs = {}, model.reader.has_inputs
+        pairs: dict[int, Any] = {}
+        has_inputs = model.reader.has_inputs or model.reader.answers
         for index, (number, cells) in enumerate(rows):
-            parts = cells if cells[1:] else cells[0].split("\t") if has_inputs else ["", *cells]
+            parts: Sequence[str | None] = (
+                cells if cells[1:] else cells[0].split("\t") if has_inputs else [None, *cells]
+            )
             if len(parts) == 2:
                 pairs[start + index] = parts
             elif cells[0].strip():
@@ -104,8 +130,8 @@ def run(flags: Any, options: DecodeOptions) -> None:
     elif flags.score_file:
         job = scoring_job(model, options, name)
     else:
-        job = decoding_job(model, options, _picture_folder(flags.picture_dir))
-    sides = 2 if has_targets and texts and texts.has_inputs else 1
+        job = decoding_job(model, options, flags)
+    sides = 2 if has_targets and texts and (texts.has_inputs or texts.answers) else 1
     run = RunDir(directories(output_dir)[0])
     rows = input_rows.table_rows(source, flags.encoding, flags.columns, run, texts, sides)
     if rows is None:
@@ -122,7 +148,8 @@ def run(flags: Any, options: DecodeOptions) -> None:
     with _opened(destination) as file, tqdm.tqdm(unit=" lines", disable=quiet, leave=False) as bar:
         while chunk := list(itertools.islice(rows, window)):
             for line in job(chunk, count):
-                line = line.replace("\\", r"\\").replace("\n", r"\n") if escapes else line
+                if escapes and flags.format == "text":
+                    line = line.replace("\\", r"\\").replace("\n", r"\n")
                 if "\n" in line:
                     _once.warning(
                         "Line breaks are written as spaces. --escape_newlines keeps them."

@@ -2,22 +2,42 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from t2t.data_generators.media_files import media
-from t2t.data_generators.vocabularies import sentences
-from t2t.errors import UserError
+from t2t.data_generators.vocabularies import chats, sentences
+from t2t.errors import UserError, excerpt
+from t2t.features import SCORED
 from t2t.inference.media_files import MediaFiles
-from t2t.models.decoding import Decoding, is_classifier
-from t2t.models.model import Model
+from t2t.models.abilities import Embeds
+from t2t.models.limits import Limits
+from t2t.models.model import Model, is_classifier, is_headless
 from t2t.search.options import DecodeOptions
 
 # For each token that an input may have. It keeps a huge text from being tokenized at all.
 _CHARACTERS_A_TOKEN = 64
+
+# A text or a path, a pair of texts, or a chat's messages.
+Input = str | tuple[str, str] | chats.Messages
+
+
+def checked_input(given: Any) -> Input:
+    match given:
+        case str() | os.PathLike():
+            return os.fspath(given)
+        case [str(first), str(second)]:
+            return first, second
+        case [Mapping(), *_]:
+            return chats.checked(given)
+    raise UserError(
+        "An input is a string, a path, a pair of strings or a list of messages, not "
+        f"{excerpt(given)}."
+    )
 
 
 class InputReader:
@@ -25,37 +45,71 @@ class InputReader:
 
     Attributes:
         given: The feature that a line becomes: the inputs, or a language model's prompt.
+        answers: Whether it is a language model that was tuned to answer. It takes a text as a
+            user's message.
     """
 
-    def __init__(self, model: Model, decoding: Decoding) -> None:
+    def __init__(self, model: Model, decoding: Limits) -> None:
         self._model, self._decoding, self.files = model, decoding, MediaFiles()
         inputs = [name for name, each in model.features.items() if each.role == "input"]
         if inputs not in ([], ["inputs"]):
             raise UserError(f"A line of text cannot give all of these inputs: {', '.join(inputs)}.")
         self.has_inputs, self.is_classifier = bool(inputs), is_classifier(model)
-        self._targets = model.vocabulary_of("targets")
         self.given = model.features["inputs" if inputs else "targets"]
         self.takes_files = self.given.is_media
-        self._reader = model.vocabulary_of(
+        self._reader: Any = model.vocabulary_of(
             "inputs" if inputs and not self.takes_files else "targets"
         )
         self._cases = str.maketrans(getattr(self._reader, "other_cases", {}))
 
-    def source(self, text: str, options: DecodeOptions) -> dict[str, Any] | None:
-        """The features that a line gives: none for a file that is skipped, and None if too long."""
-        if self.takes_files:
-            values = self.files.read(text, lambda path: self.values_of(path, options))
+        self.answers = not inputs and SCORED in model.features and self._reader.first_is_given
+        self.takes_chats = self.answers or getattr(self._reader, "has_chat_template", False)
+        self.takes_pairs = isinstance(model, Embeds) and hasattr(self._reader, "encode_pair")
+
+    def source(self, given: Input, options: DecodeOptions) -> dict[str, Any] | None:
+        """An input's features: none for a file that is skipped, and None if it is too long."""
+        if isinstance(given, list):
+            return self._chat(given, options)
+        if isinstance(given, tuple) and not self.takes_pairs:
+            raise UserError("Only a pretrained encoder takes a pair of texts.")
+        if isinstance(given, str) and self.takes_files:
+            values = self.files.read(given, lambda path: self.values_of(path, options))
             return {} if values is None else {"inputs": values}
-        if len(text) > (most := self._most_characters(options)):
-            if not self._decoding.cuts(options):
-                return None
-            text = text[:most] if self.has_inputs else text[-most:]
-        text = text.translate(self._cases) if self._cases else text
+        texts, most = [given] if isinstance(given, str) else given, self._most_characters(options)
+        if max(map(len, texts)) > most and not self._decoding.cuts(options):
+            return None
+        text, *second = (self._prepared(x[:most] if self.has_inputs else x[-most:]) for x in texts)
+        text = self.given.prefix + text
+        if self.answers:
+            return self._chat([{"role": "user", "content": text}], options)
         if not self.has_inputs:
-            return {"targets": self._reader.encode(text)}
+            return {"targets": self._reader.encode_start(text)}
         if self.given.has_sentences:
             return {"inputs": sentences.encode(text, self.given) or [sentences.row([], self.given)]}
-        return {"inputs": self._reader.encode_with_eos(self.given.trimmed(text))}
+        if second:
+            return {"inputs": self._reader.encode_pair(text, *second)}
+        return {"inputs": self._reader.encode_with_eos(text)}
+
+    def _prepared(self, text: str) -> str:
+        text = text.translate(self._cases) if self._cases else text
+        return self.given.trimmed(text) if self.has_inputs or self.answers else text
+
+    def _chat(self, messages: chats.Messages, options: DecodeOptions) -> dict[str, Any] | None:
+        if not self.takes_chats:
+            raise UserError("This model has no chat template, and was not tuned on chats or pairs.")
+        most = self._most_characters(options)
+        if sum(len(each["content"]) for each in messages) > most:
+            if not self._decoding.cuts(options):
+                return None
+            messages = [each | {"content": each["content"][-most:]} for each in messages]
+        return {"targets": self._reader.encode_chat(messages)}
+
+    def of_ids(self, ids: Sequence[int]) -> dict[str, Any]:
+        """The same for a text that a client has tokenized."""
+        size = self._reader.vocab_size
+        if self.takes_files or self.given.has_sentences or not all(0 <= x < size for x in ids):
+            raise UserError(f"This model takes no such ids. It has {size:,}.")
+        return {"inputs" if self.has_inputs else "targets": list(ids)}
 
     def values_of(self, path: Path, options: DecodeOptions) -> np.ndarray:
         feature = self.given
@@ -69,16 +123,21 @@ class InputReader:
             self._decoding.limit(options) * math.prod(self.given.frame_shape) * _CHARACTERS_A_TOKEN
         )
 
-    def source_unless_blank(self, text: str, options: DecodeOptions) -> dict[str, Any] | None:
+    def source_unless_blank(self, given: Input, options: DecodeOptions) -> dict[str, Any] | None:
         """No model has seen a blank input, so whatever it said for one would be made up."""
-        return self.source(text, options) if text.strip() or not self.has_inputs else {}
+        needs_text = (self.has_inputs and not is_headless(self._model)) or self.answers
+        is_blank = needs_text and not given.strip() if isinstance(given, str) else not given
+        return {} if is_blank else self.source(given, options)
 
-    def target(self, text: str, options: DecodeOptions) -> Sequence[int]:
+    def target(self, text: str, options: DecodeOptions, goes_on: bool = False) -> Sequence[int]:
         """The ids of a text to score. For too many characters, ids that are only too many."""
         if len(text) > self._most_characters(options):
             return range(len(text))
+        vocabulary = self._model.vocabulary_of("targets")
+        if goes_on:
+            return [*vocabulary.encode_rest(text), *vocabulary.end_ids[:1]]
         text = self._model.features["targets"].trimmed(text) if self.has_inputs else text
-        return self._targets.encode_with_eos(text)
+        return vocabulary.encode_with_eos(text)
 
     def limit_in_words(self, options: DecodeOptions) -> str:
         """The most that an input may hold, such as "1,023 characters"."""
@@ -87,13 +146,32 @@ class InputReader:
             return f"{limit * audio.hop_ms // 1000:,} seconds"
         if self.takes_files or self.given.has_sentences:
             return f"{limit:,} {'frames' if self.takes_files else 'sentences'}"
-        return f"{limit - self.has_inputs:,} {self._reader.unit}"
+        added = self.has_inputs + len(self._reader.prefix_ids)
+        words = f"{limit - added:,} {self._reader.unit}"
+        positions = f", as the model has {self._model.position_limit:,} positions"
+        return words + positions * self._decoding.is_at_positions(options)
 
-    def unknown_in(self, text: str) -> list[str]:
+    def unknown_in(self, text: Input) -> list[str]:
         """The characters or words of an input that the vocabulary lacks."""
-        if self.takes_files or (unknown := self._reader.unknown_id) is None:
+        if (
+            self.takes_files
+            or (unknown := self._reader.unknown_id) is None
+            or not isinstance(text, str)
+        ):
             return []
         text = self.given.trimmed(text).translate(self._cases)
         text = " ".join(sentences.split(text)) if self.given.has_sentences else text
         parts = dict.fromkeys(getattr(self._reader, "split", str.split)(text))
         return [part for part in parts if unknown in self._reader.encode(part)]
+
+    def tagged_words(self, text: str, tags: Sequence[int]) -> Iterator[tuple[int, int, int, str]]:
+        """For each word that was read: its first token, its start and end in the text, its tag."""
+        if not hasattr(self._reader, "words"):
+            raise UserError("Spans need the tokenizer of a pretrained model.")
+        read = self.given.prefix + self._prepared(text)
+        shift = text.index(self._prepared(text)) - len(self.given.prefix)
+        for token, start, end in self._reader.words(read):
+            if token < len(tags) and start >= len(self.given.prefix):
+                start += len(read[start:end]) - len(read[start:end].lstrip())
+                tag = self._model.vocabulary_of("targets").decode(tags[token : token + 1])
+                yield token, start + shift, end + shift, tag

@@ -19,6 +19,10 @@ from t2t.inference.input_reader import InputReader
 _log = logs.said_once(__name__)
 
 
+class Line(Row):
+    """A row that is a whole line, and not a table's."""
+
+
 def lines(source: str, encoding: str, interactive: bool) -> Iterator[Row]:
     """An empty `source` is standard input. Each row has the whole line as its one cell."""
     if source:
@@ -27,7 +31,7 @@ def lines(source: str, encoding: str, interactive: bool) -> Iterator[Row]:
         read = _typed_lines()
     else:
         read = text_files.stream_lines(sys.stdin.buffer, "standard input", encoding, "--encoding")
-    return (Row(number, [line]) for number, line in enumerate(read, 1))
+    return (Line(number, [line]) for number, line in enumerate(read, 1))
 
 
 def _typed_lines() -> Iterator[str]:

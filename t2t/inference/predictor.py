@@ -1,18 +1,21 @@
 """A trained model that takes and gives text. `t2t.load` returns one."""
 
 import dataclasses
-import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from t2t.errors import UserError, excerpt
+from t2t.inference import predictions
 from t2t.inference.image_coding import ImageCoder
-from t2t.inference.input_reader import InputReader
+from t2t.inference.input_reader import Input, InputReader, checked_input
 from t2t.inference.runs import Run
 from t2t.models.abilities import Codes
-from t2t.models.decoding import Decoding, Example, Output
+from t2t.models.decoding import Decoding, Output, after_prompt
+from t2t.models.limits import Example, fitted
 from t2t.search.beam import length_penalty
 from t2t.search.options import DecodeOptions
 
@@ -75,11 +78,12 @@ class Predictor:
             raise UserError("An autoencoder gives one line of codes for each image, and no scores.")
         return self._reader
 
-    def decode(self, inputs: Iterable[str], **decode_hparams: Any) -> list[str]:
+    def decode(self, inputs: Iterable[Input], **decode_hparams: Any) -> list[str]:
         """Returns an output for each input. A language model continues each.
 
         Args:
-            inputs: Texts, or for a model of speech, images or video, paths.
+            inputs: Texts, or for a model of speech, images or video, paths. A pretrained encoder
+                also takes pairs of texts, and a chat model lists of `{"role", "content"}`.
             **decode_hparams: Such as `beam_size=4`.
 
         Returns:
@@ -88,12 +92,48 @@ class Predictor:
         Raises:
             UserError: If any input is too long. The message has its index.
         """
-        options, texts = DecodeOptions.create(values=decode_hparams), _texts("inputs", inputs)
+        options = DecodeOptions.create(values=decode_hparams)
         if self.coder:
-            return self.coder.lines(texts, options)
-        return [self.formatted(each, options) for each in self._all_or_none(texts, options)]
+            return self.coder.lines(_texts("inputs", inputs), options)
+        found = self._all_or_none(_inputs(inputs), options)
+        return [self.formatted(each, options) for each in found]
 
-    def n_best(self, inputs: Iterable[str], **decode_hparams: Any) -> list[list[Candidate]]:
+    def predict(self, inputs: Iterable[Input], **decode_hparams: Any) -> list[dict[str, Any]]:
+        """Returns the best output for each input, with all that is known of it.
+
+        Args:
+            inputs: As for `decode`.
+            **decode_hparams: Such as `beam_size=4`.
+
+        Returns:
+            For each input, its `text` and `score`, and the `input_ids` that the model saw. A model
+            that writes token by token adds `ids` and their `log_probs`, the end included. A
+            classifier adds `probabilities` by label, and a tagger `spans`. An encoder with no
+            head gives a `vector` in place of a text and a score.
+        """
+        options, given = DecodeOptions.create(values=decode_hparams), _inputs(inputs)
+        results = self.predictions_of(given, options, examples=self._fitting(given, options))
+        self.warn()
+        return results
+
+    def embed(self, texts: Iterable[Input], **decode_hparams: Any) -> np.ndarray:
+        """Returns a vector for each text, from an encoder of text.
+
+        Args:
+            texts: Texts, or for a pretrained encoder also pairs of them.
+            **decode_hparams: Such as `precision="int8"`.
+
+        Returns:
+            float32 [texts, width].
+        """
+        options, given = DecodeOptions.create(values=decode_hparams), _inputs(texts)
+        examples = self._checked([self.reader.source(each, options) for each in given], options)
+        found = self.decoding.embed(examples, options, range(len(examples)))
+        self.warn()
+        width = self.model.hparams.hidden_size
+        return np.array([each.values for [each] in found], np.float32).reshape(-1, width)
+
+    def n_best(self, inputs: Iterable[Input], **decode_hparams: Any) -> list[list[Candidate]]:
         """Returns up to `beam_size` candidates for each input, or a classifier's every class.
 
         Args:
@@ -104,13 +144,14 @@ class Predictor:
             For each input, pairs of a text and its score, the best first.
         """
         options = DecodeOptions.create("return_beams=true", values=decode_hparams)
-        return self._all_or_none(_texts("inputs", inputs), options)
+        found = self._all_or_none(_inputs(inputs), options)
+        return [[Candidate(each.text, each.score) for each in row] for row in found]
 
-    def stream(self, one_input: str, **decode_hparams: Any) -> Iterator[str]:
+    def stream(self, one_input: Input, **decode_hparams: Any) -> Iterator[str]:
         """Yields the output in pieces, as it is found. They join to the text that `decode` gives.
 
         Args:
-            one_input: A text, or a path.
+            one_input: One of those that `decode` takes.
             **decode_hparams: With `beam_size=1` each token comes at once. A wider search yields
                 what all its hypotheses agree on.
         """
@@ -118,80 +159,105 @@ class Predictor:
         if self.coder or self.rescorer:
             yield from self.decode([one_input], **decode_hparams)
             return
-        [example] = self._fitting(_texts("one_input", [one_input]), options)
+        [example] = self._fitting(_inputs([one_input]), options)
         yield from self.decoding.stream(example, options, 0)
         self.warn()
 
     def score(
-        self, inputs: Iterable[str], targets: Iterable[str] | None = None, **decode_hparams: Any
-    ) -> list[float]:
+        self,
+        inputs: Iterable[Input],
+        targets: Iterable[str] | None = None,
+        *,
+        per_token: bool = False,
+        **decode_hparams: Any,
+    ) -> list[Any]:
         """Returns each target's total log-probability, end of sentence included.
 
         Args:
-            inputs: As for `decode`. For a language model, the texts to score.
-            targets: One for each input, or for a language model None.
+            inputs: As for `decode`. For a language model, prompts, or else the texts to score.
+            targets: One for each input. A language model needs none.
+            per_token: Gives a list for each target, with the log-probability of each token.
             **decode_hparams: Such as `precision="int8"`.
 
         Returns:
-            Nats, or NaN where a side is too long.
+            Nats, or NaN where a side is too long. A pretrained language model does not predict
+            the first token of a text, which then has no score.
         """
-        if (targets is not None) != self.reader.has_inputs:
-            wanted = "inputs and targets" if targets is None else "one list, being a language model"
-            raise UserError(f"This model's score takes {wanted}.")
-        sources = _texts("inputs", inputs)
-        scored = sources if targets is None else _texts("targets", targets)
+        if targets is None and self.reader.has_inputs:
+            raise UserError("This model's score takes inputs and targets.")
+        scored = _texts("inputs", inputs) if targets is None else _texts("targets", targets)
+        sources: Sequence[Input | None] = (
+            [None] * len(scored) if targets is None else _inputs(inputs)
+        )
         if len(sources) != len(scored):
             raise UserError(f"There are {len(sources)} inputs but {len(scored)} targets.")
         options = DecodeOptions.create(values=decode_hparams)
-        scores = self.scores_of(zip(itertools.count(), sources, scored), options)
+        pairs = zip(range(len(scored)), sources, scored, strict=True)
+        scores = self.scores_of(pairs, options, per_token)
         self.warn()
         return scores
 
     # The rest is for the commands. An input's key fixes its sampling, and names it in warnings.
 
-    def candidates_of(
+    def outputs_of(
         self,
-        texts: Sequence[str],
+        texts: Sequence[Input],
         options: DecodeOptions,
         first_key: int = 0,
         show: Callable[[int, Example], None] | None = None,
         examples: Sequence[Example | None] = (),
-    ) -> list[list[Candidate]]:
+    ) -> list[list[Output]]:
         # `show` gets each text's number, and the ids of it and of its best output.
         keys = range(first_key, first_key + len(texts))
         examples = examples or [self.reader.source_unless_blank(text, options) for text in texts]
         wanted = dataclasses.replace(options, return_beams=True) if self.rescorer else options
         found = self.decoding.decode(examples, wanted.seeded(), keys)
         if self.rescorer:
-            found = self.rescorer._ranked(texts, found, options, keys)
-        for key, example, outputs in zip(keys, examples, found, strict=True):
+            found = self.rescorer._ranked(texts, found, fitted(self.model, options), keys)
+        for key, outputs in zip(keys, found, strict=True):
             if show and outputs:
-                seen = Decoding(self.model).bounded(example, options, key)
-                end = self.model.vocabulary_of("targets").end_ids[:1]
+                seen, end = outputs[0].given, self.model.vocabulary_of("targets").end_ids[:1]
                 show(
                     key + 1, {**seen, "targets": [*seen.get("targets", ()), *outputs[0].ids, *end]}
                 )
-        return [[Candidate(each.text, each.score) for each in row] for row in found]
+        return found
+
+    def predictions_of(
+        self, texts: Sequence[Input], options: DecodeOptions, *others: Any, **how: Any
+    ) -> list[dict[str, Any]]:
+        # It takes what `outputs_of` does.
+        options = dataclasses.replace(options, return_beams=self.reader.is_classifier)
+        found = self.outputs_of(texts, options, *others, **how)
+        return predictions.described(self.decoding, self.reader, texts, found, options)
 
     def scores_of(
-        self, pairs: Iterable[tuple[int, str, str]], options: DecodeOptions
-    ) -> list[float]:
-        # Each is a key, an input and a target. A language model ignores the input.
+        self,
+        pairs: Iterable[tuple[int, Input | None, str]],
+        options: DecodeOptions,
+        per_token: bool = False,
+    ) -> list[Any]:
+        # Each is a key, an input and a target. A language model may have no input.
         reader, keys = self.reader, []
         examples: list[Example | None] = []
         for key, source, target in pairs:
             keys.append(key)
-            ids = {"targets": reader.target(target, options)}
-            given = reader.source(source, options) if reader.has_inputs else ids
-            examples.append(given and given | ids)
-        return self.decoding.score(examples, options, keys)
+            given = {"targets": ()} if source is None else reader.source(source, options)
+            ids = reader.target(target, options, goes_on=bool(given and given.get("targets")))
+            if given and given.get("targets"):
+                examples.append(after_prompt(given, ids))
+            else:
+                examples.append(given and given | {"targets": ids})
+        if not per_token:
+            return self.decoding.score(examples, options, keys)
+        found = self.decoding.score_tokens(examples, options, keys)
+        return [[math.nan] if each is None else each for each in found]
 
-    def formatted(self, candidates: Sequence[Candidate], options: DecodeOptions) -> str:
+    def formatted(self, candidates: Sequence[Output], options: DecodeOptions) -> str:
         if not (options.return_beams or options.write_beam_scores):
             return candidates[0].text if candidates else ""
         fields = []
         for each in candidates:
-            number = each.probability if self.reader.is_classifier else each.score
+            number = math.exp(each.score) if self.reader.is_classifier else each.score
             fields += [each.text.replace("\t", " "), *[f"{number:.6f}"] * options.write_beam_scores]
         return "\t".join(fields)
 
@@ -200,35 +266,44 @@ class Predictor:
         (self.coder or self.reader).files.warn()
         return self.decoding.warn() + (self.rescorer.warn() if self.rescorer else 0)
 
-    def _fitting(self, texts: list[str], options: DecodeOptions) -> list[Example | None]:
-        examples: list[Example | None] = [
-            self.reader.source_unless_blank(x, options) for x in texts
-        ]
+    def _fitting(self, texts: list[Input], options: DecodeOptions) -> list[Example | None]:
+        return self._checked([self.reader.source_unless_blank(x, options) for x in texts], options)
+
+    def _checked(self, examples: list[Any], options: DecodeOptions) -> list[Example | None]:
         if long := [i for i, each in enumerate(examples) if not self.decoding.fits(each, options)]:
             limit = self.reader.limit_in_words(options)
+            way = (
+                "Shorten them" if self.decoding.is_at_positions(options) else "Raise max_input_size"
+            )
             raise UserError(
-                f"The inputs at {excerpt(long)} are longer than {limit}. Raise max_input_size, or "
-                "pass truncate=True."
+                f"The inputs at {excerpt(long)} are longer than {limit}. {way}, or pass "
+                "truncate=True."
             )
         return examples
 
-    def _all_or_none(self, texts: list[str], options: DecodeOptions) -> list[list[Candidate]]:
-        results = self.candidates_of(texts, options, examples=self._fitting(texts, options))
+    def _all_or_none(self, texts: list[Input], options: DecodeOptions) -> list[list[Output]]:
+        results = self.outputs_of(texts, options, examples=self._fitting(texts, options))
         self.warn()
         return results
 
     def _ranked(
-        self, texts: Sequence[str], found: list[list[Output]], options: DecodeOptions, keys: range
+        self, texts: Sequence[Input], found: list[list[Output]], options: DecodeOptions, keys: range
     ) -> list[list[Output]]:
         """Orders the distinct texts by this model's log-probability, over the length penalty."""
         distinct = {(i, each.text): each for i, row in enumerate(found) for each in row}
         scores = self.scores_of([(keys[i], texts[i], text) for i, text in distinct], options)
         rows: list[list[Output]] = [[] for _ in found]
         for ((index, text), output), score in zip(distinct.items(), scores, strict=True):
-            score /= float(length_penalty(len(self.reader.target(text, options)), options.alpha))
+            score /= float(length_penalty(len(self.reader.target(text, options)), options))
             rows[index].append(output._replace(score=-math.inf if math.isnan(score) else score))
         count = options.beam_size if options.return_beams else 1
         return [sorted(row, key=lambda each: -each.score)[:count] for row in rows]
+
+
+def _inputs(values: Any) -> list[Input]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise UserError(f"inputs must be a list of strings, but is {excerpt(values)}.")
+    return [checked_input(each) for each in values]
 
 
 def _texts(name: str, values: Any) -> list[str]:

@@ -20,6 +20,7 @@ class Run(NamedTuple):
     step: int  # Of the first member's checkpoint.
     model_id: str  # <run>_<step>, with + between an ensemble's.
     problem: str = ""
+    directory: RunDir | None = None  # An ensemble has none.
 
     @classmethod
     def open(cls, output_dirs: Any, checkpoint_path: Any, t2t_usr_dir: Any) -> "Run":
@@ -35,7 +36,13 @@ class Run(NamedTuple):
         if paths[1:]:
             model = ensemble_of([(path, x) for path, (x, _) in zip(paths, loaded, strict=True)])
             _log.info("These %d runs are an ensemble.", len(paths))
-        return cls(model, checkpoint.step, "+".join(names), runs[0].names["problem"])
+        return cls(
+            model,
+            checkpoint.step,
+            "+".join(names),
+            runs[0].names["problem"],
+            None if runs[1:] else runs[0],
+        )
 
 
 def directories(given: Any) -> list[str]:

@@ -68,6 +68,12 @@ class AttentionOptions:
         window: When above 0, the most keys that a causal query sees.
         scores: Makes the `Scores`, from a parent, a name and `heads`.
         positions: Makes self-attention's `AttentionPositions`, from a parent, a name and `head`.
+        bias: Whether the projections to queries, keys and values have biases.
+        output_bias: Whether the last projection has one.
+        scale_queries: With False, logits are not divided by the root of the head's size.
+        head_norm: Makes a norm for each head of self-attention's queries, and one for its keys,
+            from a parent and a name.
+        by_distance: Returns self-attention's bias for each head and distance. A stack sets it.
     """
 
     hidden: Dim
@@ -79,6 +85,11 @@ class AttentionOptions:
     window: int = 0
     scores: Callable[[Module, str, Dim], Scores] = Scores
     positions: Callable[[Module, str, Dim], AttentionPositions] = AttentionPositions
+    bias: bool = False
+    output_bias: bool = False
+    scale_queries: bool = True
+    head_norm: Callable[[Module, str], Callable] | None = None
+    by_distance: Callable[[], tf.Tensor] | None = None
 
 
 class Attention(Module):
@@ -96,10 +107,11 @@ class Attention(Module):
         super().__init__(parent, name)
         self.options, self._head, hidden = options, options.head.size or 0, options.hidden
         inner, kv_inner = options.heads * options.head, options.kv_heads * options.head
-        self.query = Dense(self, "query", hidden, inner, bias=False, init=options.init)
-        self.key = Dense(self, "key", hidden, kv_inner, bias=False, init=options.init)
-        self.value = Dense(self, "value", hidden, kv_inner, bias=False, init=options.init)
-        self.output = Dense(self, "output", inner, hidden, bias=False, init=options.init)
+        bias, init = options.bias, options.init
+        self.query = Dense(self, "query", hidden, inner, bias=bias, init=init)
+        self.key = Dense(self, "key", hidden, kv_inner, bias=bias, init=init)
+        self.value = Dense(self, "value", hidden, kv_inner, bias=bias, init=init)
+        self.output = Dense(self, "output", inner, hidden, bias=options.output_bias, init=init)
         self.scores = options.scores(self, "scores", options.heads)
         self.positions = options.positions(self, "positions", options.head)
 
@@ -109,6 +121,7 @@ class Attention(Module):
         drop, heatmaps = draw(self.options.attention_dropout, context), context.notes.heatmaps
 
         def formula(q: tf.Tensor, k: tf.Tensor, v: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+            q = q if self.options.scale_queries else q * self._head**0.5
             logits = self.positions.adjust_logits(self.scores.logits(q, k), q)
             weights = tf.cast(self.scores.weights(logits + bias), v.dtype)
             if heatmaps is not None:
@@ -120,6 +133,8 @@ class Attention(Module):
         is_own |= overrides(self.positions, AttentionPositions, "adjust_logits", "adjust_output")
         own = formula if is_own or heatmaps is not None else None
         how: dict = {"drop": drop, "is_step": is_step and not context.training, "formula": own}
+        how["scale"] = None if self.options.scale_queries else 1.0
+        how["by_distance"] = self.options.by_distance and self.options.by_distance()
         return primitives.attend(queries, memory, span, self._head, **how)
 
 
@@ -136,6 +151,8 @@ class SelfAttention(Attention):
     def __init__(self, parent: Module, name: str, options: AttentionOptions, cached: bool) -> None:
         super().__init__(parent, name, options)
         self.cache = Cache(self, "cache", self.key.outputs) if cached else None
+        maker = options.head_norm
+        self._norms = tuple(maker(self, f"{x}_norm") for x in ("query", "key")) if maker else ()
 
     def __call__(
         self, x: tf.Tensor, span: Span, state: State, context: Context
@@ -152,12 +169,19 @@ class SelfAttention(Attention):
             A tensor like x, and the state.
         """
         queries, keys, values = together([self.query, self.key, self.value], x)
+        if self._norms:
+            queries, keys = map(self._by_head, self._norms, (queries, keys))
         queries, keys = (self.positions.rotate(each, state.position) for each in (queries, keys))
         memory = KeysValues(keys, values)
         if self.cache:
-            memory, state = self.cache.append(memory, state)
+            memory, state = self.cache.append(memory, state, in_place=context.is_step)
         is_step = memory.entries is not None
         return self.output(self._attend(queries, memory, span, is_step, context)), state
+
+    def _by_head(self, norm: Callable, x: tf.Tensor) -> tf.Tensor:
+        batch, time, _ = tf.unstack(tf.shape(x))
+        heads = tf.reshape(x, [batch, time, x.shape[2] // self._head, self._head])
+        return tf.reshape(norm(heads), [batch, time, x.shape[2]])
 
 
 class CrossAttention(Attention):
@@ -172,7 +196,8 @@ class CrossAttention(Attention):
     _kind = "cross_attention"
 
     def __init__(self, parent: Module, name: str, options: AttentionOptions) -> None:
-        super().__init__(parent, name, dataclasses.replace(options, positions=AttentionPositions))
+        plain = dataclasses.replace(options, positions=AttentionPositions, by_distance=None)
+        super().__init__(parent, name, plain)
 
     def remember(self, x: tf.Tensor) -> list[tf.Tensor]:
         """Returns the keys and the values of the other sequence.

@@ -22,11 +22,13 @@ class Cache(Module):
         dims = BATCH, Dim("cache_time")
         self._slots.append(self._declare(Slot(self._claim("entries"), dims, dtype=tf.int32)))
 
-    def append(self, new: KeysValues, state: State) -> tuple[KeysValues, State]:
-        """Returns all that it now holds, and the state."""
+    def append(
+        self, new: KeysValues, state: State, in_place: bool = False
+    ) -> tuple[KeysValues, State]:
+        """Returns all that it now holds, and the state. With `in_place` the old one is used up."""
         old, whole = KeysValues(*(state.values.get(slot.path) for slot in self._slots)), new
         if old.keys is not None:  # A sequence's first part is kept as it came, with no entries.
-            whole = primitives.append(as_stores(old) if old.entries is None else old, new)
+            whole = primitives.append(as_stores(old) if old.entries is None else old, new, in_place)
         for slot, x in zip(self._slots, whole, strict=True):
             state = state if x is None else state.write(slot, x)
         return whole, state

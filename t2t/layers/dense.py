@@ -38,6 +38,14 @@ class Dense(Module):
         self.outputs = outputs
         self.kernel = self.param("kernel", [inputs.with_priority(1), outputs], init or glorot())
         self.bias = self.param("bias", [outputs], zeros) if bias else None
+        self._adapter: tuple[tf.Variable, tf.Variable] | None = None
+        if (lora := self.inventory.lora) and name in lora.targets:
+            rank, limit = Dim("lora_rank", lora.rank), (inputs.size or 1) ** -0.5
+            self._gain = lora.alpha / lora.rank
+            self._adapter = (
+                self.param("lora_a", [inputs, rank], lambda r, n: r.uniform(-limit, limit, n)),
+                self.param("lora_b", [rank, outputs], zeros),
+            )
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         """Applies the layer.
@@ -66,4 +74,12 @@ def together(
 def _fused(layers: Sequence[Dense], x: tf.Tensor, relu: bool, drop: Drop | None) -> list[tf.Tensor]:
     kernels, outputs = [each.kernel for each in layers], [each.outputs for each in layers]
     biases = [each.bias for each in layers if each.bias is not None]
-    return primitives.linear(x, kernels, biases, outputs=outputs, relu=relu, drop=drop)
+    if not (adapters := {i: each._adapter for i, each in enumerate(layers) if each._adapter}):
+        return primitives.linear(x, kernels, biases, outputs=outputs, relu=relu, drop=drop)
+    x, again = primitives.fork(x)
+    ys = primitives.linear(x, kernels, biases, outputs=outputs)
+    lows = primitives.linear(again, [down for down, _ in adapters.values()])
+    for (index, (_, up)), low in zip(adapters.items(), lows, strict=True):
+        [change] = primitives.linear(low * layers[index]._gain, [up], outputs=[outputs[index]])
+        ys[index] = primitives.dropout(change, None, residual=ys[index])
+    return [primitives.dropout(tf.nn.relu(y) if relu else y, drop) for y in ys]

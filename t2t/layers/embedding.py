@@ -5,7 +5,7 @@ import tensorflow as tf
 from t2t.backend import primitives
 from t2t.dims import Dim
 from t2t.features import Feature, Padded
-from t2t.layers.module import Context, Module, normal
+from t2t.layers.module import Context, Module, normal, zeros
 
 __all__ = ["Embedding"]
 
@@ -18,14 +18,27 @@ class Embedding(Module):
         name: Its part of the path.
         vocab: The dim of the ids, as `Model.vocab_dim` gives it.
         hidden: The dim of a row.
+        scaled: With False, look-ups are not scaled.
+        bias: Whether each id's logit has one.
     """
 
-    def __init__(self, parent: Module, name: str, vocab: Dim, hidden: Dim) -> None:
+    def __init__(
+        self,
+        parent: Module,
+        name: str,
+        vocab: Dim,
+        hidden: Dim,
+        *,
+        scaled: bool = True,
+        bias: bool = False,
+    ) -> None:
         super().__init__(parent, name)
         self.hidden = hidden
-        self.scale = (hidden.size or 1) ** 0.5
+        root = (hidden.size or 1) ** 0.5
+        self.scale = root if scaled else 1.0
         self.vocab, self.size = vocab, vocab.size or 0
-        self.table = self._param("table", [vocab, hidden], normal(1 / self.scale), True, pads=True)
+        self.table = self._param("table", [vocab, hidden], normal(1 / root), True, pads=True)
+        self.biases = (self._param("bias", [vocab], zeros, True, pads=True),) if bias else ()
 
     def __call__(self, ids: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
         """Looks ids up.
@@ -37,7 +50,7 @@ class Embedding(Module):
         return tf.cast(primitives.lookup(self.table, ids, self.vocab) * self.scale, dtype)
 
     def logits(self, x: tf.Tensor) -> tf.Tensor:
-        """Scores every id, with no bias and no scale.
+        """Scores every id, with no scale.
 
         Args:
             x: [rows, hidden].
@@ -45,7 +58,8 @@ class Embedding(Module):
         Returns:
             float32 [rows, vocab].
         """
-        return self.masked(*primitives.linear(x, [self.table], transposed=True, dtype=tf.float32))
+        [y] = primitives.linear(x, [self.table], self.biases, transposed=True, dtype=tf.float32)
+        return self.masked(y)
 
     def masked(self, logits: tf.Tensor) -> tf.Tensor:
         """As float32, with no chance for the ids that a mesh adds to make the vocabulary divide.

@@ -5,13 +5,18 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from t2t.backend import primitives
+from t2t.backend.plain import tanh_gelu
 from t2t.dims import Dim
 from t2t.layers.dense import Dense, together
-from t2t.layers.dropout import draw, dropout
+from t2t.layers.dropout import draw
 from t2t.layers.module import Context, Initializer, Module
 from t2t.state import State
 
 __all__ = ["FeedForward"]
+
+# These take any rank. A user's activation is given a matrix.
+_ON_CHANNELS = tf.nn.gelu, tanh_gelu, tf.nn.silu
 
 
 class Widths(NamedTuple):
@@ -35,6 +40,7 @@ class FeedForward(Module):
         gated: Whether a second projection multiplies them.
         dropout_rate: Of the wide values.
         init: Of the kernels. The default is `glorot()`.
+        bias: Whether its layers have biases.
     """
 
     def __init__(
@@ -48,13 +54,14 @@ class FeedForward(Module):
         gated: bool = False,
         dropout_rate: float = 0.0,
         init: Initializer | None = None,
+        bias: bool = True,
     ) -> None:
         super().__init__(parent, name)
         self.activation = activation
         self.dropout_rate = dropout_rate
-        self.widen = Dense(self, "widen", hidden, inner, init=init)
-        self.gate = Dense(self, "gate", hidden, inner, init=init) if gated else None
-        self.narrow = Dense(self, "narrow", inner, hidden, init=init)
+        self.widen = Dense(self, "widen", hidden, inner, bias=bias, init=init)
+        self.gate = Dense(self, "gate", hidden, inner, bias=bias, init=init) if gated else None
+        self.narrow = Dense(self, "narrow", inner, hidden, bias=bias, init=init)
 
     def __call__(self, x: tf.Tensor, context: Context) -> tf.Tensor:
         """Transforms each position by itself.
@@ -65,11 +72,15 @@ class FeedForward(Module):
         """
         if self.activation is tf.nn.relu and self.gate is None:
             return self.narrow(*together([self.widen], x, True, draw(self.dropout_rate, context)))
-        rows = tf.reshape(x, [-1, x.shape[-1]])
-        inner = self.activation(self.widen(rows))
-        if self.gate is not None:
-            inner *= self.gate(rows)
-        return tf.reshape(self.narrow(dropout(inner, self.dropout_rate, context)), tf.shape(x))
+        rows = x if self.activation in _ON_CHANNELS else tf.reshape(x, [-1, x.shape[-1]])
+        wide, gate = (
+            (self.widen(rows), None)
+            if self.gate is None
+            else together([self.widen, self.gate], rows)
+        )
+        drop = draw(self.dropout_rate, context)
+        y = self.narrow(primitives.activate(wide, self.activation, gate, drop))
+        return y if rows is x else tf.reshape(y, tf.shape(x))
 
     def step(self, x: tf.Tensor, state: State, context: Context) -> tuple[tf.Tensor, State]:
         """The same for a block, whose other kinds of feed-forward layer keep state.

@@ -51,7 +51,7 @@ def cross_entropy(
     if overrides(head, Embedding, "logits", "masked"):
         logits = head.logits(x)
     else:  # They stay in the dtype of x, which in bfloat16 halves the largest tensor of a step.
-        [logits] = primitives.linear(x, [head.table], transposed=True)
+        [logits] = primitives.linear(x, [head.table], head.biases, transposed=True)
     log_partition, label_logit, logit_sum = primitives.logit_sums(logits, labels, head.vocab)
     exact = log_partition - label_logit
     if not smoothing or head.size == 1:

@@ -89,6 +89,21 @@ def _hash(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4]) >> 1
 
 
+@dataclasses.dataclass(frozen=True)
+class Lora:
+    """Which layers get a low-rank adapter (Hu et al., 2021). Only those and `whole` then train."""
+
+    rank: int
+    alpha: float
+    targets: Sequence[str]  # The names of Dense layers.
+    whole: Sequence[str]  # The names of a model's own children.
+
+    PARTS = "lora_a", "lora_b"
+
+    def trains(self, path: str) -> bool:
+        return path.rpartition("/")[2] in self.PARTS or path.partition("/")[0] in self.whole
+
+
 @dataclasses.dataclass
 class Inventory:
     """What a root module and all below it have declared, by path."""
@@ -97,6 +112,7 @@ class Inventory:
     slots: dict[str, Slot] = dataclasses.field(default_factory=dict)
     placement: Placement = dataclasses.field(default_factory=current)
     is_closed: bool = False
+    lora: Lora | None = None
     # Once the weights will change no more, their packed forms are kept here.
     packed: dict[Any, Any] | None = None
 
@@ -142,6 +158,7 @@ class Module(tf.Module):
                 raise UserError(f"The initializer of {path} gave shape {array.shape}, not {shape}.")
             return array
 
+        trainable &= not self.inventory.lora or self.inventory.lora.trains(path)
         parameter = self.inventory.placement.parameter(path, dims, value, trainable, pads)
         self.inventory.parameters[path] = parameter
         return parameter.variable
@@ -216,7 +233,7 @@ class Context:
         mask: [batch, time], false in the padding of the sequence at hand. None if it has none.
         segment_starts: In packed rows, [batch, time]: where each position's own text starts.
         crops: Outside training, how many crops of an image are averaged.
-        is_step: Set where a search adds one position.
+        is_step: Set where a search adds positions. It never uses a state twice.
         notes: What layers hand back beside their outputs.
         draws: Counts the seeds that were given out.
     """

@@ -1,13 +1,16 @@
 """Ways to tell attention where it is. `start` is the position of the first frame of x."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from t2t import dims
+from t2t.backend import primitives
+from t2t.backend.plain import distances
 from t2t.dims import Dim
-from t2t.layers.module import Context, Module, glorot
+from t2t.layers.module import Context, Module, glorot, normal
 
 __all__ = ["AttentionPositions", "add_timing_signal"]
 
@@ -42,6 +45,50 @@ def add_position_signal(x: tf.Tensor, start: Any, context: Context, max_offset: 
     if context.segment_starts is not None:
         start -= context.segment_starts
     return add_timing_signal(x, start)
+
+
+class LearnedPositions(Module):
+    """Adds a vector for each position, counted from the start of each packed text."""
+
+    def __init__(
+        self, parent: Module, name: str, count: int, hidden: Dim, size: float, trainable: bool
+    ) -> None:
+        super().__init__(parent, name)
+        shape = [Dim("positions", count), hidden]
+        self.table = self.param("table", shape, normal(size), trainable=trainable)
+
+    def __call__(self, x: tf.Tensor, start: Any, context: Context) -> tf.Tensor:
+        places = start + tf.range(tf.shape(x)[1])
+        if context.segment_starts is not None:
+            places -= context.segment_starts
+        # Longer texts are refused, so only padding and finished outputs are clipped.
+        places = tf.clip_by_value(places, 0, self.table.shape[0] - 1)
+        return x + tf.cast(tf.gather(tf.convert_to_tensor(self.table), places), x.dtype)
+
+
+class DistanceBias(Module):
+    """A bias for each head and each bucket of distances (Raffel et al., 2020).
+
+    Half of the buckets hold one distance each, and the rest grow evenly in their logarithm up to
+    `reach`. Unless it is causal, keys before and after the query each have half of all.
+    """
+
+    def __init__(
+        self, parent: Module, name: str, causal: bool, heads: Dim, buckets: int, reach: int
+    ) -> None:
+        super().__init__(parent, name)
+        self.weights = self.param("weights", [heads, Dim("buckets", buckets)], normal(0.1))
+        after, side = np.arange(-reach, reach + 1), buckets if causal else buckets // 2
+        far, exact = np.maximum(-after, 0) if causal else np.abs(after), side // 2
+        # In float32, as T5 was trained, since some distances lie just on a border.
+        share = np.log(np.maximum(far, 1).astype("f") / exact) / np.float32(np.log(reach / exact))
+        wide = np.minimum(exact + (share * (side - exact)).astype(int), side - 1)
+        chosen = np.where(far < exact, far, wide) + (0 if causal else side * (after > 0))
+        self._spread = np.equal.outer(np.arange(buckets), chosen).astype("f")
+
+    def __call__(self) -> tf.Tensor:
+        """[heads, 2 * reach + 1], as `primitives.attend` takes it."""
+        return tf.matmul(self.weights, self._spread)
 
 
 class AttentionPositions(Module):
@@ -88,14 +135,24 @@ class AttentionPositions(Module):
 class RotaryPositions(AttentionPositions):
     """Turns channels i and i + head / 2 by an angle that grows with position (Su et al., 2021)."""
 
+    def __init__(
+        self,
+        parent: Module,
+        name: str,
+        head: Dim,
+        base: float = 10000.0,
+        factor: float = 1.0,
+        wavelengths: Sequence[float] = (0, 0),
+    ) -> None:
+        """Turns are slowed by `factor`: all, or by degrees from the one wavelength to the other."""
+        super().__init__(parent, name, head)
+        half, (short, long) = (head.size or 0) // 2, wavelengths
+        frequencies = base ** -(np.arange(half) / half)
+        kept = np.interp(frequencies / (2 * np.pi), [1 / long, 1 / short], [0, 1]) if long else 0
+        self._frequencies = (frequencies * (kept + (1 - kept) / factor)).astype("f")
+
     def rotate(self, x: tf.Tensor, start: Any) -> tf.Tensor:
-        (batch, time, _), half = tf.unstack(tf.shape(x)), (self.head.size or 0) // 2
-        angles = _angles(start, time, 10000.0 ** -(np.arange(half) / half))[:, None, :]
-        cos, sin = tf.cast(tf.cos(angles), x.dtype), tf.cast(tf.sin(angles), x.dtype)
-        heads = tf.reshape(x, [batch, time, x.shape[2] // (2 * half), 2 * half])
-        first, second = tf.split(heads, 2, -1)
-        turned = tf.concat([first * cos - second * sin, second * cos + first * sin], -1)
-        return tf.reshape(turned, [batch, time, x.shape[2]])
+        return primitives.rotate(x, start, self._frequencies)
 
 
 class RelativePositions(AttentionPositions):
@@ -120,8 +177,7 @@ class RelativePositions(AttentionPositions):
         return output + dims.dot((weights, (*self._OUTER, self._KEY)), vectors, self._KEY).tensor
 
     def _vectors(self, table: tf.Variable, logits: tf.Tensor) -> dims.Named:
-        queries, keys = tf.shape(logits)[2], tf.shape(logits)[3]
-        distance = tf.range(keys) - (keys - queries + tf.range(queries))[:, None]
-        rows = tf.clip_by_value(distance, -self.max_distance, self.max_distance) + self.max_distance
+        reach = self.max_distance
+        rows = distances(tf.shape(logits)[2], tf.shape(logits)[3], reach) + reach
         vectors = tf.cast(tf.gather(table, rows), logits.dtype)
         return dims.Named(vectors, (self._QUERY, self._KEY, self.head))

@@ -34,6 +34,7 @@ class BlockOptions(AttentionOptions):
         dropout: The share of each sublayer's output that training drops.
         recurrence: With it, a stack applies its blocks again and again.
         recomputes: Whether the backward pass runs each block again, to save memory.
+        distance_bias: Takes whether it is causal. Its layer is `by_distance` for all the blocks.
     """
 
     depth: int
@@ -45,6 +46,7 @@ class BlockOptions(AttentionOptions):
     dropout: float = 0.0
     recurrence: RecurrenceOptions | None = None
     recomputes: bool = False
+    distance_bias: Callable[[Module, str, bool], Callable[[], tf.Tensor]] | None = None
 
 
 class Memory(NamedTuple):
@@ -126,6 +128,9 @@ class _Stack(Module):
         self, parent: Module, name: str, options: BlockOptions, has_memory: bool = False
     ) -> None:
         super().__init__(parent, name)
+        if options.distance_bias:
+            shared = options.distance_bias(self, "distance_bias", self._is_causal)
+            options = dataclasses.replace(options, by_distance=shared)
         self.options, kind = options, (options, self._is_causal, has_memory)
         self.blocks = [Block(self, f"layer_{index}", *kind) for index in range(options.depth)]
         self.recurrence = options.recurrence and Recurrence(

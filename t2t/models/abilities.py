@@ -26,6 +26,27 @@ class Classifies(Protocol):
 
 
 @runtime_checkable
+class ScoresTokens(Protocol):
+    """It can score each token, as one that predicts one at a time does."""
+
+    def token_scores(self, batch: Batch, context: Context) -> tf.Tensor: ...
+
+
+@runtime_checkable
+class Tags(Protocol):
+    """It can give each token a class."""
+
+    def tag(self, batch: Batch, context: Context) -> tf.Tensor: ...
+
+
+@runtime_checkable
+class Embeds(Protocol):
+    """It can turn a text into a vector, as transformer_encoder does."""
+
+    def embed(self, batch: Batch, context: Context) -> tf.Tensor: ...
+
+
+@runtime_checkable
 class TakesCrops(Protocol):
     """It can average crops, as resnet does."""
 

@@ -1,8 +1,8 @@
 """The hparams that the trainer and T2TModel read. Every set starts from these."""
 
 from t2t import registry
-from t2t.hparams import Group, HParam, HParams
-from t2t.models.encoding import EncoderHParams
+from t2t.hparams import Group, HParam, HParams, added
+from t2t.models.encoding import IS_SCALED, EncoderHParams
 
 __all__ = ["basic_params1"]
 
@@ -17,7 +17,7 @@ class Sizes(Group, effect="size"):
     filter_size = HParam(2048, minimum=1)
     """The width within a feed-forward layer."""
     num_heads = HParam(8, minimum=1, effect="weights")
-    """The heads of attention. They must divide `hidden_size`."""
+    """The heads of attention. Unless `head_size` is set, they must divide `hidden_size`."""
     dropout = HParam(0.1, minimum=0, below=1, effect="training")
     """On what goes into and comes out of each LSTM, or before a ResNet's output layer."""
     batch_norm_momentum = HParam(0.99, minimum=0, below=1, effect="training", needs="norm_type")
@@ -31,6 +31,10 @@ class Embeddings(Group, effect="weights"):
     """Targets and the output layer share a table, and so do inputs with the same vocabulary."""
     shared_embedding = HParam(False)
     """Inputs and targets with the same vocabulary share a table in any case."""
+    multiply_embedding_mode = added("sqrt_depth", choices=IS_SCALED)
+    """Whether an embedding is multiplied by the root of its width."""
+    logits_bias = added(False, effect="size")
+    """The output layer has a bias for each id or class."""
 
 
 class Batches(Group, effect="training"):
@@ -94,6 +98,22 @@ class Training(Group, effect="training"):
     """The axes of a grid of devices, such as `batch:2;model:2`."""
     layout = HParam("", needs="mesh_shape", lasts=False)
     """Which dim is split over which axis, such as `batch:batch;heads:model`."""
+
+
+class LoraHParams(Group, effect="size", needs="lora_rank"):
+    """LoRA.
+
+    It freezes the weights of a warm start, and trains a change of low rank to some matrices. A
+    classifier's head trains in full.
+    """
+
+    lora_rank = added(0, minimum=0, below=1025)
+    """When above 0, the rank of each change."""
+    lora_alpha = added(8.0, minimum=1e-6)
+    """A change is multiplied by this over the rank."""
+    lora_targets = added(["query", "value"])
+    """The last names in the paths of the layers to change. The Transformer also has `key`,
+    `output`, `widen`, `gate` and `narrow`."""
 
 
 class Optimizers(Group, effect="training", needs="optimizer"):
@@ -180,7 +200,9 @@ class Newbob(Group, effect="training", needs="learning_rate_control"):
 
 def training_hparams() -> HParams:
     """Those that say how to train, and not what."""
-    return HParams().include_built_in(Batches, Training, Optimizers, LearningRate, Newbob)
+    return HParams().include_built_in(
+        Batches, Training, LoraHParams, Optimizers, LearningRate, Newbob
+    )
 
 
 @registry.register_hparams("basic_1")

@@ -1,19 +1,23 @@
-"""The Transformer's encoder as a classifier."""
+"""The Transformer's encoder alone: a classifier, a tagger, or a maker of vectors."""
+
+from typing import Any
 
 import tensorflow as tf
 
 from t2t import registry
 from t2t.backend.plain import one_hot
 from t2t.dims import Dim
-from t2t.errors import choose
+from t2t.errors import UserError, choose
 from t2t.features import Batch, Features, Padded
 from t2t.hparams import HParams
 from t2t.layers import stacks
+from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
+from t2t.layers.embedding import Embedding
 from t2t.layers.module import Context
 from t2t.models import encoding, heads
 from t2t.models.model import Model, Outputs
-from t2t.models.transformer import TransformerParts
+from t2t.models.transformer import StackEntry, TransformerParts
 
 __all__ = ["TransformerEncoder"]
 
@@ -29,7 +33,12 @@ def _last(x: Padded) -> tf.Tensor:
     return tf.reduce_sum(x.values * is_last[..., None], 1)
 
 
-_POOLINGS = {"mean": _mean, "last": _last}
+def _max(x: Padded) -> tf.Tensor:
+    return tf.reduce_max(tf.where(x.mask[..., None], x.values, tf.cast(-1e4, x.values.dtype)), 1)
+
+
+_POOLINGS = {"mean": _mean, "max": _max, "first": lambda x: x.values[:, 0], "last": _last}
+_ACTIVATIONS = {"none": None, "tanh": tf.tanh, "relu": tf.nn.relu}
 
 
 @registry.register_model
@@ -38,21 +47,36 @@ class TransformerEncoder(TransformerParts, Model):
 
     Args:
         hparams: Its settings, from a set of the Transformer.
-        features: The fields of an example: inputs, and a class label as the target.
+        features: The fields of an example: inputs, and as the target a class label, or one for
+            each token. With no target it can only `embed`.
     """
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
         self.hidden = Dim("hidden_size", hparams.hidden_size)
         name = "embedding" if hparams.shared_embedding_and_softmax_weights else "head"
-        self.head = heads.make_head(self, name, self.hidden)
+        self.head = heads.head_for_text(self, name, self.hidden)
         self._embed_inputs = encoding.input_embedding(self, self.hidden)
         self._pool = choose("class_pooling", hparams.class_pooling, _POOLINGS)
         self.encoder = stacks.Encoder(self, "encoder", self.block_options("encoder"))
+        self._entry = StackEntry(self, "encoder_entry", self.encoder.options)
+        self._types, self._pooler = None, None
+        if hparams.num_token_types:
+            types = Dim("token_types", hparams.num_token_types)
+            self._types = Embedding(self, "token_types", types, self.hidden, scaled=False)
+        self._activation = choose("head_activation", hparams.head_activation, _ACTIVATIONS)
+        if self._activation and isinstance(self.head, heads.ClassHead):
+            self._pooler = Dense(self, "pooler", self.hidden, self.hidden)
+        self._vector_pool = choose("vector_pooling", hparams.vector_pooling, _POOLINGS)
+        self._normalizes = hparams.normalize_vectors
 
     def __call__(self, batch: Batch, context: Context) -> Outputs:
         smoothing = self.hparams.label_smoothing
-        return self.head.outputs(self._pooled(batch, context), batch["targets"], smoothing)
+        if isinstance(self.head, heads.TagHead):
+            x = self._encoded(batch, context)
+            return self.head.outputs(x, batch["targets"], smoothing, context)
+        head = self._own_head(heads.ClassHead)
+        return head.outputs(self._pooled(batch, context), batch["targets"], smoothing)
 
     def classify(self, batch: Batch, context: Context) -> tf.Tensor:
         """Returns [batch, classes] of log-probabilities.
@@ -61,9 +85,43 @@ class TransformerEncoder(TransformerParts, Model):
             batch: A `Padded` for the inputs.
             context: Gives the dtype.
         """
-        return self.head.log_probs(self._pooled(batch, context))
+        return self._own_head(heads.ClassHead).log_probs(self._pooled(batch, context))
+
+    def tag(self, batch: Batch, context: Context) -> tf.Tensor:
+        """Returns [batch, time, classes] of log-probabilities.
+
+        Args:
+            batch: A `Padded` for the inputs.
+            context: Gives the dtype.
+        """
+        return self._own_head(heads.TagHead).log_probs(self._encoded(batch, context))
+
+    def embed(self, batch: Batch, context: Context) -> tf.Tensor:
+        """Returns float32 [batch, hidden], pooled as `vector_pooling` says.
+
+        Args:
+            batch: A `Padded` for the inputs.
+            context: Gives the dtype.
+        """
+        x = tf.cast(self._vector_pool(self._encoded(batch, context)), tf.float32)
+        return tf.math.l2_normalize(x, 1) if self._normalizes else x
+
+    def _own_head(self, kind: type) -> Any:
+        if not isinstance(self.head, kind):
+            raise UserError("This encoder has no head for that. Fine-tune it on labelled texts.")
+        return self.head
+
+    def _encoded(self, batch: Batch, context: Context) -> Padded:
+        x, lengths = self._embed_inputs(inputs := batch["inputs"], context)
+        if self._types is not None:  # The second text of a pair follows the first one's end.
+            ends = tf.cast(inputs.zero_padded == self.vocabulary_of("inputs").eos_id, tf.int32)
+            before = tf.cumsum(ends, 1, exclusive=True)
+            x += self._types(tf.minimum(before, self._types.size - 1), x.dtype)
+        x = self._stack_input(x, 0, context.over(Padded(x, lengths).mask), self._entry)
+        return self.encoder(Padded(x, lengths), context)
 
     def _pooled(self, batch: Batch, context: Context) -> tf.Tensor:
-        x, lengths = self._embed_inputs(batch["inputs"], context)
-        encoded = self.encoder(Padded(self._stack_input(x, 0, context), lengths), context)
-        return dropout(self._pool(encoded), self.hparams.layer_prepostprocess_dropout, context)
+        x = self._pool(self._encoded(batch, context))
+        if self._activation and self._pooler is not None:
+            x = self._activation(self._pooler(x))
+        return dropout(x, self.hparams.layer_prepostprocess_dropout, context)

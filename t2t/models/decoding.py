@@ -1,48 +1,27 @@
 """Runs a model's search or scoring over lists of examples, in batches of like length."""
 
 import collections
-import dataclasses
-import logging
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from t2t.data_generators.reading.batching import input_cut
 from t2t.errors import UserError
-from t2t.features import Padded, batch_signature
-from t2t.layers.module import Context
-from t2t.models.model import Model, is_searched, search_of
-from t2t.models.prediction import traced
-from t2t.search import loop
-from t2t.search.base import KEYS_A_SEED, Hypotheses, SearchRequest
-from t2t.search.options import WIDEST_BEAM, DecodeOptions
-
-_log = logging.getLogger(__name__)
+from t2t.features import SCORED, Padded
+from t2t.models import abilities
+from t2t.models.limits import Example, Limits, fitted
+from t2t.models.model import Model, is_headless, is_searched, is_tagger
+from t2t.models.prediction import Graphs
+from t2t.search.base import KEYS_A_SEED, Hypotheses, Progress, SearchRequest
+from t2t.search.options import DecodeOptions
 
 # A batch has fewer rows where they are longer or their beam is wider, which bounds its memory.
 _TOKENS_A_ROW, _BEAM_A_ROW = 128, 8
-_MOST_NAMED = 20
-_GRAPHS_KEPT = 16
-
-_NOTES = {
-    "refused": "%d input(s) exceed max_input_size, and got no output: %s. Raise that decode "
-    "hparam, or set truncate=true.",
-    "long_targets": "%d target(s) exceed max_input_size tokens and scored nan: %s. That decode "
-    "hparam raises it.",
-    "truncated": "%d input(s) were cut to max_input_size, as truncate allows: %s.",
-    "cut_as_trained": "%d input(s) were cut to the length that training cut them to: %s.",
-    "long_outputs": "%d output(s) were cut at the length limit: %s. The decode hparams "
-    "extra_length and max_length raise it.",
-    "unknown": "%d input(s) hold tokens that are not in the vocabulary: %s.",
-}
-
-# The ids or values of each feature. For a language model, "targets" is the prompt when decoding.
-# An empty one gets no result. None stands for one that was too long even to tokenize.
-Example = Mapping[str, Any]
+# So much of a prompt is decoded with its continuation, which then keeps the space it starts with.
+_PROMPT_END = 16
 
 
 class Output(NamedTuple):
@@ -50,36 +29,17 @@ class Output(NamedTuple):
     score: float
     text: str
     is_cut: bool  # It met the length limit before its end.
+    end: tuple[int, ...] = ()  # The id that ended it, if one did.
+    given: Any = None  # The example, after any cut.
+    values: Any = None  # A vector, or a tagger's log-probabilities.
 
 
-def is_classifier(model: Model) -> bool:
-    targets = model.features.get("targets")
-    return bool(targets and targets.vocabulary and targets.vocabulary.eos_id is None)
-
-
-def fitted(model: Model, options: DecodeOptions) -> DecodeOptions:
-    """By default an input may be as long as in training, and a list holds every class."""
-    changes = {}
-    if "max_input_size" in options.unset:
-        trained = math.ceil(model.hparams.max_length / model.input_stride)
-        changes["max_input_size"] = max(options.max_input_size, trained)
-    is_list = options.return_beams and not options.temperature
-    if "beam_size" in options.unset and is_list and is_classifier(model):
-        changes["beam_size"] = min(model.vocab_dim("targets").size or 0, WIDEST_BEAM)
-    return dataclasses.replace(options, **changes)  # type: ignore[arg-type]
-
-
-class Decoding:
-    """Traces once for each set of options, and notes the examples that had trouble."""
+class Decoding(Limits):
+    """Traces once for each set of options."""
 
     def __init__(self, model: Model) -> None:
-        self._model = model
-        self._inputs = {n: f for n, f in model.features.items() if f.role == "input"}
-        self.trained_cut = input_cut(model.hparams, model.features)
-        self._graphs: dict[Any, Any] = {}
-        self._counts: collections.Counter[str] = collections.Counter()
-        self._names: dict[str, list[str]] = collections.defaultdict(list)
-        self.name_of: Callable[[int], str] = lambda key: f"input {key}"
+        super().__init__(model)
+        self._graphs = Graphs(model)
 
     def decode(
         self,
@@ -92,89 +52,225 @@ class Decoding:
 
         Its key and the seed fix its sampling.
         """
-        options = fitted(self._model, options)
+        options = fitted(self.model, options)
+        if is_headless(self.model):
+            return self.embed(examples, options, keys)
+        if is_tagger(self.model):
+            return self._in_one_pass("tag", self._tagged, examples, options, keys)
         results: list[list[Output]] = [[] for _ in examples]
         for rows, fits in self._batches(examples, options, keys, options.beam_size):
             before_batch()
-            found = self.search(options)(*self._asked(fits, options, [keys[i] for i in rows]))
+            own = [keys[i] for i in rows]
+            if options.stop and is_searched(self.model):
+                [(_, found)] = collections.deque(self._steps(fits, options, own), maxlen=1)
+            else:
+                found = self._graphs.search(options)(*self._asked(fits, options, own))
             for row, outputs in zip(rows, self._outputs(found, fits, options), strict=True):
                 results[row] = outputs
                 if outputs[0].is_cut:
                     self.note("long_outputs", keys[row])
         return results
 
-    def stream(self, example: Example | None, options: DecodeOptions, key: int) -> Iterator[str]:
-        """Yields the best output in pieces, each as soon as no later step can change it."""
-        options, said = fitted(self._model, dataclasses.replace(options, return_beams=False)), ""
-        if not is_searched(self._model):
-            yield from (each.text for each in self.decode([example], options, [key])[0])
-            return
-        start, step = self._kept(("steps", options.in_graph()), self._traced_steps)
+    def prepare(self, options: DecodeOptions) -> None:
+        """Traces what `decode` will need."""
+        options = fitted(self.model, options)
+        if is_headless(self.model) or is_tagger(self.model):
+            self._graphs.one_pass("embed" if is_headless(self.model) else "tag", options)
+        else:
+            self._graphs.search(options)
+
+    def stream(
+        self, example: Example | None, options: DecodeOptions, key: int
+    ) -> Generator[str, None, list[Output]]:
+        """Yields the best output in pieces, each as soon as no later step can change it.
+
+        It returns what `decode` would.
+        """
+        options, said, outputs = fitted(self.model, options), "", []
+        if not is_searched(self.model):
+            [outputs] = self.decode([example], options, [key])
+            yield from (each.text for each in outputs[:1])
+            return outputs
         for _, fits in self._batches([example], options, [key], 1):
-            (given, progress, state), is_running = start(*self._asked(fits, options, [key])), True
-            while is_running:
-                progress, state, found = step(given, progress, state)
-                [[best]] = self._outputs(found, fits, options)
-                text, is_running = best.text, progress.running.numpy().any()
-                if is_running:  # A character may still lack its last bytes.
-                    alive = zip(*(x[0].numpy() for x in progress.alive), strict=True)
-                    others = (self._text(ids[:n], fits[0]) for ids, n, x in alive if x > -math.inf)
-                    text = os.path.commonprefix([text, *others]).rstrip("\ufffd")  # noqa: RUF071
+            for progress, found in self._steps(fits, options, [key]):
+                [outputs] = self._outputs(found, fits, options)
+                text = outputs[0].text
+                if progress.running.numpy().any():
+                    alive = self._alive_texts(progress, fits)[0].values()
+                    text = _settled(os.path.commonprefix([text, *alive]), options)  # noqa: RUF071
                 if len(text) > len(said):
                     yield text[len(said) :]
                     said = text
-            if best.is_cut:
+            if outputs[0].is_cut:
                 self.note("long_outputs", key)
+        return outputs
 
     def score(
         self, examples: Sequence[Example | None], options: DecodeOptions, keys: Sequence[int] = ()
     ) -> list[float]:
         """Returns the log-probability of each example's targets, or NaN if it is too long."""
-        scores, options = [math.nan] * len(examples), fitted(self._model, options)
-        examples, keys = list(examples), keys or range(len(examples))
-        for index, example in enumerate(examples):
-            if example and len(example["targets"]) > options.max_input_size:
-                self.note("long_targets", keys[index])
-                examples[index] = {}
-        plain = DecodeOptions.create(f"precision={options.precision},crops={options.crops}")
-        for rows, fits in self._batches(examples, options, keys, 1):
-            scorer = self._kept(("score", plain), self._traced_score)
-            for row, score in zip(rows, scorer(self.batch(fits)).numpy(), strict=True):
+        if any(SCORED in each for each in examples if each):
+            found = self.score_tokens(examples, options, keys)
+            return [math.nan if each is None else math.fsum(each) for each in found]
+        scores = [math.nan] * len(examples)
+        for rows, fits in self._to_score(examples, options, keys):
+            found = self._graphs.one_pass("score", options)(self.batch(fits))
+            for row, score in zip(rows, np.array(found), strict=True):
                 scores[row] = float(score)
         return scores
+
+    def score_tokens(
+        self, examples: Sequence[Example | None], options: DecodeOptions, keys: Sequence[int] = ()
+    ) -> list[list[float] | None]:
+        """The same for each target that is predicted, and not given. None if it is too long."""
+        scores: list[list[float] | None] = [None] * len(examples)
+        for rows, fits in self._to_score(examples, options, keys):
+            for row, found in zip(rows, self._token_scores(fits, options), strict=True):
+                scores[row] = found
+        return scores
+
+    def log_probs(self, outputs: Sequence[Output], options: DecodeOptions) -> list[list[float]]:
+        """The model's own log-probability, under no rule, of each id of outputs and of its end."""
+        examples = [after_prompt(each.given, [*each.ids, *each.end]) for each in outputs]
+        scores: list[list[float]] = [[] for _ in outputs]
+        for rows in batches(examples, options.batch_size, self.model.input_stride):
+            found = self._token_scores([examples[row] for row in rows], options)
+            for row, each in zip(rows, found, strict=True):
+                scores[row] = each
+        return scores
+
+    def embed(
+        self, examples: Sequence[Example | None], options: DecodeOptions, keys: Sequence[int]
+    ) -> list[list[Output]]:
+        """One output for each example that is not too long. Its `values` are the vector."""
+
+        def output(vector: np.ndarray, example: Example) -> Output:
+            return Output([], 0.0, " ".join(map(str, vector)), False, (), example, vector)
+
+        abilities.require(self.model, abilities.Embeds, "Embedding")
+        return self._in_one_pass("embed", output, examples, options, keys)
+
+    def _in_one_pass(
+        self,
+        method: str,
+        output: Callable[[np.ndarray, Example], Output],
+        examples: Sequence[Example | None],
+        options: DecodeOptions,
+        keys: Sequence[int],
+    ) -> list[list[Output]]:
+        results: list[list[Output]] = [[] for _ in examples]
+        for rows, fits in self._batches(examples, options, keys, 1):
+            found = np.array(self._graphs.one_pass(method, options)(self.batch(fits)))
+            for row, values, example in zip(rows, found, fits, strict=True):
+                results[row] = [output(values, example)]
+        return results
+
+    def _tagged(self, log_probs: np.ndarray, example: Example) -> Output:
+        """The tags of a text's own tokens, without those that its template adds."""
+        first = len(self.model.vocabulary_of("inputs").prefix_ids)
+        own = log_probs[first : len(example["inputs"]) - 1]
+        tags = own.argmax(1).tolist()
+        text = self.model.vocabulary_of("targets").decode(tags)
+        return Output(tags, float(own.max(1).sum()), text, False, (), example, own)
+
+    def _to_score(
+        self, examples: Sequence[Example | None], options: DecodeOptions, keys: Sequence[int]
+    ) -> Iterator[tuple[list[int], list[Example]]]:
+        examples, keys = list(examples), keys or range(len(examples))
+        most = fitted(self.model, options).max_input_size
+        note = "targets_past_positions" if self.is_at_positions(options) else "long_targets"
+        for index, example in enumerate(examples):
+            if example and len(example["targets"]) > most:
+                self.note(note, keys[index])
+                examples[index] = {}
+        return self._batches(examples, options, keys, 1)
+
+    def _token_scores(
+        self, examples: Sequence[Example], options: DecodeOptions
+    ) -> Iterator[list[float]]:
+        abilities.require(self.model, abilities.ScoresTokens, "A score for each token")
+        whole = [{SCORED: [1] * len(each["targets"]), **each} for each in examples]
+        found = np.array(self._graphs.one_pass("token_scores", options)(self.batch(whole)))
+        first = int(self.model.vocabulary_of("targets").first_is_given)
+        for scores, each in zip(found, whole, strict=True):
+            yield scores[first + np.flatnonzero(each[SCORED][first:])].tolist()
+
+    def _steps(
+        self, examples: Sequence[Example], options: DecodeOptions, keys: Sequence[int]
+    ) -> Iterator[tuple[Progress, Hypotheses]]:
+        """Drives a search from here, and so can end a hypothesis by its text."""
+        start, step, search = self._graphs.steps(options)
+        given, progress, state = start(*self._asked(examples, options, keys))
+        while progress.running.numpy().any():
+            progress, state, found = step(given, progress, state)
+            has_stop = np.zeros(progress.alive.scores.shape, bool)
+            for row, texts in enumerate(
+                self._alive_texts(progress, examples) if options.stop else ()
+            ):
+                for beam, text in texts.items():
+                    has_stop[row, beam] = _before_stop(text, options) != text
+            if (has_stop & progress.running.numpy()).any():
+                own = search.on(given)
+                found = own.result(progress := own.stop(progress, tf.constant(has_stop)))
+            yield progress, found
+
+    def _alive_texts(self, progress: Progress, examples: Sequence[Example]) -> list[dict[int, str]]:
+        ids, lengths, scores = map(np.array, progress.alive)
+        return [
+            {
+                int(beam): self._text(ids[row, beam, start : lengths[row, beam]].tolist(), example)
+                for beam in np.flatnonzero(scores[row] > -math.inf)
+            }
+            for row, (example, start) in enumerate(
+                zip(examples, self._starts(examples), strict=True)
+            )
+        ]
+
+    def _starts(self, examples: Sequence[Example]) -> list[int]:
+        """Where each one's output starts. If the model allows, all prompts are made as long."""
+        lengths = [len(each.get("targets", ())) for each in examples]
+        return [max(lengths)] * len(lengths) if self.model.skips_padding else lengths
 
     def _asked(
         self, examples: Sequence[Example], options: DecodeOptions, keys: Sequence[int]
     ) -> tuple[dict[str, Padded], SearchRequest]:
-        fixed = self._model.features["targets"].dims[0].size
-        limits = [fixed or options.output_limit(self._positions(each)) for each in examples]
-        prompts = Padded.from_rows(each.get("targets", ()) for each in examples)
+        fixed, stride = self.model.features["targets"].dims[0].size, self.model.input_stride
+        prompts, limits = [], []
+        for example, start in zip(examples, self._starts(examples), strict=True):
+            prompt, positions = example.get("targets", ()), len(example.get("inputs", ())) / stride
+            prompts.append([*[-1] * (start - len(prompt)), *prompt])
+            limits.append(fixed or options.output_limit(math.ceil(positions), len(prompt)))
         seeded = tf.constant([key + options.seed * KEYS_A_SEED for key in keys], tf.int64)
-        batch = self.batch([{name: each[name] for name in self._inputs} for each in examples])
-        return batch, SearchRequest(prompts, tf.constant(limits), seeded)
+        batch = self.batch([{name: x[name] for name in self._graphs.inputs} for x in examples])
+        heat = self._graphs.heat(options, len(examples))
+        return batch, SearchRequest(Padded.from_rows(prompts), tf.constant(limits), seeded, heat)
 
     def _outputs(
         self, found: Hypotheses, examples: Sequence[Example], options: DecodeOptions
     ) -> Iterator[list[Output]]:
         """Other ids may spell the same text, which then counts once. Samples count each time."""
-        ends, count = self._model.vocabulary_of("targets").end_ids, options.beam_size
-        for example, ids, lengths, scores in zip(examples, *map(np.array, found), strict=True):
+        ends, count = self.model.vocabulary_of("targets").end_ids, options.beam_size
+        rows = zip(examples, self._starts(examples), *map(np.array, found), strict=True)
+        for example, start, ids, lengths, scores in rows:
             if np.isnan(scores).any() or scores[0] == -math.inf:
-                raise UserError("The model gives no finite scores. Are its weights damaged?")
+                raise UserError(
+                    "The model gives no finite scores. Are its weights damaged, or do the decode "
+                    "hparams forbid every token?"
+                )
             outputs: dict[Any, Output] = {}
             for beam in np.flatnonzero(scores[: count if options.return_beams else 1] > -math.inf):
-                own = ids[beam, len(example.get("targets", ())) : lengths[beam]].tolist()
-                has_end = bool(own) and own[-1] in ends
-                text = self._text(ids[beam, : lengths[beam] - has_end], example)
-                own, is_cut = own[:-1] if has_end else own, bool(ends) and not has_end
-                output = Output(own, float(scores[beam]), text, is_cut)
+                own = ids[beam, start : lengths[beam]].tolist()
+                end = (own.pop(),) if own and own[-1] in ends else ()
+                text = _before_stop(whole := self._text(own, example), options)
+                is_cut = bool(ends) and not end and text == whole
+                output = Output(own, float(scores[beam]), text, is_cut, end, example)
                 outputs.setdefault(beam if options.temperature else text, output)
             yield list(outputs.values())
 
-    def _text(self, ids: np.ndarray, example: Example) -> str:
-        """Decoded with its prompt, a continuation keeps the space that it starts with."""
-        decode = self._model.vocabulary_of("targets").decode
-        return decode(ids.tolist())[len(decode(example.get("targets", ()))) :]
+    def _text(self, ids: list[int], example: Example) -> str:
+        decode = self.model.vocabulary_of("targets").decode
+        before = list(example.get("targets", ())[-_PROMPT_END:])
+        return decode([*before, *ids])[len(decode(before)) :]
 
     def _batches(
         self,
@@ -187,114 +283,33 @@ class Decoding:
         bounded = (self.bounded(x, options, key) for x, key in zip(examples, keys, strict=True))
         fits = [(index, each) for index, each in enumerate(bounded) if each]
         size = options.batch_size * _BEAM_A_ROW // max(beam, _BEAM_A_ROW)
-        for rows in batches([each for _, each in fits], size, self._model.input_stride):
+        for rows in batches([each for _, each in fits], size, self.model.input_stride):
             yield [fits[row][0] for row in rows], [fits[row][1] for row in rows]
 
     def batch(self, examples: Sequence[Example]) -> dict[str, Padded]:
+        features = self._graphs.features
         return {
-            name: Padded.from_rows((x[name] for x in examples), self._model.features[name].dtype)
+            name: Padded.from_rows((x[name] for x in examples), features[name].dtype)
             for name in examples[0]
         }
 
-    def _positions(self, example: Example) -> int:
-        return math.ceil(len(example.get("inputs", ())) / self._model.input_stride)
 
-    def note(self, kind: str, key: int) -> None:
-        self._counts[kind] += 1
-        if len(self._names[kind]) < _MOST_NAMED:
-            self._names[kind].append(self.name_of(key))
+def after_prompt(example: Example, ids: Sequence[int]) -> Example:
+    """An example to score, whose targets are its prompt, if it has one, and then these."""
+    prompt = example.get("targets", ())
+    return {**example, "targets": [*prompt, *ids], SCORED: [0] * len(prompt) + [1] * len(ids)}
 
-    def warn(self) -> int:
-        """Reports the notes since the last report. Returns how many examples got no result."""
-        for kind, count in self._counts.items():
-            names = sorted(self._names[kind], key=lambda name: (len(name), name))
-            _log.warning(_NOTES[kind], count, ", ".join(names) + ", ..." * (count > len(names)))
-        failures = self._counts["refused"] + self._counts["long_targets"]
-        self._counts.clear()
-        self._names.clear()
-        return failures
 
-    def limit(self, options: DecodeOptions) -> int:
-        """The most tokens or frames that the model is given."""
-        return fitted(self._model, options).max_input_size * self._model.input_stride
+def _before_stop(text: str, options: DecodeOptions) -> str:
+    places = (text.find(each, len(options.target_prefix)) for each in options.stop)
+    return text[: min((place for place in places if place >= 0), default=None)]
 
-    def cuts(self, options: DecodeOptions) -> bool:
-        """Whether an input of any length is cut to fit, and not refused."""
-        return options.truncate or 0 < self.trained_cut <= self.limit(options)
 
-    def fits(self, example: Example | None, options: DecodeOptions) -> bool:
-        """Whether it will be decoded, and not refused."""
-        if example is None or self.cuts(options):
-            return example is not None
-        sequences = (x for name, x in example.items() if self._model.features[name].is_sequence)
-        return all(len(each) <= self.limit(options) for each in sequences)
-
-    def bounded(self, example: Example | None, options: DecodeOptions, key: int) -> Example:
-        """Empty if it is too long. A cut input keeps its start, and a cut prompt its end."""
-        if example is None or not self.fits(example, options):
-            self.note("refused", key)
-            return {}
-        bounded, limit, notes = {}, self.limit(options), set()
-        for name, ids in example.items():
-            feature = self._model.features[name]
-            if name == "inputs" and 0 < self.trained_cut < len(ids):
-                notes.add("cut_as_trained")
-                ids = ids[: self.trained_cut]
-            if feature.is_sequence and len(ids) > limit:
-                notes.add("truncated")
-                end = [ids[-1]] if feature.vocabulary else []
-                ids = ids[-limit:] if name == "targets" else [*ids[: limit - len(end)], *end]
-            if feature.vocabulary and feature.vocabulary.unknown_id in np.ravel(ids):
-                notes.add("unknown")
-            bounded[name] = ids
-        for kind in sorted(notes):
-            self.note(kind, key)
-        return bounded
-
-    def search(self, options: DecodeOptions) -> Callable:
-        return self._kept(("search", fitted(self._model, options).in_graph()), self._traced_search)
-
-    def _kept(self, key: tuple[str, DecodeOptions], trace: Callable[[DecodeOptions], Any]) -> Any:
-        graph = self._graphs.pop(key, None) or trace(key[1])
-        self._graphs = dict([*self._graphs.items(), (key, graph)][-_GRAPHS_KEPT:])
-        return graph
-
-    def _signature(self) -> list[Any]:
-        each, keys = (tf.TensorSpec([None], dtype) for dtype in (tf.int32, tf.int64))
-        prompts = tf.TensorSpec([None, 0 if self._inputs else None], tf.int64)
-        return [batch_signature(self._inputs), SearchRequest(Padded(prompts, each), each, keys)]
-
-    def _traced_search(self, options: DecodeOptions) -> Callable:
-        def decode(batch: Any, request: SearchRequest, context: Context) -> Hypotheses:
-            return self._model.decode(batch, request, options, context)
-
-        return traced(self._model, options, decode, self._signature())[0]
-
-    def _traced_steps(self, options: DecodeOptions) -> tuple[Callable, Callable]:
-        """The start of a search and its step, as two graphs."""
-        made = []
-
-        def start(batch: Any, request: SearchRequest, context: Context) -> Any:
-            made.append(search_of(self._model, batch, request, options, context))
-            return made[0].given(), *made[0].start()
-
-        def step(given: Any, progress: Any, state: Any, context: Context) -> Any:
-            progress, state = (search := made[0].on(given)).step(progress, state)
-            return progress, state, search.result(progress)
-
-        first, (given, *rest) = traced(self._model, options, start, self._signature())
-        shapes = (
-            tf.nest.map_structure(lambda x: x.shape, given),
-            *loop.step_shapes(made[0], rest[0]),
-        )
-        specs = tf.nest.map_structure(
-            lambda x, y: tf.TensorSpec(y, x.dtype), (given, *rest), shapes
-        )
-        return first, traced(self._model, options, step, specs)[0]
-
-    def _traced_score(self, options: DecodeOptions) -> Callable:
-        features = {**self._inputs, "targets": self._model.features["targets"]}
-        return traced(self._model, options, self._model.score, [batch_signature(features)])[0]
+def _settled(text: str, options: DecodeOptions) -> str:
+    """Without a character that still lacks its last bytes, or what may grow into a stop string."""
+    text = text.rstrip("\ufffd")
+    starts = (n for x in options.stop for n in range(len(x)) if text.endswith(x[:n]))
+    return text[: len(text) - max(starts, default=0)]
 
 
 def batches(examples: Sequence[Example], batch_size: int, stride: int = 1) -> Iterator[list[int]]:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from t2t import ops
 from t2t.dims import Dim
-from t2t.errors import UserError
+from t2t.errors import UserError, choose
 from t2t.features import Padded
 from t2t.hparams import Group, HParam, HParams
 from t2t.layers.contrastive import MaskedContrastive
@@ -20,6 +20,7 @@ from t2t.models.model import Model
 from t2t.ops.libraries import require
 
 Encoder = Callable[[Padded], Padded]
+IS_SCALED = {"sqrt_depth": True, "none": False}
 
 
 class EncoderHParams(Group, effect="training"):
@@ -53,9 +54,14 @@ class EncoderHParams(Group, effect="training"):
 
 def target_tables(model: Model, hidden: Dim) -> tuple[Embedding, Embedding]:
     """The embedding of the targets, and the output layer, which may be the same."""
-    table = Embedding(model, "embedding", model.vocab_dim("targets"), hidden)
-    is_tied = model.hparams.shared_embedding_and_softmax_weights
-    return table, table if is_tied else Embedding(model, "head", table.vocab, hidden)
+    is_tied, bias = model.hparams.shared_embedding_and_softmax_weights, model.hparams.logits_bias
+    table = _table(model, "embedding", model.vocab_dim("targets"), hidden, bias and is_tied)
+    return table, table if is_tied else Embedding(model, "head", table.vocab, hidden, bias=bias)
+
+
+def _table(model: Model, name: str, vocab: Dim, hidden: Dim, bias: bool = False) -> Embedding:
+    scaled = choose("multiply_embedding_mode", model.hparams.multiply_embedding_mode, IS_SCALED)
+    return Embedding(model, name, vocab, hidden, scaled=scaled, bias=bias)
 
 
 def input_embedding(
@@ -66,7 +72,7 @@ def input_embedding(
     if not (feature and feature.is_frames):
         vocab, feature = model.vocab_dim("inputs"), model.features["inputs"]
         if not (table and table.vocab == vocab and _shares_table(hparams)):
-            table = Embedding(model, "input_embedding", vocab, hidden)
+            table = _table(model, "input_embedding", vocab, hidden)
         return InputEmbedding(model, "inputs", table, feature, hparams.symbol_dropout)
     masks = SpecAugment(
         hparams.specaugment_time_masks,

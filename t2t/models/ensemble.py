@@ -12,8 +12,8 @@ from t2t.errors import UserError
 from t2t.features import Batch, Feature
 from t2t.layers.module import Context, overrides
 from t2t.models import abilities
-from t2t.models.decoding import is_classifier
-from t2t.models.model import Model
+from t2t.models.model import Model, is_classifier
+from t2t.models.t2t_model import scored_mask
 from t2t.search.base import Stepper
 from t2t.search.options import DecodeOptions
 from t2t.search.rules import Rule
@@ -42,6 +42,9 @@ class Ensemble(Model):
     def __init__(self, members: list[Any]) -> None:
         super().__init__(members[0].hparams, members[0].features)
         self.members, self.input_stride = members, members[0].input_stride
+        self.position_limit = min(filter(None, (x.position_limit for x in members)), default=0)
+        self.skips_padding = all(x.skips_padding for x in members)
+        self.decode_defaults = members[0].decode_defaults
         self.inventory.packed = {}
         for index, member in enumerate(members):
             self.parameters.update(_prefixed(index, member.parameters))
@@ -57,35 +60,37 @@ class _OfSteppers(Ensemble):
         return _log_mean([tf.nn.log_softmax(x.logits(batch, context)) for x in self.members])
 
     def score(self, batch: Batch, context: Context) -> tf.Tensor:
-        targets = batch["targets"]
-        each = tf.gather(self.logits(batch, context), targets.zero_padded, batch_dims=2)
-        return tf.reduce_sum(tf.where(targets.mask, each, 0.0), 1)
+        return tf.reduce_sum(self.token_scores(batch, context), 1)
+
+    def token_scores(self, batch: Batch, context: Context) -> tf.Tensor:
+        each = tf.gather(self.logits(batch, context), batch["targets"].zero_padded, batch_dims=2)
+        return tf.where(scored_mask(self, batch), each, 0.0)
 
     def search_rules(self, options: DecodeOptions) -> list[Rule]:
         """The first member's."""
         return list(self.members[0].search_rules(options))
 
     def stepper(self, batch: Batch, context: Context) -> Stepper:
-        steps, memories, layouts = zip(
+        steps, memories, layouts, at_once = zip(
             *(x.stepper(batch, context) for x in self.members), strict=True
         )
 
-        def step(previous: tf.Tensor, memories: Any, state: State) -> tuple[tf.Tensor, State]:
+        def step(ids: tf.Tensor, memories: Any, state: State) -> tuple[tf.Tensor, State]:
             log_probs = []
             values: dict[str, tf.Tensor] = {}
             for index, layout in enumerate(layouts):
                 own = {x.path: state.values[f"{index}/{x.path}"] for x in layout.slots}
-                logits, after = steps[index](previous, memories[index], State(state.position, own))
+                logits, after = steps[index](ids, memories[index], State(state.position, own))
                 log_probs.append(tf.nn.log_softmax(logits))
                 values |= _prefixed(index, after.values)
-            return _log_mean(log_probs), State(state.position + 1, values)
+            return _log_mean(log_probs), State(after.position, values)
 
         slots = [
             dataclasses.replace(slot, path=f"{index}/{slot.path}")
             for index, layout in enumerate(layouts)
             for slot in layout.slots
         ]
-        return Stepper(step, memories, StateLayout(slots, context.dtype))
+        return Stepper(step, memories, StateLayout(slots, context.dtype), all(at_once))
 
 
 def _log_mean(log_probs: list[tf.Tensor]) -> tf.Tensor:
@@ -107,6 +112,7 @@ def _traits(model: Model) -> dict[str, Any]:
         feature = model.features.get(name)
         traits[f"the form of the {name}"] = form(feature)
         vocabulary = feature.vocabulary if feature else None
+        traits[f"the prefix of the {name}"] = feature and feature.prefix
         traits[f"the vocabulary of the {name}"] = vocabulary and vocabulary.fingerprint
     return traits | {
         "the length that inputs are cut to": input_cut(model.hparams, model.features),

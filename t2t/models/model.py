@@ -1,7 +1,7 @@
 """What the trainer and the decoder need from any model."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -9,18 +9,21 @@ import tensorflow as tf
 from t2t import registry
 from t2t.dims import Dim
 from t2t.distribute.placement import ONE_DEVICE, Parameter, Placement
-from t2t.errors import UserError
+from t2t.errors import UserError, unknown_name
 from t2t.features import Batch, Features, Vocabulary
 from t2t.hparams import HParams, UnknownHParamError
 from t2t.layers.losses import Sum
-from t2t.layers.module import Context, Module, initialized_from, overrides
-from t2t.models.abilities import Classifies, Steps
+from t2t.layers.module import Context, Lora, Module, initialized_from, overrides
+from t2t.models.abilities import Classifies, Embeds, Steps, Tags
 from t2t.search import loop, strategy
 from t2t.search.base import Hypotheses, Search, SearchRequest
 from t2t.search.options import DecodeOptions
-from t2t.search.rules import Rule, rules_for
+from t2t.search.rules import Rule, rules_for, word_rules
 
 __all__ = ["Model", "Outputs"]
+
+# In a model that gives labels, the layers that are made for those.
+HEAD = "embedding", "head", "pooler"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,11 +61,19 @@ class Model(Module):
     # These are for the built-in models.
     input_stride = 1  # Frames of the input for each position of the encoder.
     has_text_outputs = True
+    position_limit = 0  # When above 0, the longest sequence that it can take.
+    skips_padding = False  # Its stepper takes prompts with -1 before them, to make them as long.
+    decode_defaults: Sequence[tuple[str, Any]] = ()  # Decode hparams, by name.
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__()
         self.hparams = hparams
         self.features = dict(features)
+        if "lora_rank" in hparams and hparams.lora_rank:
+            labels = getattr(features.get("targets"), "vocabulary", None)
+            whole = HEAD if labels and labels.eos_id is None else ()
+            how = hparams.lora_alpha, tuple(hparams.lora_targets), whole
+            self.inventory.lora = Lora(hparams.lora_rank, *how)
 
     @property
     def parameters(self) -> dict[str, Parameter]:
@@ -84,8 +95,8 @@ class Model(Module):
             feature: Its name, such as "targets".
         """
         vocabulary, targets = self.vocabulary_of(feature), self.features.get("targets")
-        like_targets = targets and targets.vocabulary and targets.vocabulary.fingerprint
-        name = "vocab" if vocabulary.fingerprint == like_targets else f"{feature}_vocab"
+        like_targets = targets and targets.vocabulary and targets.vocabulary.meaning
+        name = "vocab" if vocabulary.meaning == like_targets else f"{feature}_vocab"
         return Dim(name, vocabulary.vocab_size)
 
     def __call__(self, batch: Batch, context: Context) -> Outputs:
@@ -136,7 +147,24 @@ class Model(Module):
             options: The decode hparams.
         """
         vocabulary = self.vocabulary_of("targets")
-        return rules_for(options, vocabulary.pad_id, vocabulary.end_ids)
+        words = word_rules(options, vocabulary)
+        return [*words, *rules_for(options, vocabulary.pad_id, vocabulary.end_ids)]
+
+
+def is_classifier(model: Model) -> bool:
+    targets = model.features.get("targets")
+    has_labels = targets and targets.vocabulary and targets.vocabulary.eos_id is None
+    return bool(targets and has_labels and not is_tagger(model))
+
+
+def is_tagger(model: Model) -> bool:
+    targets = model.features.get("targets")
+    return bool(targets and targets.is_sequence and isinstance(model, Tags))
+
+
+def is_headless(model: Model) -> bool:
+    """Whether all that it gives is a vector."""
+    return "targets" not in model.features and isinstance(model, Embeds)
 
 
 def is_searched(model: Model) -> bool:
@@ -147,9 +175,20 @@ def is_searched(model: Model) -> bool:
 def search_of(
     model: Any, batch: Batch, request: SearchRequest, options: DecodeOptions, context: Context
 ) -> Search:
-    rules, ends = model.search_rules(options), model.vocabulary_of("targets").end_ids
-    stepper = model.stepper(batch, context)
-    return strategy.kind_of_search(options)(stepper, request, options, rules, ends)
+    given = model.search_rules(options), model.vocabulary_of("targets").end_ids
+    stepper, forced = model.stepper(batch, context), forced_ids(model, options)
+    return strategy.kind_of_search(options)(stepper, request, options, *given, forced)
+
+
+def forced_ids(model: Model, options: DecodeOptions) -> list[int]:
+    """What each output must start with."""
+    vocabulary, text = model.vocabulary_of("targets"), options.target_prefix
+    if text:
+        is_prompted = "inputs" not in model.features
+        return vocabulary.encode_rest(text) if is_prompted else vocabulary.encode_start(text)
+    if options.first_id >= vocabulary.vocab_size:
+        raise UserError(f"first_id must be below {vocabulary.vocab_size:,}.")
+    return [options.first_id] if options.first_id >= 0 else []
 
 
 def sets_with(hparam: str) -> list[str]:
@@ -179,6 +218,10 @@ def build_model(
     if not isinstance(model, Model):
         raise UserError(f"The model {name!r} must be a subclass of T2TModel or Model.")
     model.inventory.is_closed = True
+    if lora := model.inventory.lora:
+        layers = {x.split("/")[-2] for x in model.parameters if x.endswith("/kernel")}
+        for target in (x for x in lora.targets or [""] if x not in layers):
+            raise unknown_name("layer in lora_targets", target, layers)
     refuse_foreign_variables(model, model.variables)
     return model
 

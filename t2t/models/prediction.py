@@ -1,16 +1,22 @@
 """Traces what a model predicts, in the precision that the decode hparams ask for."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from t2t.backend.packing import PackedWeights
-from t2t.layers.module import Context
+from t2t.features import SCORED, Feature, Padded, batch_signature
+from t2t.layers.module import Context, overrides
 from t2t.models.abilities import TakesCrops, require
-from t2t.models.model import Model
+from t2t.models.model import Model, is_searched, search_of
 from t2t.ops import fused
+from t2t.search import loop
+from t2t.search.base import Hypotheses, Search, SearchRequest
 from t2t.search.options import DecodeOptions
+
+_GRAPHS_KEPT = 16
 
 
 def predict(
@@ -49,3 +55,87 @@ def traced(
     with fused.one_op_at_a_time():
         graph = tf.function(flat, autograph=False).get_concrete_function(*specs)
     return run, graph.structured_outputs
+
+
+class Graphs:
+    """A model's traced searches and passes. The last few are kept."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._traces = model, dict[Any, Any]()
+        self.inputs = {name: x for name, x in model.features.items() if x.role == "input"}
+        self.features = dict(model.features)
+        if targets := model.features.get("targets"):
+            self.features.setdefault(SCORED, Feature(targets.dims))
+        # No code of a user's reads the options, so some can be tensors, and need no new trace.
+        self._is_plain = is_searched(model) and not overrides(model, Model, "search_rules")
+
+    def search(self, options: DecodeOptions) -> Callable[..., Hypotheses]:
+        """It takes a batch and a request."""
+
+        def trace(options: DecodeOptions) -> Callable:
+            def decode(batch: Any, request: SearchRequest, context: Context) -> Hypotheses:
+                return self._model.decode(batch, request, options, context)
+
+            return traced(self._model, options, decode, self._signature(options))[0]
+
+        return self._kept("search", self._in_graph(options), trace)
+
+    def steps(self, options: DecodeOptions) -> tuple[Callable, Callable, Search]:
+        """The start of a search and its step, as two graphs, and the search that they are of."""
+        return self._kept("steps", self._in_graph(options), self._traced_steps)
+
+    def one_pass(self, method: str, options: DecodeOptions) -> Callable[..., tf.Tensor]:
+        """A method of the model that takes a batch."""
+        more = {"score": ["targets"], "token_scores": ["targets", SCORED]}.get(method, [])
+        signature = [batch_signature(self.inputs | {name: self.features[name] for name in more})]
+        function = getattr(self._model, method)
+        plain = DecodeOptions.create(f"precision={options.precision},crops={options.crops}")
+        return self._kept(method, plain, lambda x: traced(self._model, x, function, signature)[0])
+
+    def heat(self, options: DecodeOptions, rows: int) -> tuple[tf.Tensor, ...]:
+        """That of a request."""
+        values = (options.temperature, options.top_p) * (self._is_plain and options.temperature > 0)
+        return tuple(tf.constant([value] * rows, tf.float64) for value in values)
+
+    def _in_graph(self, options: DecodeOptions) -> DecodeOptions:
+        options = options.in_graph()
+        if self._is_plain and (options.temperature or options.beam_size == 1):
+            temperature, top_p = float(options.temperature > 0), 0.5 if options.top_p < 1 else 1.0
+            return dataclasses.replace(
+                options, temperature=temperature, top_p=top_p, return_beams=False
+            )
+        return options
+
+    def _kept(
+        self, kind: str, options: DecodeOptions, trace: Callable[[DecodeOptions], Any]
+    ) -> Any:
+        graph = self._traces.pop(key := (kind, options), None) or trace(options)
+        self._traces = dict([*self._traces.items(), (key, graph)][-_GRAPHS_KEPT:])
+        return graph
+
+    def _signature(self, options: DecodeOptions) -> list[Any]:
+        each, keys, real = (tf.TensorSpec([None], x) for x in (tf.int32, tf.int64, tf.float64))
+        prompts = Padded(tf.TensorSpec([None, 0 if self.inputs else None], tf.int64), each)
+        heat = (real,) * len(self.heat(options, 0))
+        return [batch_signature(self.inputs), SearchRequest(prompts, each, keys, heat)]
+
+    def _traced_steps(self, options: DecodeOptions) -> tuple[Callable, Callable, Search]:
+        made = []
+
+        def start(batch: Any, request: SearchRequest, context: Context) -> Any:
+            made.append(search_of(self._model, batch, request, options, context))
+            return made[0].given(), *made[0].start()
+
+        def step(given: Any, progress: Any, state: Any, context: Context) -> Any:
+            progress, state = (search := made[0].on(given)).step(progress, state)
+            return progress, state, search.result(progress)
+
+        first, (given, *rest) = traced(self._model, options, start, self._signature(options))
+        shapes = (
+            tf.nest.map_structure(lambda x: x.shape, given),
+            *loop.step_shapes(made[0], rest[0]),
+        )
+        specs = tf.nest.map_structure(
+            lambda x, y: tf.TensorSpec(y, x.dtype), (given, *rest), shapes
+        )
+        return first, traced(self._model, options, step, specs)[0], made[0]

@@ -8,21 +8,22 @@ import tensorflow as tf
 from t2t.backend import primitives
 from t2t.dims import BATCH, Dim
 from t2t.errors import UserError, choose
-from t2t.features import SEGMENTS, Batch, Features, Padded
+from t2t.features import SCORED, SEGMENTS, Batch, Features, Padded
 from t2t.hparams import HParams
 from t2t.layers.distillation import optimal_completion_loss
-from t2t.layers.losses import CrossEntropy, Sum, cross_entropy
+from t2t.layers.losses import CrossEntropy, cross_entropy
 from t2t.layers.module import Context
 from t2t.layers.tokens import Tokens
-from t2t.models import encoding
+from t2t.models import encoding, heads
 from t2t.models.model import Model, Outputs
 from t2t.search.base import SearchRequest, Stepper
 from t2t.search.options import DecodeOptions
-from t2t.state import State, StateLayout
+from t2t.state import Slot, State, StateLayout
 
 __all__ = ["T2TModel"]
 
 _TIME = Dim("time")
+_PADDING = Slot("prompt padding", (BATCH, Dim("one", 1)), tf.int32)
 _DISTILLS = {"likelihood": False, "ocd": True}
 
 
@@ -43,6 +44,7 @@ class T2TModel(Model):
     """
 
     incremental = False
+    reads_at_once = False  # Though incremental, its body may be given a whole prompt.
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
@@ -96,22 +98,8 @@ class T2TModel(Model):
             return Outputs({"ocd": optimal_completion_loss(logits, samples, targets)})
         smoothing = 0.0 if self._distills else self.hparams.label_smoothing
         x, labels, losses = self._predict(batch, context, smoothing)
-        mask = tf.cast(targets.mask, tf.float32)
-        tokens = tf.reduce_sum(mask)
-        # A traced training step does not ask for the metrics, so it does not compute them.
-        best = tf.argmax(self.head.logits(x.tensor), 1)
-        wrong = x.restore(tf.cast(best != labels, tf.float32))
-        errors = tf.reduce_sum(wrong, 1)
-        is_example = tf.cast(targets.lengths > 0, tf.float32)
-        all_right = is_example * tf.cast(errors == 0, tf.float32)
-        return Outputs(
-            {"cross_entropy": Sum(tf.reduce_sum(x.restore(losses.smoothed)), tokens)},
-            {
-                "log_perplexity": Sum(tf.reduce_sum(x.restore(losses.exact)), tokens),
-                "accuracy": Sum(tokens - tf.reduce_sum(errors), tokens),
-                "accuracy_per_sequence": Sum(tf.reduce_sum(all_right), tf.reduce_sum(is_example)),
-            },
-        )
+        logits = self.head.logits(x.tensor)
+        return heads.token_outputs(x, logits, labels, losses, scored_mask(self, batch))
 
     def logits(self, batch: Batch, context: Context) -> tf.Tensor:
         """Returns [batch, time, vocab]: the logits of each target, given the true ones before it.
@@ -125,8 +113,17 @@ class T2TModel(Model):
         return tf.reshape(logits, [tf.shape(x)[0], tf.shape(x)[1], logits.shape[1]])
 
     def score(self, batch: Batch, context: Context) -> tf.Tensor:
+        return tf.reduce_sum(self.token_scores(batch, context), 1)
+
+    def token_scores(self, batch: Batch, context: Context) -> tf.Tensor:
+        """Returns [batch, time]: each target's log-probability, or 0 where it is not predicted.
+
+        Args:
+            batch: A `Padded` for the targets, and for any inputs.
+            context: Gives the dtype.
+        """
         x, _, losses = self._predict(batch, context, smoothing=0.0)
-        return -tf.reduce_sum(x.restore(losses.exact), 1)
+        return -x.restore(losses.exact)
 
     def stepper(self, batch: Batch, context: Context) -> Stepper:
         """Encodes the inputs, and returns the step that a search repeats.
@@ -135,32 +132,50 @@ class T2TModel(Model):
             batch: A `Padded` for any inputs.
             context: Gives the dtype.
         """
-        stepping = dataclasses.replace(context, is_step=True)
 
-        def step(previous: tf.Tensor, memory: Any, state: State) -> tuple[tf.Tensor, State]:
-            x = self._embed_previous(previous[:, None], tf.equal(state.position, 0), context)
+        def step(ids: tf.Tensor, memory: Any, state: State) -> tuple[tf.Tensor, State]:
+            time, padding = ids.shape[1] or tf.shape(ids)[1], None
+            if self.skips_padding:
+                count = tf.reduce_sum(tf.cast(ids < 0, tf.int32), 1, keepdims=True)
+                padding = state.values[_PADDING.path] + count
+                state, ids = state.write(_PADDING, padding), tf.maximum(ids, 0)
+            x, own = self._embed_previous(ids, state.position, padding, context)
             if self.incremental:
-                x, state = self.body(x, memory, state, stepping)
+                x, state = self.body(x, memory, state, dataclasses.replace(own, is_step=True))
             else:
                 if memory is not None:
-                    rows = tf.size(previous)
+                    rows = tf.shape(ids)[0]
                     memory = tf.nest.map_structure(
                         lambda x: tf.repeat(x, rows // tf.shape(x)[0], 0), memory
                     )
                 x, state = state.append(self._prefix, x, _TIME)
-                x, _ = self.body(x, memory, State.start(), context)
-            return self.head.logits(x[:, -1]), state._replace(position=state.position + 1)
+                x, _ = self.body(x, memory, State.start(), own)
+            return self.head.logits(x[:, -1]), state._replace(position=state.position + time)
 
-        layout = StateLayout(list(self.inventory.slots.values()), context.dtype)
-        return Stepper(step, self._memory(batch, context), layout)
+        slots = [*self.inventory.slots.values(), *[_PADDING] * self.skips_padding]
+        at_once = self.reads_at_once or not self.incremental
+        memory = self._memory(batch, context)
+        return Stepper(step, memory, StateLayout(slots, context.dtype), at_once)
 
-    def _embed_previous(self, ids: tf.Tensor, is_start: tf.Tensor, context: Context) -> tf.Tensor:
-        """At the start of a text stands the vocabulary's start id, or if it has none, zeros."""
-        if (start := self.vocabulary_of("targets").start_id) is not None:
-            ids = tf.where(is_start, tf.cast(start, ids.dtype), ids)
-            return self.target_embedding(ids, context.dtype)
-        x = self.target_embedding(ids, context.dtype)
-        return x * tf.expand_dims(tf.cast(~is_start, x.dtype), -1)
+    def _embed_previous(
+        self, ids: tf.Tensor, position: Any, starts: tf.Tensor | None, context: Context
+    ) -> tuple[tf.Tensor, Context]:
+        """The body's input and context. `starts` are where each row's texts do, if not at 0.
+
+        At the start of a text stands the vocabulary's start id, or if it has none, zeros. Where
+        the first id is given, the text starts only with that, so nothing sees what is before it.
+        """
+        vocabulary, time = self.vocabulary_of("targets"), ids.shape[1] or tf.shape(ids)[1]
+        is_start = position + tf.range(time) == (0 if starts is None else starts)
+        if vocabulary.start_id is None:
+            x = self.target_embedding(ids, context.dtype)
+            x *= tf.expand_dims(tf.cast(~is_start, x.dtype), -1)
+        else:
+            ids = tf.where(is_start, tf.cast(vocabulary.start_id, ids.dtype), ids)
+            x = self.target_embedding(ids, context.dtype)
+        if vocabulary.first_is_given:
+            starts = tf.constant([[1]]) if starts is None else starts + 1
+        return x, dataclasses.replace(context, segment_starts=starts)
 
     def _sample(self, batch: Batch, context: Context) -> Padded:
         """An output for each example, drawn without dropout, and little longer than its target."""
@@ -185,9 +200,8 @@ class T2TModel(Model):
         targets, memory = batch["targets"], self._memory(batch, context)
         starts = _segment_starts(batch[SEGMENTS]) if SEGMENTS in batch else None
         ids = tf.pad(targets.zero_padded[:, :-1], [[0, 0], [1, 0]])
-        is_start = tf.range(tf.shape(ids)[1]) == (0 if starts is None else starts)
-        previous = self._embed_previous(ids, is_start, context)
-        result = self.body(previous, memory, State.start(), context.over(targets.mask, starts))
+        previous, context = self._embed_previous(ids, 0, starts, context.over(targets.mask))
+        result = self.body(previous, memory, State.start(), context)
         if not isinstance(result, tuple) or result[0].shape[2:].as_list() != [self.hidden.size]:
             raise UserError(
                 f"The `body` of {type(self).__name__} must return a tensor of "
@@ -198,10 +212,21 @@ class T2TModel(Model):
     def _predict(
         self, batch: Batch, context: Context, smoothing: float
     ) -> tuple[Tokens, tf.Tensor, CrossEntropy]:
-        targets = batch["targets"]
-        x = Tokens(self._teacher_forced(batch, context), targets.mask, context.static_shapes)
-        labels = x.select(targets.zero_padded)
+        mask = scored_mask(self, batch)
+        x = Tokens(self._teacher_forced(batch, context), mask, context.static_shapes)
+        labels = x.select(batch["targets"].zero_padded)
         return x, labels, cross_entropy(x.tensor, self.head, labels, smoothing)
+
+
+def scored_mask(model: Model, batch: Batch) -> tf.Tensor:
+    """[batch, time]: the targets that are predicted, and are neither padding nor given."""
+    mask = batch["targets"].mask
+    if SCORED in batch:
+        mask &= batch[SCORED].values > 0
+    if model.vocabulary_of("targets").first_is_given:
+        starts = _segment_starts(batch[SEGMENTS]) if SEGMENTS in batch else 0
+        mask &= tf.range(tf.shape(mask)[1]) != starts
+    return mask
 
 
 def _segment_starts(segments: Padded) -> tf.Tensor:

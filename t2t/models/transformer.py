@@ -8,23 +8,25 @@ from typing import Any
 import tensorflow as tf
 
 from t2t import registry
-from t2t.backend.plain import add_bias
+from t2t.backend.plain import add_bias, tanh_gelu
+from t2t.data_generators.reading.batching import longest_example
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
 from t2t.features import Batch, Features, Padded
-from t2t.hparams import Group, HParam, HParams
+from t2t.hparams import Group, HParam, HParams, added
 from t2t.layers import positions, stacks, topologies
 from t2t.layers.convolution import SeparableTransition
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
 from t2t.layers.experts import MixtureOfExperts
 from t2t.layers.feed_forward import FeedForward, Widths
-from t2t.layers.module import Context, Module, glorot, zeros
+from t2t.layers.module import Context, Module, glorot, overrides, zeros
 from t2t.layers.norm import BatchNorm, LayerNorm, RMSNorm
 from t2t.models import encoding
 from t2t.models.basic_hparams import Sizes, basic_params1, batch_frames
-from t2t.models.model import Outputs
+from t2t.models.model import Model, Outputs
 from t2t.models.t2t_model import T2TModel
+from t2t.search.options import DecodeOptions
 from t2t.state import State
 
 __all__ = ["Transformer", "TransformerParts"]
@@ -38,16 +40,20 @@ _NORMS: dict[str, Callable] = {"layer": LayerNorm, "rms": RMSNorm, "batch": Batc
 _FEED_FORWARDS: dict[str, Callable] = {
     "dense_relu_dense": functools.partial(_position_wise, activation=tf.nn.relu),
     "dense_gelu_dense": functools.partial(_position_wise, activation=tf.nn.gelu),
+    "dense_gelu_tanh_dense": functools.partial(_position_wise, activation=tanh_gelu),
+    "dense_silu_dense": functools.partial(_position_wise, activation=tf.nn.silu),
+    "geglu": functools.partial(_position_wise, activation=tanh_gelu, gated=True),
     "swiglu": functools.partial(_position_wise, activation=tf.nn.silu, gated=True),
     "sepconv": SeparableTransition,
     "moe": MixtureOfExperts,
 }
-_POSITIONS = {
+_POSITIONS: dict[str, Callable] = {
     "timing": positions.AttentionPositions,
+    "emb": positions.AttentionPositions,
     "rotary": positions.RotaryPositions,
     "none": positions.AttentionPositions,
 }
-_IS_RELATIVE = {"dot_product": False, "dot_product_relative": True}
+_IS_RELATIVE = {"dot_product": False, "dot_product_relative": True, "bucketed": False}
 _IS_PRE_NORM = {("n", "da"): True, ("none", "dan"): False}
 
 
@@ -60,9 +66,21 @@ class TransformerHParams(Group, effect="weights"):
     """When above 0, it overrides `num_hidden_layers` in the decoder."""
     num_kv_heads = HParam(0, minimum=0)
     """Fewer key and value heads than `num_heads` give grouped-query attention. 0 means as many."""
+    head_size = added(0, minimum=0)
+    """The width of each head. 0 means `hidden_size / num_heads`."""
+    attention_bias = added(False)
+    """Attention's projections have biases."""
+    attention_output_bias = added(True, needs="attention_bias")
+    """With false, the last of them has none."""
+    scale_queries = added(True)
+    """Attention divides its logits by the root of the head's size."""
+    query_key_norm = added(False)
+    """In self-attention, each head of the queries and of the keys has an RMS norm."""
     ffn_layer = HParam("dense_relu_dense", choices=_FEED_FORWARDS)
     """The feed-forward layer. `sepconv` has separable convolutions of 3 and 5 taps along time, and
-    `moe` is a mixture of experts."""
+    `moe` is a mixture of experts. `geglu` gates the tanh form of GELU."""
+    ffn_bias = added(True, needs="ffn_layer")
+    """A position-wise feed-forward layer has biases."""
     moe_num_experts = HParam(16, minimum=2, below=1025, needs="ffn_layer")
     """The experts in each block."""
     moe_overhead_train = HParam(1.0, minimum=0.01, effect="training", needs="ffn_layer")
@@ -73,22 +91,51 @@ class TransformerHParams(Group, effect="weights"):
     """The kind of norm."""
     norm_epsilon = HParam(1e-6, minimum=1e-30)
     """Added under the norm's root."""
+    embedding_norm = added(False)
+    """A norm follows the sum of embeddings and positions."""
+    scale_logits = added(False)
+    """The decoder's output is divided by the root of `hidden_size`."""
     layer_preprocess_sequence = HParam("n")
     """`n` for pre-norm, or `none` for post-norm."""
     layer_postprocess_sequence = HParam("da")
     """`da` for pre-norm, or `dan` for post-norm."""
     pos = HParam("timing", choices=_POSITIONS)
-    """How positions are told apart. `timing` adds sinusoids."""
+    """How positions are told apart. `timing` adds sinusoids, and `emb` learned vectors."""
+    max_positions = added(0, minimum=0, below=2**24, effect="size")
+    """When above 0, no input, target, or prompt with its output may be longer. `pos=emb` has so
+    many vectors."""
+    train_positions = added(True, needs="pos")
+    """With false, the vectors of `pos=emb` stay as they are."""
+    rotary_base = added(10000.0, minimum=1, needs="pos")
+    """Channel i turns by `rotary_base ** (-2 * i / head_size)` at each position."""
+    rotary_factor = added(1.0, minimum=1, needs="pos")
+    """The turns are slowed by this."""
+    rotary_wavelengths = added([0.0, 0.0], minimum=0, needs="pos")
+    """If set, channels with a wavelength below the first are not slowed, and only those above the
+    second are slowed in full."""
     self_attention_type = HParam("dot_product", choices=_IS_RELATIVE)
-    """The relative kind learns a vector for each distance."""
+    """The relative kind learns a vector for each distance. `bucketed` learns a bias for each head
+    and range of distances, which a stack's blocks share."""
     max_relative_position = HParam(0, minimum=0, needs="self_attention_type")
-    """The greatest distance with a vector of its own."""
+    """The greatest distance with a vector of its own, or where the last bucket starts."""
+    num_position_buckets = added(32, minimum=4, needs="self_attention_type")
+    """The ranges of distances."""
     attention_window = HParam(0, minimum=0, below=2**31, before=0)
     """When above 0, a decoder's position attends to at most this many."""
     use_target_space_embedding = HParam(True)
     """Adds one learned vector to the encoder's input."""
     class_pooling = HParam("mean")
-    """A classifier takes the `mean` of its encoder's positions, or the `last`."""
+    """A classifier takes the `mean` of its encoder's positions, or the `max`, `first` or `last`."""
+    head_activation = added("none")
+    """With `tanh` or `relu`, a classifier has one more layer after pooling."""
+    num_token_types = added(0, minimum=0)
+    """When above 0, `transformer_encoder` adds a vector for each text of a pair, up to so many."""
+    vector_pooling = added("mean", effect="training")
+    """As `class_pooling`, for `embed`."""
+    normalize_vectors = added(False, effect="training")
+    """`embed` gives vectors of length 1."""
+    default_decode_hparams = added("", effect="loss", is_text=True)
+    """How it decodes where nothing else is asked for, as in `'beam_size=2,alpha=1'`."""
     ctc_loss_weight = HParam(0.0, minimum=0, effect="loss", before=0.0)
     """Adds a CTC loss on the encoder of `transformer`. Decoding does not use it."""
     initializer_gain = HParam(1.0, minimum=0, effect="training")
@@ -128,9 +175,40 @@ class TransformerParts:
             return x
         return positions.add_position_signal(x, start, context, self.hparams.max_position_offset)
 
-    def _stack_input(self, x: tf.Tensor, start: Any, context: Context) -> tf.Tensor:
-        rate = self.hparams.layer_prepostprocess_dropout
-        return dropout(self.add_positions(x, start, context), rate, context)
+    def _stack_input(
+        self, x: tf.Tensor, start: Any, context: Context, entry: "StackEntry | None" = None
+    ) -> tf.Tensor:
+        if entry is None and self.hparams.pos == "emb":
+            raise UserError(f"{type(self).__name__} has no learned positions. Set another pos.")
+        x = self.add_positions(x, start, context)
+        x = x if entry is None else entry(x, start, context)
+        return dropout(x, self.hparams.layer_prepostprocess_dropout, context)
+
+
+class StackEntry(Module):
+    """Any learned positions, and then any norm, on the embeddings that a stack is given."""
+
+    def __init__(self, model: Model, name: str, options: stacks.BlockOptions) -> None:
+        super().__init__(model, name)
+        hparams, self.positions = model.hparams, None
+        model.position_limit = count = hparams.max_positions
+        if 0 < count < longest_example(hparams):
+            raise UserError(
+                f"max_length ({longest_example(hparams):,}) is past the model's {count:,} "
+                "positions. Lower it, and cut longer examples with max_input_seq_length and "
+                "max_target_seq_length."
+            )
+        if hparams.pos == "emb":
+            if not count:
+                raise UserError("pos=emb needs max_positions above 0.")
+            size = hparams.hidden_size**-0.5 if hparams.multiply_embedding_mode == "none" else 1.0
+            how = options.hidden, size, hparams.train_positions
+            self.positions = positions.LearnedPositions(self, "positions", count, *how)
+        self.norm = options.norm(self, "norm") if hparams.embedding_norm else None
+
+    def __call__(self, x: tf.Tensor, start: Any, context: Context) -> tf.Tensor:
+        x = x if self.positions is None else self.positions(x, start, context)
+        return x if self.norm is None else self.norm(x, context)
 
 
 @registry.register_model
@@ -149,6 +227,7 @@ class Transformer(TransformerParts, T2TModel):
         self.input_bias, self._ctc = None, None
         if self.has_inputs:
             self.encoder = stacks.Encoder(self, "encoder", self.block_options("encoder"))
+            self._encoder_entry = StackEntry(self, "encoder_entry", self.encoder.options)
             if hparams.use_target_space_embedding:
                 self.input_bias = self.param("input_bias", [self.hidden], zeros)
             self._around = encoding.AroundEncoder(self, self.hidden)
@@ -160,13 +239,22 @@ class Transformer(TransformerParts, T2TModel):
                 self._ctc_head = Dense(self._ctc, "head", self.hidden, self._ctc.classes)
         options = self.block_options("decoder")
         self.decoder = stacks.Decoder(self, "decoder", options, self.has_inputs)
+        self._decoder_entry = StackEntry(self, "decoder_entry", options)
+        self._logit_scale = hparams.hidden_size**-0.5 if hparams.scale_logits else None
+        self.decode_defaults = DecodeOptions.defaults_in(hparams.default_decode_hparams)
+        self.reads_at_once = not overrides(self, Transformer, "body")
+        # Any other part might not keep to `context.segment_starts`.
+        parts = (type(x.feed_forward) is FeedForward for x in self.decoder.blocks)
+        is_plain = all(parts) and registry.is_built_in(type(self)) and not options.recurrence
+        self.skips_padding = is_plain and not self.has_inputs
 
     def encode(self, inputs: Padded, context: Context) -> stacks.Memory:
         def encoder(inputs: Padded) -> Padded:
             x = inputs.values
             if self.input_bias is not None:
                 x = add_bias(x, self.input_bias)
-            return self.encoder(Padded(self._stack_input(x, 0, context), inputs.lengths), context)
+            x = self._stack_input(x, 0, context.over(inputs.mask), self._encoder_entry)
+            return self.encoder(Padded(x, inputs.lengths), context)
 
         return self.decoder.remember(self._around(encoder, inputs, context))
 
@@ -185,8 +273,9 @@ class Transformer(TransformerParts, T2TModel):
     def body(
         self, targets: tf.Tensor, memory: stacks.Memory | None, state: State, context: Context
     ) -> tuple[tf.Tensor, State]:
-        x = self._stack_input(targets, state.position, context)
-        return self.decoder(x, memory, state, context)
+        x = self._stack_input(targets, state.position, context, self._decoder_entry)
+        x, state = self.decoder(x, memory, state, context)
+        return (x * self._logit_scale if self._logit_scale else x), state
 
 
 def options_from(
@@ -210,11 +299,14 @@ def options_from(
             capacity_factor=hparams.moe_overhead_train,
             loss_weight=hparams.moe_loss_coef,
         )
-    heads, kv_heads, head = hparams.num_heads, hparams.num_kv_heads, head_dim(hparams)
+    if getattr(transition, "func", None) is _position_wise:
+        transition = functools.partial(transition, bias=hparams.ffn_bias)
+    heads, kv_heads, head = hparams.num_heads, hparams.num_kv_heads, _own_head_dim(hparams)
     if kv_heads and heads % kv_heads:
         raise UserError(f"num_kv_heads ({kv_heads}) must divide num_heads ({heads}).")
     inner, init = Dim("filter_size", hparams.filter_size), glorot(hparams.initializer_gain)
     widths = Widths(hidden, inner, hparams.relu_dropout, init)
+    head_norm = functools.partial(RMSNorm, dim=head, epsilon=hparams.norm_epsilon)
     return stacks.BlockOptions(
         depth=depth,
         hidden=hidden,
@@ -223,6 +315,11 @@ def options_from(
         head=head,
         attention_dropout=hparams.attention_dropout,
         positions=_attention_positions(hparams, head.size or 0),
+        distance_bias=_distance_bias(hparams),
+        bias=hparams.attention_bias,
+        output_bias=hparams.attention_bias and hparams.attention_output_bias,
+        scale_queries=hparams.scale_queries,
+        head_norm=head_norm if hparams.query_key_norm else None,
         init=init,
         window=hparams.attention_window,
         feed_forward=functools.partial(transition, widths=widths),
@@ -240,11 +337,37 @@ def head_dim(hparams: HParams) -> Dim:
     return Dim("head_size", hidden // heads)
 
 
+def _own_head_dim(hparams: HParams) -> Dim:
+    return Dim("head_size", hparams.head_size) if hparams.head_size else head_dim(hparams)
+
+
+def _distance_bias(hparams: HParams) -> Callable | None:
+    if hparams.self_attention_type != "bucketed":
+        return None
+    buckets, reach = hparams.num_position_buckets, hparams.max_relative_position
+    if reach <= buckets // 2:
+        raise UserError(
+            f"self_attention_type=bucketed needs max_relative_position above {buckets // 2}, half "
+            "of num_position_buckets. T5 has 128."
+        )
+    heads = Dim("heads", hparams.num_heads)
+    return functools.partial(positions.DistanceBias, heads=heads, buckets=buckets, reach=reach)
+
+
 def _attention_positions(hparams: HParams, head: int) -> Callable:
     maker = choose("pos", hparams.pos, _POSITIONS)
     is_rotary = maker is positions.RotaryPositions
     if is_rotary and head % 2:
-        raise UserError(f"pos=rotary needs an even hidden_size / num_heads, but it is {head}.")
+        raise UserError(
+            f"pos=rotary needs an even hidden_size / num_heads, or head_size, but it is {head}."
+        )
+    if is_rotary:
+        lengths = hparams.rotary_wavelengths
+        if len(lengths) != 2 or (any(lengths) and not 0 < lengths[0] < lengths[1]):
+            raise UserError(f"rotary_wavelengths must be two rising lengths, unlike {lengths}.")
+        maker = functools.partial(
+            maker, base=hparams.rotary_base, factor=hparams.rotary_factor, wavelengths=lengths
+        )
     if not choose("self_attention_type", hparams.self_attention_type, _IS_RELATIVE):
         return maker
     if is_rotary or not hparams.max_relative_position:

@@ -31,6 +31,7 @@ from t2t.state import State, StateLayout
 
 __all__ = ["transformer_ae_small", "transformer_ae_tiny"]
 
+_NO_PENALTY: dict[str, Any] = {"alpha": 0.0, "length_penalty": None, "early_stopping": "false"}
 _PADDING, _END, _FIRST_CODE = range(3)  # The prior's own ids.
 
 
@@ -100,8 +101,8 @@ class _Prior(Module):
     ) -> Hypotheses:
         context = dataclasses.replace(context, is_step=True)
 
-        def step(previous: tf.Tensor, memory: Any, state: State) -> tuple[tf.Tensor, State]:
-            x = self.embedding(previous[:, None], context.dtype)
+        def step(ids: tf.Tensor, memory: Any, state: State) -> tuple[tf.Tensor, State]:
+            x = self.embedding(ids, context.dtype)
             x, state = self._run(x * tf.cast(state.position > 0, x.dtype), memory, state, context)
             return self.embedding.logits(x[:, 0]), state._replace(position=state.position + 1)
 
@@ -182,7 +183,7 @@ class TransformerAE(transformer.TransformerParts, Model):
         proposed = self.prior.propose(
             encoded,
             request._replace(limits=self._code_count(request.limits) + 1),
-            dataclasses.replace(options, min_length=1, alpha=0.0, return_beams=True),
+            dataclasses.replace(options, min_length=1, return_beams=True, **_NO_PENALTY),
             context,
         )
         ids = tf.reshape(proposed.ids, [-1, tf.shape(proposed.ids)[2]])
@@ -203,7 +204,7 @@ class TransformerAE(transformer.TransformerParts, Model):
         lengths = tf.minimum(lengths, request.limits[:, None])
         counted = is_inside & tf.sequence_mask(lengths, shape[2] + 1)
         scores = proposed.scores + tf.reduce_sum(tf.where(counted, tf.pad(best, one_more), 0.0), 2)
-        return Hypotheses(ids, lengths, scores / length_penalty(lengths, options.alpha)).best(beam)
+        return Hypotheses(ids, lengths, scores / length_penalty(lengths, options)).best(beam)
 
     def _fit(
         self, batch: Batch, context: Context, smoothing: float

@@ -85,10 +85,25 @@ def _dense_gradient(op: tf.Operation, *upstream: Any) -> list[Any]:
     count, given = op.get_attr("N"), _attributes(op, "relu", "transposed", "dropped")
     # Any other output would only be kept alive for nothing.
     outputs = op.outputs if given["relu"] else [x] * count
+    # A tape says which inputs it does not watch.
+    unwatched = getattr(op, "skip_input_indices", None) or ()
+    given["frozen"] = set(unwatched) >= set(range(1, 1 + len(weights)))
     dx, d_kernels, d_biases = _library().t2t_dense_grad(
         x, weights[:count], weights[count:], outputs, _dense(op, upstream), **given
     )
-    return [dx, *d_kernels, *d_biases, None]
+    return [dx, *([None] * len(weights) if given["frozen"] else [*d_kernels, *d_biases]), None]
+
+
+@tf.RegisterGradient("T2tActivation")
+def _activation_gradient(op: tf.Operation, upstream: Any) -> list[Any]:
+    (x, *gate, seed), given = op.inputs, _attributes(op, "function", "dropped")
+    dx, d_gate = _library().t2t_activation_grad(x, gate, seed, upstream, **given)
+    return [dx, *d_gate, None]
+
+
+@tf.RegisterGradient("T2tRotate")
+def _rotate_gradient(op: tf.Operation, upstream: Any) -> list[Any]:
+    return [_library().t2t_rotate(upstream, op.inputs[1], -op.inputs[2]), None, None]
 
 
 @tf.RegisterGradient("T2tNorm")
@@ -113,8 +128,9 @@ def _fork_gradient(op: tf.Operation, *upstream: Any) -> tf.Tensor:
 
 @tf.RegisterGradient("T2tAttention")
 def _attention_gradient(op: tf.Operation, upstream: Any) -> list[Any]:
-    given = _attributes(op, "head", "dropped")
-    return [*_library().t2t_attention_grad(*op.inputs, upstream, **given), None, None, None]
+    inputs, given = list(op.inputs), _attributes(op, "head", "dropped", "scale")
+    *slopes, d_bias = _library().t2t_attention_grad(*inputs[:6], upstream, inputs[6:], **given)
+    return [*slopes, None, None, None, *d_bias]
 
 
 @tf.RegisterGradient("T2tLogitSums")

@@ -1,22 +1,28 @@
-"""Beam search, with the length penalty of Wu et al., 2016.
+"""Beam search, with the length penalty of Wu et al., 2016, or with that of Transformers.
 
 Each step ranks twice the beam, so that `beam_size` hypotheses go on even if as many end. An
 example stops once nothing alive can overtake what it will return, or at its limit. From then on
 its hypotheses stay as they are, so the result does not depend on the rest of the batch.
+
+Under the decode hparam `length_penalty`, Transformers' rules hold: only the best `beam_size` of a
+step may end, those at the limit count as ended, and `early_stopping` says when to stop.
 """
 
 import math
+from typing import Any
 
 import tensorflow as tf
 
 from t2t.search.base import Hypotheses, Progress, Search, take
-from t2t.search.rules import is_among
+from t2t.search.options import DecodeOptions
 from t2t.state import State
 
 
-def length_penalty(length: tf.Tensor, alpha: float) -> tf.Tensor:
+def length_penalty(length: Any, options: DecodeOptions) -> tf.Tensor:
     """What a log-probability is divided by. The length counts the end of sentence."""
-    return ((5.0 + tf.cast(tf.maximum(length, 0), tf.float32)) / 6.0) ** alpha
+    if options.length_penalty is not None:
+        return tf.cast(tf.maximum(length, 1), tf.float32) ** options.length_penalty
+    return ((5.0 + tf.cast(tf.maximum(length, 0), tf.float32)) / 6.0) ** options.alpha
 
 
 class BeamSearch(Search):
@@ -25,19 +31,19 @@ class BeamSearch(Search):
     While a hypothesis is alive, its score is its log-probability.
     """
 
-    def _first(self, batch: tf.Tensor) -> Progress:
-        none = Hypotheses.none(batch, beam := self.options.beam_size)
-        alive = none._replace(scores=tf.where(tf.range(beam) == 0, 0.0, none.scores))
-        return Progress(none.lengths[:, :1], none.lengths[:, :1] == 0, alive, none)
+    def _first(self, none: Hypotheses) -> Progress:
+        is_first, zeros = tf.range(self.options.beam_size) == 0, 0 * none.lengths[:, :1]
+        alive = none._replace(scores=tf.where(is_first, 0.0, none.scores))
+        return Progress(zeros, zeros == 0, alive, none)
 
     def step(self, progress: Progress, state: State) -> tuple[Progress, State]:
-        previous, running, alive, ended = progress
-        beam, alpha = self.options.beam_size, self.options.alpha
-        limits, generated = self.request.limits[:, None], self._generated(state.position) + 1
-        log_probs, ids, state = self._candidates(progress, state, 2 * beam)
+        (previous, running, alive, ended), options = progress, self.options
+        beam, spread = options.beam_size, 1 + max(len(self.ends), 1)
+        limits, generated = self.request.limits[:, None], self._generated(progress) + 1
+        log_probs, ids, state = self._candidates(progress, state, spread * beam)
         each = log_probs.shape[2]
         totals = tf.reshape(alive.scores[..., None] + log_probs, [-1, beam * each])
-        totals, flat = tf.math.top_k(totals, beam * min(2, each))
+        totals, flat = tf.math.top_k(totals, beam * min(spread, each))
         width = tf.shape(previous)[1]  # At the first step it is 1, since the beams are all alike.
         flat %= width * each
         parents, ids = flat // each, take(tf.reshape(ids, [-1, width * each]), flat)
@@ -47,8 +53,12 @@ class BeamSearch(Search):
             totals,
         )
 
-        ends = is_among(ids, self.ends)
-        scores = tf.where(ends & running, totals / length_penalty(generated, alpha), -math.inf)
+        ends = accepted = self._is_end(ids, generated)
+        if options.length_penalty is not None:
+            ends |= generated >= limits
+            accepted = ends & (tf.range(ids.shape[1]) < beam)
+        penalised = totals / length_penalty(generated, options)
+        scores = tf.where(accepted & running, penalised, -math.inf)
         ended = _joined(_padded(ended), grown._replace(scores=scores)).best(beam)
 
         totals, kept = tf.math.top_k(tf.where(ends, -math.inf, totals), beam)
@@ -61,17 +71,37 @@ class BeamSearch(Search):
         rows = take(parents, kept) + width * tf.range(tf.shape(limits)[0])[:, None]
         state = self.stepper.layout.take_rows(state, tf.reshape(rows, [-1]))
 
-        best_possible = alive.scores[:, :1] / length_penalty(limits, alpha)
-        last_wanted = ended.scores[:, beam - 1 if self.options.return_beams else 0, None]
-        running &= (generated < limits) & (best_possible > last_wanted)
-        return Progress(take(ids, kept), running, alive, ended), state
+        return self._checked(Progress(take(ids, kept), running, alive, ended)), state
+
+    def stop(self, progress: Progress, which: tf.Tensor) -> Progress:
+        _, running, alive, ended = progress
+        which, penalty = which & running, length_penalty(self._generated(progress), self.options)
+        stopped = alive._replace(scores=tf.where(which, alive.scores / penalty, -math.inf))
+        ended = _joined(ended, stopped).best(self.options.beam_size)
+        alive = alive._replace(scores=tf.where(which, -math.inf, alive.scores))
+        return self._checked(progress._replace(alive=alive, own=ended))
+
+    def _checked(self, progress: Progress) -> Progress:
+        """Stops the examples that are at their limit, or whose result can no longer change."""
+        options, generated = self.options, self._generated(progress)
+        length = limits = self.request.limits[:, None]
+        wanted = options.beam_size if options.return_beams else 1
+        if options.length_penalty is not None:
+            is_exact = options.early_stopping == "never" and options.length_penalty > 0
+            length, wanted = limits if is_exact else generated, options.beam_size
+        best = tf.reduce_max(progress.alive.scores, 1, keepdims=True)
+        worst = progress.own.scores[:, wanted - 1, None]
+        may_improve = best / length_penalty(length, options) > worst
+        if options.early_stopping == "true":
+            may_improve &= worst == -math.inf
+        return progress._replace(running=progress.running & (generated < limits) & may_improve)
 
     def result(self, progress: Progress) -> Hypotheses:
         """Hypotheses that ended, then, if those are too few, ones that met the limit."""
         alive, beam = progress.alive, self.options.beam_size
         generated = alive.lengths - self.request.prompts.lengths[:, None]
-        scores = alive.scores / length_penalty(generated, self.options.alpha)
-        both = _joined(progress.own, alive._replace(scores=scores))
+        scores = alive.scores / length_penalty(generated, self.options)
+        both = _joined(progress.own, alive._replace(scores=scores).best(beam))
         return both.best(beam, tf.where(both.scores > -math.inf, -tf.range(2.0 * beam), -math.inf))
 
 

@@ -2,13 +2,23 @@
 
 import dataclasses
 import functools
+import math
+import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from t2t.errors import UserError, unknown_name
+from t2t.errors import UserError, excerpt, unknown_name
 from t2t.hparams import Group, HParams, hparam
 
+_EARLY_STOPPING = ("false", "true", "never")
+_SAMPLING = ("temperature", "top_k", "top_p")
+# These are only for a search that adds one token at a time.
+RULES = (
+    *("repetition_penalty", "no_repeat_ngram_size", "banned_words", "banned_ids", "stop"),
+    *("target_prefix", "first_id", "force_end", "renormalize"),
+)
+_MOST_WORDS, _LONGEST_WORD = 10_000, 1000
 _PRECISIONS = ("float32", "bfloat16", "int8")
 _DEFAULT_EXTRA_LENGTH = 100
 _DEFAULT_INPUT_SIZE = 1024
@@ -23,7 +33,7 @@ class DecodeOptions(Group):
     """Decode hparams.
 
     A default that depends on other values is declared as 0, or as -1 where 0 has a meaning.
-    `create` resolves those, and lists in `unset` the ones that depend on the model or the call.
+    `create` resolves those, and lists in `unset` all that were not given.
     One whose effect is "outside" acts outside the graph, so a graph serves for any value of it.
     """
 
@@ -33,6 +43,12 @@ class DecodeOptions(Group):
     alpha: float = hparam(0.6, minimum=0, below=10)
     """A beam's score is its log-probability over `((5 + length) / 6) ** alpha`. A greedy or sampled
     output's is the log-probability."""
+    length_penalty: float | None = hparam(1.0, minimum=-10, below=10)
+    """If it is set, it replaces `alpha`: a beam's score is its log-probability over
+    `length ** length_penalty`, and the search keeps to the rules of Transformers."""
+    early_stopping: str = hparam("false", choices=_EARLY_STOPPING)
+    """As in Transformers, whose rules it brings too. `true` stops once `beam_size` have ended,
+    `false` once none alive beats those at its present length, and `never` once none can."""
     return_beams: bool = hparam(False)
     """Prints all hypotheses, the best first, with tabs between them. Only samples may repeat a
     text."""
@@ -45,9 +61,32 @@ class DecodeOptions(Group):
     """When above 0, the most output tokens, end of sentence included."""
     min_length: int = hparam(0, minimum=0, below=_LENGTH_LIMIT)
     """The fewest output tokens before the end of sentence."""
+    max_total_length: int = hparam(0, minimum=0, effect="outside")
+    """When above 0, the most tokens of a prompt and its output together. The model's
+    `max_positions` is always a limit."""
+    repetition_penalty: float = hparam(1.0, minimum=0.01, below=100)
+    """Divides the positive score, or multiplies the negative one, of each token in the prompt or
+    the output so far. The score is the logit, or in a beam search the log-probability."""
+    no_repeat_ngram_size: int = hparam(0, minimum=0, below=101)
+    """When above 0, no run of so many tokens repeats one in the prompt or the output."""
+    banned_words: tuple[str, ...] = hparam((), is_text=True)
+    """None of these is written in the tokens that the vocabulary spells it with. Case counts."""
+    banned_ids: tuple[str, ...] = hparam(())
+    """The same for ids, or for runs of them with spaces between, as in `[5,7 9]`."""
+    stop: tuple[str, ...] = hparam((), effect="outside", is_text=True)
+    """The output ends before the first of these strings. In a flag, write one with a comma or a
+    margin in double quotes, and a line feed as `\\n`."""
+    renormalize: bool = hparam(False)
+    """After all rules, the probabilities are made to add up to 1 again."""
+    target_prefix: str = hparam("", is_text=True)
+    """The output starts with this text."""
+    first_id: int = hparam(-1, minimum=-1)
+    """With no `target_prefix`, the output starts with this id."""
+    force_end: bool = hparam(False)
+    """The last token that the length limit allows is the end of sentence."""
     max_input_size: int = hparam(0, minimum=0, effect="outside")
     """The most positions of an input, a prompt or a target to score. By default it is 1,024, or the
-    run's `max_length` if that is more."""
+    run's `max_length` if that is more, or the model's `max_positions` up to 8,192."""
     truncate: bool = hparam(False, effect="outside")
     """A longer input is cut to its start, and a longer prompt to its end."""
     temperature: float = hparam(0.0, minimum=0)
@@ -74,11 +113,9 @@ class DecodeOptions(Group):
     @classmethod
     def create(cls, *texts: str, values: Mapping[str, Any] | None = None) -> "DecodeOptions":
         """Reads each text of `name=value` pairs, then `values`."""
-        try:
-            hparams = functools.reduce(HParams.parse, texts, HParams().include_built_in(cls))
-            given = hparams.override(values or {}).values()
-        except UserError as error:
-            raise UserError(f"In the decode hparams: {error}") from None
+        hparams = _parsed(texts, values or {})
+        given = hparams.values()
+        given |= {name: tuple(x) for name, x in given.items() if isinstance(x, list)}
         if given["precision"] not in _PRECISIONS:
             raise unknown_name("decoding precision", given["precision"], _PRECISIONS)
         if given["crops"] not in (1, 14):
@@ -91,8 +128,15 @@ class DecodeOptions(Group):
             )
         if given["max_input_size"] == 1:
             raise UserError("max_input_size must be at least 2, but is 1.")
+        _check_rules(given)
         blanks = {"beam_size": 0, "max_input_size": 0, "seed": -1}
-        unset = frozenset(name for name, blank in blanks.items() if given[name] == blank)
+        unset = frozenset(
+            name
+            for name in given
+            if not hparams.was_assigned(name) or given[name] == blanks.get(name)
+        )
+        if {"length_penalty", "early_stopping"} <= unset:
+            given["length_penalty"] = None
         given["max_input_size"] = given["max_input_size"] or _DEFAULT_INPUT_SIZE
         given["seed"] = max(given["seed"], 0)
         if given["top_k"] or given["top_p"] < 1:
@@ -103,6 +147,33 @@ class DecodeOptions(Group):
         if given["extra_length"] < 0:
             given["extra_length"] = None if given["max_length"] else _DEFAULT_EXTRA_LENGTH
         return cls(**given, unset=unset)
+
+    @classmethod
+    def defaults_in(cls, text: str) -> tuple[tuple[str, Any], ...]:
+        """What a model's `default_decode_hparams` say. A `top_k` there asks for no sampling."""
+        options = cls.create(text)
+        if of_a_call := {"return_beams", "write_beam_scores", "seed"} - options.unset:
+            raise UserError(f"default_decode_hparams cannot set {min(of_a_call)}.")
+        return tuple((k, x) for k, x in options.values().items() if k not in options.unset)
+
+    def under(self, defaults: Iterable[tuple[str, Any]]) -> "DecodeOptions":
+        """With a model's defaults, wherever they do not go against what was given."""
+        own, given = dict(defaults), self.declared.keys() - self.unset
+        is_chosen = given & {*_SAMPLING, "beam_size"}
+        samples = self.temperature if is_chosen else own.get("temperature")
+        passed_over = {*given, *(["beam_size"] if samples else _SAMPLING)}
+        passed_over |= {"length_penalty", "early_stopping"} if "alpha" in given else set()
+        passed_over |= {"alpha"} if self.length_penalty is not None else set()
+        if "extra_length" in given or (own.get("max_length") or math.inf) < self.min_length:
+            passed_over.add("max_length")
+        changes = {name: x for name, x in own.items() if name not in passed_over}
+        if samples and "beam_size" in self.unset:
+            changes["beam_size"] = 1
+        if changes.get("max_length"):
+            changes.setdefault("extra_length", None)
+        if "early_stopping" in changes and self.length_penalty is None:
+            changes.setdefault("length_penalty", 1.0)
+        return dataclasses.replace(self, **changes)
 
     def seeded(self) -> "DecodeOptions":
         """With a fresh seed, unless one was given."""
@@ -118,9 +189,39 @@ class DecodeOptions(Group):
     def values(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "unset"}
 
-    def output_limit(self, input_length: int) -> int:
+    def output_limit(self, input_length: int, prompt_length: int = 0) -> int:
         """The most tokens to generate, end of sentence included. It is at least 1."""
         limit = self.max_length or _LENGTH_LIMIT
         if self.extra_length is not None:
             limit = min(limit, max(input_length + self.extra_length, self.min_length + 1))
-        return limit
+        return min(limit, max((self.max_total_length or 2**31) - prompt_length, 1))
+
+
+def _parsed(texts: Iterable[str], values: Mapping[str, Any]) -> HParams:
+    values = dict(values)
+    if isinstance(values.get("early_stopping"), bool):
+        values["early_stopping"] = str(values["early_stopping"])
+    values |= {k: [values[k]] for k in ("stop", "banned_words") if isinstance(values.get(k), str)}
+    if isinstance(ids := values.get("banned_ids"), list | tuple):
+        values["banned_ids"] = [str(each) for each in ids]
+    try:
+        hparams = functools.reduce(HParams.parse, texts, HParams().include_built_in(DecodeOptions))
+        hparams.inherit_values({"stop": [each.replace(r"\n", "\n") for each in hparams.stop]})
+        hparams.override(values)
+    except UserError as error:
+        raise UserError(f"In the decode hparams: {error}") from None
+    hparams.inherit_values({"early_stopping": hparams.early_stopping.lower()})
+    return hparams
+
+
+def _check_rules(given: Mapping[str, Any]) -> None:
+    if given["early_stopping"] not in _EARLY_STOPPING:
+        raise unknown_name("early_stopping", given["early_stopping"], _EARLY_STOPPING)
+    for name in "stop", "banned_words", "banned_ids":
+        texts = given[name]
+        if len(texts) > _MOST_WORDS or not all(0 < len(x) <= _LONGEST_WORD for x in texts):
+            raise UserError(
+                f"{name} takes up to {_MOST_WORDS:,} strings of 1 to {_LONGEST_WORD:,} characters."
+            )
+    if odd := [x for x in given["banned_ids"] if not re.fullmatch("[0-9]+( +[0-9]+)*", x)]:
+        raise UserError(f"banned_ids takes ids, as in [5,7 9], and not {excerpt(odd[0])}.")

@@ -4,23 +4,31 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
+from t2t.errors import UserError, excerpt
+from t2t.features import Vocabulary
 from t2t.search.options import DecodeOptions
 
 __all__ = ["Rule", "SoFar"]
+
+_FEW = 8  # So many banned ids are compared with the likeliest tokens, and more are looked up.
+_ANY = -2
 
 
 class SoFar(NamedTuple):
     """What a search has found before this step.
 
     Attributes:
-        ids: [batch, beam, time], with any prompt.
+        ids: [batch, beam, time], with any prompt. A short prompt may have -1 before it.
         generated: [batch, 1, 1]: how many of them follow the prompt. It is negative within that.
+        log_partition: [batch, beam, 1]: what turns the model's log-probabilities into its logits.
     """
 
     ids: tf.Tensor
     generated: tf.Tensor
+    log_partition: tf.Tensor
 
 
 class Rule:
@@ -58,10 +66,119 @@ class Forbid(Rule):
         return log_probs + tf.where(forbidden, -math.inf, 0.0)
 
 
+class Renormalize(Rule):
+    def __call__(self, log_probs: tf.Tensor, ids: tf.Tensor, so_far: SoFar) -> tf.Tensor:
+        return tf.nn.log_softmax(log_probs)
+
+
+class _OverHistory(Rule):
+    """It reads all that the decoder has read, with any start id, as Transformers' rules do."""
+
+    start_id: int | None = None
+
+    def _history(self, so_far: SoFar, padding: int = 0) -> tf.Tensor:
+        ids = so_far.ids
+        for count, value in (self.start_id is not None, self.start_id or 0), (padding, -1):
+            ids = tf.pad(ids, [[0, 0], [0, 0], [int(count), 0]], constant_values=value)
+        return ids
+
+
+class RepetitionPenalty(_OverHistory):
+    """Divides the positive score, or multiplies the negative one, of each token that was seen.
+
+    That is the logit, or in a beam search the log-probability (Keskar et al., 2019).
+    """
+
+    def __init__(self, penalty: float, on_logits: bool) -> None:
+        self.penalty, self.on_logits = penalty, on_logits
+
+    def __call__(self, log_probs: tf.Tensor, ids: tf.Tensor, so_far: SoFar) -> tf.Tensor:
+        places = _places(self._history(so_far))
+        offset = tf.gather_nd(so_far.log_partition, places[:, :2])[:, 0] if self.on_logits else 0.0
+        x = tf.gather_nd(log_probs, places) + offset
+        x = tf.where(x < 0, x * self.penalty, x / self.penalty)
+        return tf.tensor_scatter_nd_update(log_probs, places, x - offset)
+
+
+class NoRepeats(_OverHistory):
+    """Forbids each token that would repeat a run of `size` tokens."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def __call__(self, log_probs: tf.Tensor, ids: tf.Tensor, so_far: SoFar) -> tf.Tensor:
+        history = self._history(so_far, self.size)
+        runs = tf.shape(history)[2] - self.size + 1
+        lasts = history[:, :, self.size - 1 :]
+        for i in range(self.size - 1):
+            lasts = tf.where(
+                history[:, :, i : i + runs] == history[:, :, runs + i, None], lasts, -1
+            )
+        return _without(log_probs, lasts)
+
+
+class BannedRuns(_OverHistory):
+    """Forbids the last id of each run, wherever the rest of it has just been seen."""
+
+    def __init__(self, runs: Sequence[Sequence[int]]) -> None:
+        longest = max(map(len, runs))
+        self.runs = np.array([[_ANY] * (longest - len(run)) + [*run] for run in runs], np.int32)
+
+    def __call__(self, log_probs: tf.Tensor, ids: tf.Tensor, so_far: SoFar) -> tf.Tensor:
+        rests, lasts = self.runs[:, :-1], self.runs[:, -1]
+        history = self._history(so_far, rests.shape[1])
+        latest = history[:, :, None, tf.shape(history)[2] - rests.shape[1] :]
+        is_due = tf.reduce_all((latest == rests) | (rests == _ANY), 3)
+        return _without(log_probs, tf.where(is_due, lasts, -1))
+
+
+def _places(tokens: tf.Tensor) -> tf.Tensor:
+    """Where the ids of [batch, beam, n] lie in [batch, beam, vocab]. Negative ones lie nowhere."""
+    at = tf.where(tokens >= 0)
+    return tf.concat([at[:, :2], tf.cast(tf.gather_nd(tokens, at), at.dtype)[:, None]], 1)
+
+
+def _without(log_probs: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
+    places = _places(tokens)
+    return tf.tensor_scatter_nd_update(log_probs, places, tf.fill(tf.shape(places)[:1], -math.inf))
+
+
+def word_rules(options: DecodeOptions, vocabulary: Vocabulary) -> list[Rule]:
+    """The rules against repeats and banned words that the decode hparams ask for."""
+    runs = _banned_runs(options, vocabulary)
+    singles = [run[0] for run in runs if len(run) == 1][:_FEW]
+    rules: list[_OverHistory] = []
+    if options.repetition_penalty != 1:
+        on_logits = options.beam_size == 1 or bool(options.temperature)
+        rules.append(RepetitionPenalty(options.repetition_penalty, on_logits))
+    if options.no_repeat_ngram_size:
+        rules.append(NoRepeats(options.no_repeat_ngram_size))
+    if len(runs) > len(singles):
+        rules.append(BannedRuns(runs))
+    for rule in rules:
+        rule.start_id = vocabulary.start_id
+    return [*rules, Forbid(singles)] if 0 < len(runs) == len(singles) else [*rules]
+
+
+def _banned_runs(options: DecodeOptions, vocabulary: Vocabulary) -> list[tuple[int, ...]]:
+    """A word has one spelling at the start of a text, one after a space and one after a mark."""
+    runs = {tuple(map(int, each.split())) for each in options.banned_ids}
+    if beyond := [run for run in runs if max(run) >= vocabulary.vocab_size]:
+        raise UserError(f"banned_ids must be below {vocabulary.vocab_size:,}, unlike {beyond[0]}.")
+    for word in options.banned_words:
+        spellings = vocabulary.encode(word), *map(vocabulary.encode_rest, (word, f" {word}"))
+        if not spellings[0]:
+            raise UserError(f"The banned word {excerpt(word)} has no tokens.")
+        # What the vocabulary cannot spell, the model cannot say.
+        runs |= {tuple(ids) for ids in spellings if ids and vocabulary.unknown_id not in ids}
+    return sorted(runs)
+
+
 def rules_for(options: DecodeOptions, pad_id: int | None, ends: Sequence[int]) -> list[Rule]:
     """The rules that the decode hparams ask for. Padding is never an output."""
     rules: list[Rule] = [] if pad_id is None or pad_id in ends else [Forbid([pad_id])]
-    return [*rules, Forbid(ends, options.min_length)] if options.min_length and ends else rules
+    rules += [Forbid(ends, options.min_length)] if options.min_length and ends else []
+    return [*rules, Renormalize()] if options.renormalize else rules
 
 
 def is_among(ids: tf.Tensor, some: Sequence[int]) -> tf.Tensor:

@@ -2,9 +2,13 @@
 
 It holds `weights/<path>`, `slots/<path>/<name>` and `state`, which is JSON. Nothing is pickled,
 and the zip format's checksums catch damage. One reader serves every use.
+
+Under LoRA it holds only the weights that train. The rest are in one more such file of the run.
 """
 
 import contextlib
+import copy
+import functools
 import json
 import logging
 import os
@@ -23,6 +27,7 @@ from t2t.data_generators import schema
 from t2t.dims.layouts import layout_of
 from t2t.distribute.placement import Parameter
 from t2t.errors import UserError
+from t2t.layers.module import Lora
 from t2t.models import declarations
 from t2t.models.model import Model
 
@@ -30,6 +35,7 @@ _log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 WEIGHTS, SLOTS = "weights/", "slots/"
+FROZEN = "frozen.npz"
 DESCRIPTION = "model", "hparams", "effects", "release", "features", "layouts"
 
 
@@ -43,7 +49,12 @@ def describe_model(name: str, model: Model) -> dict[str, Any]:
 
 
 class Checkpoint:
-    """An open checkpoint. It stays readable even if a trainer deletes the file meanwhile."""
+    """An open checkpoint. It stays readable even if a trainer deletes the file meanwhile.
+
+    It gives the weights of a model with no LoRA: any adapters are merged into their matrices.
+    """
+
+    _merges = True
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -75,11 +86,46 @@ class Checkpoint:
         checksums = [member.CRC for member in self._archive.infolist()]
         return f"step {self.step}, checksum {zlib.crc32(repr(checksums).encode()):08x}"
 
+    @functools.cached_property
+    def _frozen(self) -> "Checkpoint | None":
+        if "frozen" not in self.state:
+            return None
+        path = self.path.absolute().parent.parent / FROZEN
+        if not path.is_file() or (found := Checkpoint(path)).identity != self.state["frozen"]:
+            raise UserError(
+                f"{self.path} holds only what LoRA trained, and needs its run's {path}."
+            )
+        return found
+
+    def unmerged(self) -> "Checkpoint":
+        """The same with its adapters, to go on training them."""
+        other = copy.copy(self)
+        other._merges = False
+        return other
+
     def paths(self, group: str = WEIGHTS) -> list[str]:
         names = self._archive.namelist()
-        return [name[len(group) : -len(".npy")] for name in names if name.startswith(group)]
+        own = [name[len(group) : -len(".npy")] for name in names if name.startswith(group)]
+        if group != WEIGHTS or not self._frozen:
+            return own
+        return self._frozen.paths() + [
+            x for x in own if not (self._merges and x.endswith(Lora.PARTS))
+        ]
 
     def read(self, path: str, group: str = WEIGHTS) -> np.ndarray:
+        own = self._archive.NameToInfo
+        if group != WEIGHTS or not self._frozen or f"{group}{path}.npy" in own:
+            return self._read(path, group)
+        value, (down, up) = (
+            self._frozen.read(path),
+            (path.removesuffix("kernel") + x for x in Lora.PARTS),
+        )
+        if self._merges and f"{group}{down}.npy" in own:
+            gain = np.float32(self.state["lora_gain"])
+            value += gain * self._read(down, group) @ self._read(up, group)
+        return value
+
+    def _read(self, path: str, group: str) -> np.ndarray:
         with self._reading(), self._archive.open(f"{group}{path}.npy") as member:
             array = np.lib.format.read_array(member, allow_pickle=False)
             if member.read(1):  # The checksum is tested only at the member's end.
@@ -97,7 +143,7 @@ class Checkpoint:
                 ("it lacks", parameters.keys() - saved),
                 ("it also has", saved - set(parameters)),
             )
-            found = "; ".join(f"{side} {_some(sorted(paths))}" for side, paths in sides if paths)
+            found = "; ".join(f"{side} {some(sorted(paths))}" for side, paths in sides if paths)
             raise UserError(f"The {group[:-1]} in {self.path} do not fit: {found}.")
         for path, parameter in parameters.items():
             value = self.read(path, group)
@@ -131,7 +177,7 @@ class Checkpoint:
         }
 
 
-def _some(paths: list[str]) -> str:
+def some(paths: list[str]) -> str:
     return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
 
 
@@ -179,10 +225,15 @@ class Checkpoints:
         steps = ", ".join(map(str, self.steps()[-20:])) or "none"
         raise UserError(f"There is no checkpoint {which}. The steps in {self.run_dir}: {steps}.")
 
-    def save(self, state: Mapping[str, Any], arrays: Iterable[tuple[str, np.ndarray]]) -> Path:
+    def save(
+        self,
+        state: Mapping[str, Any],
+        arrays: Iterable[tuple[str, np.ndarray]],
+        path: Path | None = None,
+    ) -> Path:
         """Writes one array at a time, and refuses to save one that is not finite."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        path = self.path(state["step"])
+        path = path or self.path(state["step"])
         with storage.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
             text = json.dumps({"format_version": FORMAT_VERSION, **state})
             archive.writestr(zipfile.ZipInfo("state"), text)

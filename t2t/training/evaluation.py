@@ -51,6 +51,7 @@ class Evaluator:
         batching = Batching.from_hparams(model.hparams, model.features)
         positions = max(_LONGEST_EXAMPLE, options.max_input_size)
         longest = max(batching.max_length, positions * model.input_stride)
+        longest = min(longest, model.position_limit or longest)
         self._batching = dataclasses.replace(batching, min_length=0, max_length=longest)
         self._decoding = Decoding(model)
         self._decoding.name_of = lambda key: f"example {key + 1}"

@@ -14,7 +14,9 @@ def setting(default: Any, help: str, kind: type | None = None) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class TrainerOptions:
-    train_steps: int = setting(250_000, "The step to train up to, counting earlier runs.")
+    train_steps: int = setting(
+        250_000, "The step to train up to, counting earlier runs. With --pretrained: 3 epochs."
+    )
     random_seed: int = setting(0, "Fixes the initial weights, the data order and dropout.")
     xla_compile: bool | None = setting(None, "Compile the step. Default: only on a GPU.", bool)
     log_step_count_steps: int = setting(100, "Steps between lines of training metrics.")

@@ -47,7 +47,7 @@ def resumed(
     checkpoint: Checkpoint, update: TrainStep, description: Mapping[str, Any], new: TrainingState
 ) -> TrainingState:
     """Restores the weights and the optimizer. `new` is the state that a new run would start in."""
-    checkpoint.restore((model := update.model).parameters)
+    checkpoint.unmerged().restore((model := update.model).parameters)
     try:
         checkpoint.restore(update.optimizer.slots, SLOTS)
     except UserError as error:

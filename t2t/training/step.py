@@ -59,6 +59,10 @@ class TrainStep:
         self.dtype = compute_dtype(model.hparams)
         self.batches_per_step = max(model.hparams.optimizer_multistep_accumulate_steps, 1)
         self._frozen = {model.parameters[path].variable.ref() for path in frozen_paths(model)}
+        if model.inventory.lora:  # Its checkpoints would not hold a statistic that changed.
+            self._frozen |= {
+                x.variable.ref() for x in model.parameters.values() if not x.variable.trainable
+            }
         trainable = {
             path: each
             for path, each in model.parameters.items()

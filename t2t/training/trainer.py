@@ -6,8 +6,9 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from t2t import runtime
 from t2t.data_generators.problem import DatasetSplit
@@ -84,7 +85,13 @@ class Trainer:
             saved = TrainingState.read(newest.state).stage
             stage = dataclasses.replace(stage, index=saved["index"], start=saved["start"])
         source = None if newest else source
+        if model.inventory.lora and (stage.end or stage.index or not (newest or source)):
+            raise UserError(
+                "lora_rank needs weights to freeze, from --pretrained or --warm_start_from, and a "
+                "model that does not grow."
+            )
         self._stage, self._starts_warm = stage, bool(source)
+        self._frozen = newest.state.get("frozen") if newest else None  # Which file has those.
         self.state = self._new_state(corpus)
         self._check_agreement(newest, source)
 
@@ -92,7 +99,7 @@ class Trainer:
         batching = Batching.from_hparams(model.hparams, model.features, xla or self._is_mesh)
         shuffling = options.random_seed, model.hparams.batch_shuffle_size
         self._stream = TrainingStream(corpus, batching, *shuffling)
-        self._stream.report(model.hparams.max_dropped_share)
+        self._stream.report(model.hparams.max_dropped_share, model.position_limit)
         self._validation = Validation(model_name, model, corpus, options)
         self._rate(1)
         self.update = TrainStep(model, options.random_seed, xla, stage.start)
@@ -265,21 +272,33 @@ class Trainer:
         if self._saved == self.state.progress:
             return
         self.state.stopped_early = self._stops_early()
-        state = vars(self.state) | self._description
-        arrays = itertools.chain(
-            checkpoints.arrays_of(self._model.parameters, checkpoints.WEIGHTS),
-            checkpoints.arrays_of(self.update.optimizer.slots, checkpoints.SLOTS),
-        )
+        state, weights = vars(self.state) | self._description, self._model.parameters
+        slots = checkpoints.arrays_of(self.update.optimizer.slots, checkpoints.SLOTS)
         self._watchdog.expect("saving", SLOW_WORK)
         try:
-            if self._workers.is_chief:
-                _log.debug("Saved %s", self._checkpoints.save(state, arrays))
-            elif self._is_mesh:
-                collections.deque(arrays, maxlen=0)  # Reading each sends the chief our part.
+            if lora := self._model.inventory.lora:
+                state["lora_gain"] = lora.alpha / lora.rank
+                state["frozen"] = self._frozen = self._frozen or self._save_frozen()
+                weights = {path: x for path, x in weights.items() if x.variable.trainable}
+            arrays = checkpoints.arrays_of(weights, checkpoints.WEIGHTS)
+            self._write(state, itertools.chain(arrays, slots))
         except checkpoints.NotFiniteError as error:
             raise self._diverged(f"variable {error}") from None
         self._workers.gather()
         self._saved, self._saved_at = self.state.progress, time.monotonic()
+
+    def _save_frozen(self) -> str:
+        """Returns the identity of the file, to the chief."""
+        frozen = {k: x for k, x in self._model.parameters.items() if not x.variable.trainable}
+        path, state = self._run_dir / checkpoints.FROZEN, {"step": 0, **self._description}
+        self._write(state, checkpoints.arrays_of(frozen, checkpoints.WEIGHTS), path)
+        return Checkpoint(path).identity if self._workers.is_chief else "the chief's"
+
+    def _write(self, state: dict[str, Any], arrays: Iterator, path: Path | None = None) -> None:
+        if self._workers.is_chief:
+            _log.debug("Saved %s", self._checkpoints.save(state, arrays, path))
+        elif self._is_mesh:
+            collections.deque(arrays, maxlen=0)  # Reading each sends the chief our part.
 
     def _prune(self) -> None:
         """Only once the newest checkpoint has shown that it gives a finite loss, or at the end."""

@@ -11,8 +11,9 @@ import numpy as np
 from t2t.data_generators import schema
 from t2t.dims import Dim, layouts
 from t2t.errors import UserError, unknown_name
-from t2t.models.model import Model
-from t2t.training.checkpoints import Checkpoint, describe_model
+from t2t.layers.module import Lora
+from t2t.models.model import HEAD, Model
+from t2t.training.checkpoints import Checkpoint, describe_model, some
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ def start(model: Model, source: Checkpoint, mode: str, is_first_stage: bool = Fa
     if mode not in ("auto", *MODES):
         raise unknown_name("copy mode", mode, ("auto", *MODES))
     losses = [*_changes_of_meaning(model, source), *_lost_tables(model, source)]
+    if "pretrained" in source.state and mode == "auto" and not losses:
+        _check_task(model, source)
     if losses and mode == "auto":
         raise UserError(
             f"A warm start from {source.path} would not keep what it has learned: "
@@ -35,11 +38,34 @@ def start(model: Model, source: Checkpoint, mode: str, is_first_stage: bool = Fa
         )
     if losses and mode != "none":
         _log.warning("The warm start does not keep all that was learned: %s.", "; ".join(losses))
-    copy_weights(model, source, "matching" if mode == "auto" else mode, "Warm start")
+    new = copy_weights(model, source, "matching" if mode == "auto" else mode, "Warm start")
+    if model.inventory.lora and (idle := [x for x in new if not model.inventory.lora.trains(x)]):
+        raise UserError(f"LoRA would freeze {some(idle)}, which {source.path} does not fill.")
     if is_first_stage:
         _log.warning(
             "The warm start fills only the first stage's layers. To start the full model from it, "
             "set Experiment.stages = []."
+        )
+
+
+def _check_task(model: Model, source: Checkpoint) -> None:
+    """A public model is all used, and only a head for labels may be new."""
+    saved, has_inputs = source.state["features"], "inputs" in model.features
+    if ("inputs" in saved) != has_inputs:
+        kind = (
+            "needs inputs, as text2text_files has" if "inputs" in saved else "is a language model"
+        )
+        takes = "" if "inputs" in saved else " It trains on text2self_files and text2text_files."
+        raise UserError(f"{source.path} {kind}, and so does not suit this problem.{takes}")
+    labels = getattr(model.features.get("targets"), "vocabulary", None)
+    own = HEAD if labels and labels.eos_id is None else ()
+    lacking = model.parameters.keys() - {*source.paths(), *_moved_tables(model, source)}
+    if new := [
+        x for x in sorted(lacking) if not (x.split("/")[0] in own or x.endswith(Lora.PARTS))
+    ]:
+        raise UserError(
+            f"{source.path} has nothing for {some(new)}, which would start at random. If you mean "
+            "that, pass --warm_start_mode=matching."
         )
 
 
@@ -54,10 +80,15 @@ def _changes_of_meaning(model: Model, source: Checkpoint) -> list[str]:
 
 
 def _lost_tables(model: Model, source: Checkpoint) -> list[str]:
-    """Labels in place of text, or text in place of labels, are a new task and lose nothing."""
+    """Labels in place of text, or text in place of labels, are a new task and lose nothing.
+
+    Nor does a public model that is given other classes, since that is what it is for.
+    """
     saved, found = source.state["features"], []
     for name, now in schema.describe(model.features).items():
         old, new = saved.get(name, {}).get("vocabulary"), now["vocabulary"]
+        if new and new["kind"] == "labels" and "pretrained" in source.state:
+            continue
         if old and new and old != new and (old["kind"] == "labels") == (new["kind"] == "labels"):
             what = "other classes" if new["kind"] == "labels" else "another vocabulary"
             found.append(f"the {name} have {what} ({old['size']:,} before, {new['size']:,} now)")
@@ -98,8 +129,8 @@ def _depths(paths: Iterable[str]) -> dict[str, int]:
 
 def copy_weights(
     model: Model, checkpoint: Checkpoint, mode: str, purpose: str, at_input: bool = False
-) -> None:
-    """Copies by path, and lists what was loaded, skipped and new.
+) -> list[str]:
+    """Copies by path, lists what was loaded, skipped and new, and returns what is new.
 
     A weight over a vocabulary is copied only where that vocabulary is the same, since the rows
     of another would stand for other tokens.
@@ -108,7 +139,7 @@ def copy_weights(
         raise unknown_name("copy mode", mode, MODES)
     if mode == "none":
         _log.info("%s: no weight is copied.", purpose)
-        return
+        return list(model.parameters)
     saved_features = checkpoint.state["features"]
     changed_dims = {
         model.vocab_dim(name)
@@ -156,7 +187,10 @@ def copy_weights(
         (logging.WARNING if skipped else logging.INFO, "skipped", skipped),
         (logging.INFO, "new", new),
     ):
-        _log.log(level, "%s: %s", purpose, "\n  ".join([f"{len(paths)} {title}", *paths]))
+        is_public = "pretrained" in checkpoint.state and title == "loaded"
+        listed = [] if is_public else [x for x in paths if not x.endswith(Lora.PARTS)]
+        _log.log(level, "%s: %s", purpose, "\n  ".join([f"{len(paths)} {title}", *listed]))
+    return new
 
 
 def _overlaid(new: np.ndarray, dims: Iterable[Dim], old: np.ndarray, saved: Any) -> np.ndarray:

@@ -38,7 +38,8 @@ def in_a_graph(search):
 def run(kind, examples, limits, prompts=None, rules=(), drive=in_a_graph, **values):
     options = DecodeOptions.create(values=values)
 
-    def step(previous, memory, state):
+    def step(ids, memory, state):
+        previous = ids[:, 0]
         offsets = tf.repeat(memory, tf.size(previous) // tf.size(memory)) + 1
         rows = (tf.cast(state.values["hash"][0], tf.int32) * 7 + previous + offsets) % ROWS
         state = State(state.position + 1, {"hash": tf.cast(rows, tf.float32)[None]})

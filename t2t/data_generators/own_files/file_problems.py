@@ -7,9 +7,11 @@ from typing import Any
 from t2t.data_generators import tables, text_files
 from t2t.data_generators.own_files import file_lists
 from t2t.data_generators.problem import SPLIT_NAMES, DatasetSplit, Problem, Sample
+from t2t.data_generators.tables import chat_lines
 from t2t.data_generators.tables.table_file import TableFile, TableOptions
 from t2t.data_generators.text_problems import Text2TextProblem
 from t2t.data_generators.writing.held_out import HeldOut
+from t2t.errors import UserError
 
 Files = str | Sequence[str | Sequence[str]]
 
@@ -56,6 +58,21 @@ class FilesProblem(Text2TextProblem):
     def _samples(self, paths: list[str]) -> Iterable[Sample]:
         """Those of one file, or of two parallel ones."""
         raise NotImplementedError
+
+    def _chats(self, path: str) -> Iterator[Sample] | None:
+        """A file's chats, if it has those. What the others say decides where one is held out."""
+        how = getattr(self, "columns", None), None, None, self.encoding, f"{type(self).__name__}."
+        if not chat_lines.has_chats(table := TableFile(Path(path), TableOptions(*how))):
+            return None
+        if not self._of_language_model():
+            raise UserError(
+                f"{path} holds chats, which only a pretrained language model trains on. Pass one "
+                "as --pretrained."
+            )
+        return (
+            {"inputs": [x["content"] for x in chat if x["role"] != "assistant"], "messages": chat}
+            for chat in chat_lines.read_chats(table)
+        )
 
     def _groups(self, option: str) -> list[list[str]]:
         return [[path] for path in getattr(self, option)]

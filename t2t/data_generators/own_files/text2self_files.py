@@ -1,5 +1,6 @@
 """Users' own plain text for a language model, with no Python."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 
@@ -7,8 +8,9 @@ from t2t import registry
 from t2t.data_generators import text_files
 from t2t.data_generators.own_files.file_problems import FilesProblem
 from t2t.data_generators.problem import DatasetSplit, Sample
-from t2t.data_generators.text_problems import Text2SelfProblem
-from t2t.errors import choose
+from t2t.data_generators.text_problems import Samples, Text2SelfProblem
+from t2t.errors import UserError, choose, excerpt
+from t2t.features import Features
 
 # Running text is read in pieces of about this many characters, so that memory stays flat.
 _PIECE = 2**20
@@ -50,9 +52,19 @@ class Text2SelfFiles(FilesProblem, Text2SelfProblem):
     packed_length = 256
     unit: str = "line"
 
+    def features(self, training_samples: Samples) -> Features:
+        return self._answer_features() if self._has_chats else super().features(training_samples)
+
+    @functools.cached_property
+    def _has_chats(self) -> bool:
+        paths = self.source_files("") if self._of_language_model() else []
+        if len(kinds := {self._chats(path) is not None for path in paths}) > 1:
+            raise UserError(f"Some of {excerpt(paths, 200)} hold chats, and some plain text.")
+        return True in kinds
+
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
         """A paragraph or file can be any size, so with no `dev` the end is held out."""
-        if self.dev or self.unit == "line" or dataset_split == DatasetSplit.TEST:
+        if self.dev or self.unit == "line" or self._has_chats or dataset_split == DatasetSplit.TEST:
             yield from super().generate_samples(data_dir, tmp_dir, dataset_split)
             return
         total = sum(len(sample["targets"]) for sample in self._read("train"))
@@ -67,6 +79,8 @@ class Text2SelfFiles(FilesProblem, Text2SelfProblem):
             left -= len(text)
 
     def _samples(self, paths: list[str]) -> Iterator[Sample]:
+        if self._has_chats and (chats := self._chats(paths[0])):
+            return chats
         owner = type(self).__name__
         texts = choose(f"{owner}.unit", self.unit, _UNITS)
         lines = text_files.read_lines(paths[0], self.encoding, f"{owner}.encoding")

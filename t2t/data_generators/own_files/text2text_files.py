@@ -17,4 +17,5 @@ class Text2TextFiles(PairFilesProblem):
         return self.tokenize
 
     def _samples(self, paths: list[str]) -> Iterator[Sample]:
-        return ({"inputs": a, "targets": b} for a, b in self._pairs(paths))
+        chats = None if paths[1:] else self._chats(paths[0])
+        return chats or ({"inputs": a, "targets": b} for a, b in self._pairs(paths))

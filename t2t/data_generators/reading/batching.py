@@ -1,6 +1,8 @@
 """Batches of about `batch_size` tokens, from buckets of examples of like length, on tf.data."""
 
+import bisect
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +11,7 @@ import tensorflow as tf
 from t2t.data_generators import records
 from t2t.data_generators.reading.corpus import Corpus
 from t2t.errors import UserError
-from t2t.features import SEGMENTS, Feature, Features, Padded
+from t2t.features import SCORED, SEGMENTS, Feature, Features, Padded
 from t2t.hparams import HParams
 
 # Records are measured this many at a time, which is far cheaper than one by one.
@@ -59,7 +61,7 @@ class Batching:
         cls, hparams: HParams, features: Features, static_shapes: bool = False
     ) -> "Batching":
         cuts = {"inputs": input_cut(hparams, features), "targets": hparams.max_target_seq_length}
-        cuts[SEGMENTS] = cuts["targets"]
+        cuts[SEGMENTS] = cuts[SCORED] = cuts["targets"]
         return cls(
             hparams.batch_size,
             hparams.use_fixed_batch_size,
@@ -94,6 +96,15 @@ class Batching:
             counts["longest"] = max(counts["longest"], length)
             counts["cut"] += count * (fate == "kept" and after != lengths)
         return counts
+
+    def batches_an_epoch(self, corpus: Corpus, split: str) -> int:
+        bounds, sizes = self.buckets()
+        counts = [0] * len(bounds)
+        for lengths, count in corpus.length_counts(split):
+            length = max((min(n, self.cuts.get(k, n)) for k, n in lengths.items()), default=1)
+            if self.min_length <= length <= self.max_length:
+                counts[bisect.bisect_left(bounds, length)] += count
+        return sum(math.ceil(count / size) for count, size in zip(counts, sizes, strict=True))
 
     def group(self, serialized: tf.data.Dataset, corpus: Corpus) -> tf.data.Dataset:
         """Turns records into (bucket, [records]). At the end, buckets give what they have left."""
@@ -131,7 +142,8 @@ class Batching:
             if feature.is_sequence and name in self.cuts:
                 # Without its end, a target would teach the model never to stop. A packed row
                 # goes on in another.
-                if name == "targets" and feature.vocabulary and SEGMENTS not in flat:
+                is_target = name == "targets" and SEGMENTS not in flat
+                if feature.vocabulary and (is_target or feature.vocabulary.keeps_end):
                     is_last = tf.range(tf.shape(values)[1]) == self.cuts[name] - 1
                     is_cut = (lengths > self.cuts[name])[:, None]
                     end = tf.constant(feature.vocabulary.eos_id, tf.int64)

@@ -107,6 +107,8 @@ class Corpus:
             raise UserError(
                 f"_rev needs sequences of ids as inputs and targets, unlike {self.problem}."
             )
+        if stored["inputs"].prefix:
+            raise UserError("_rev would have the model write the input_prefix. Leave one out.")
         return {
             name: dataclasses.replace(stored[self.stored_name(name)], role=feature.role)
             for name, feature in stored.items()

@@ -46,7 +46,7 @@ class TrainingStream:
     seed: int
     batch_shuffle_size: int = 512
 
-    def report(self, max_dropped_share: float) -> None:
+    def report(self, max_dropped_share: float, positions: int = 0) -> None:
         """Says how many examples the hparams leave out, and refuses if that is too many."""
         counts = self.batching.census(self.corpus, DatasetSplit.TRAIN)
         total = self.corpus.split(DatasetSplit.TRAIN)["examples"]
@@ -55,10 +55,17 @@ class TrainingStream:
                 f"{counts['long']:,} packed rows are longer than max_length="
                 f"{self.batching.max_length}. Raise that, or lower the problem's packed_length."
             )
-        cuts = [f"{n} {k[:-1]} tokens" for k, n in self.batching.cuts.items() if k != SEGMENTS]
+        sides = (name for name in ("inputs", "targets") if name in self.batching.cuts)
+        cuts = [f"{self.batching.cuts[name]} {name[:-1]} tokens" for name in sides]
+        advice = f"With max_length={counts['longest']} all fit"
+        if 0 < positions < counts["longest"]:
+            advice = (
+                f"The model has {positions:,} positions, and max_input_seq_length and "
+                "max_target_seq_length cut examples to fit"
+            )
         reasons = {
             "long": f"are left out, being longer than max_length={self.batching.max_length}. "
-            f"With max_length={counts['longest']} all fit",
+            f"{advice}",
             "short": f"are left out, being shorter than min_length={self.batching.min_length}",
             "cut": f"are cut off at {' or '.join(cuts)}",
         }

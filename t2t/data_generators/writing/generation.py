@@ -4,6 +4,7 @@ All is made in a scratch folder, so an error or a kill leaves the old data as it
 """
 
 import contextlib
+import dataclasses
 import filecmp
 import functools
 import itertools
@@ -31,6 +32,7 @@ from t2t.data_generators.problem import (
     stream_of,
 )
 from t2t.data_generators.reading.corpus import FORMAT_VERSION, Corpus, manifest_path, same_data
+from t2t.data_generators.text_problems import Text2TextProblem
 from t2t.data_generators.writing import freshness, opened_files, swap
 from t2t.data_generators.writing.held_out import HeldOut
 from t2t.data_generators.writing.overlap import Overlap
@@ -146,6 +148,9 @@ class Generation:
         features = problem.features(lambda: self.samples(DatasetSplit.TRAIN, "vocabulary"))
         if not features or not all(isinstance(each, Feature) for each in features.values()):
             raise UserError(f"{type(problem).__name__}.features must return a dict of Features.")
+        if prefix := isinstance(problem, Text2TextProblem) and problem.input_prefix:
+            name = "inputs" if "inputs" in features else "targets"
+            return {**features, name: dataclasses.replace(features[name], prefix=prefix)}
         return features
 
     def replace(self, features: Features, provenance: dict[str, Any], source: RecordSource) -> None:

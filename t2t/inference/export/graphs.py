@@ -1,6 +1,7 @@
 """The functions that an export holds. They do in the graph what `Decoding` does around it."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,9 +12,9 @@ from t2t.data_generators.reading.batching import input_cut
 from t2t.data_generators.vocabularies import graph_tokenizers
 from t2t.errors import UserError
 from t2t.features import Feature, Padded
-from t2t.models.abilities import Codes
-from t2t.models.decoding import fitted
-from t2t.models.model import Model
+from t2t.models.abilities import Codes, class_log_probs
+from t2t.models.limits import fitted
+from t2t.models.model import Model, is_headless, is_tagger
 from t2t.models.prediction import predict
 from t2t.search.base import KEYS_A_SEED, SearchRequest
 from t2t.search.options import DecodeOptions
@@ -42,6 +43,12 @@ def padded(feature: Feature, values: tf.Tensor, lengths: tf.Tensor | None = None
 
 def as_trained(model: Model, inputs: Padded) -> Padded:
     limit = input_cut(model.hparams, model.features)
+    if limit and getattr(vocabulary := model.features["inputs"].vocabulary, "keeps_end", False):
+        is_end = (inputs.lengths > limit)[:, None] & (
+            tf.range(tf.shape(inputs.values)[1]) == limit - 1
+        )
+        end = tf.constant(vocabulary and vocabulary.eos_id, tf.int64)
+        inputs = inputs._replace(values=tf.where(is_end, end, inputs.values))
     return _start_of(inputs, limit) if limit else inputs
 
 
@@ -75,6 +82,16 @@ class Graphs(tf.Module):
                 "serving_default": (self._running("codes", model.codes, feature), specs),
                 "images": (self._running("images", model.images, None), [codes]),
             }
+        if is_headless(model) or is_tagger(model):
+
+            def encoded(*tensors: tf.Tensor) -> Tensors:
+                return one_pass(
+                    model, options, *self._bounded(_checked(feature, *tensors), options)
+                )
+
+            return {"serving_default": (encoded, specs)}
+        if options.stop:
+            raise UserError("An export cannot look for stop strings. Leave out that decode hparam.")
         if not model.has_text_outputs:
             return {"serving_default": (lambda *x: frame_scores(model, options, *x), specs)}
 
@@ -110,6 +127,7 @@ class Graphs(tf.Module):
             return self._continued(options, self.reader.encode(texts))
         is_blank = (stripped := graph_tokenizers.stripped(texts)) == ""
         texts = texts if "margins" in feature.whitespace else stripped
+        texts = tf.strings.join([feature.prefix, texts]) if feature.prefix else texts
         end = self._model().vocabulary_of("inputs").end_ids[0]
         if feature.has_sentences:
             # A blank input has no sentence, and what is said for it is dropped below.
@@ -155,6 +173,8 @@ class Graphs(tf.Module):
         if targets.is_sequence and options.extra_length is not None:
             wanted = tf.maximum(positions + options.extra_length, options.min_length + 1)
             limits = tf.minimum(limits, wanted)
+        if options.max_total_length and not source:
+            limits = tf.minimum(limits, tf.maximum(options.max_total_length - given.lengths, 1))
         keys = tf.range(tf.cast(rows, tf.int64))
         if options.temperature and "seed" in options.unset:
             keys += KEYS_A_SEED * tf.random.uniform([], 0, 2**31, tf.int64)
@@ -200,7 +220,8 @@ def _checked(feature: Feature, values: tf.Tensor, lengths: tf.Tensor | None = No
     if lengths is not None:
         message = "inputs_lengths must have one entry for each row, up to the padded length."
         tf.debugging.assert_equal(tf.shape(lengths), tf.shape(values)[:1], message)
-        least = 0 if feature.role == "target" else 1
+        is_prompt = feature.role == "target" and feature.vocabulary
+        least = int(feature.vocabulary.first_is_given) if feature.vocabulary and is_prompt else 1
         tf.debugging.assert_equal(
             (lengths >= least) & (lengths <= tf.shape(values)[1]), True, message
         )
@@ -238,3 +259,12 @@ def frame_scores(model: Any, options: DecodeOptions, *tensors: tf.Tensor) -> Ten
     batch = {"inputs": as_trained(model, padded(model.features["inputs"], *tensors))}
     found = predict(model, options, model.frame_scores, batch)
     return {"log_probs": found.values, "log_probs_lengths": found.lengths}
+
+
+def one_pass(model: Any, options: DecodeOptions, *tensors: tf.Tensor) -> Tensors:
+    """An input's vector, or the scores of its classes, or of its tokens' tags."""
+    batch = {"inputs": as_trained(model, padded(model.features["inputs"], *tensors))}
+    if is_headless(model):
+        return {"vectors": predict(model, options, model.embed, batch)}
+    scores = model.tag if is_tagger(model) else functools.partial(class_log_probs, model)
+    return {"log_probs": predict(model, options, scores, batch)}

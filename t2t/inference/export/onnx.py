@@ -12,10 +12,8 @@ import tensorflow as tf
 from t2t.errors import UserError, import_extra
 from t2t.features import Feature, Padded
 from t2t.inference.export import graphs, saved_model
-from t2t.models.abilities import ScoresFrames, class_log_probs
-from t2t.models.decoding import is_classifier
-from t2t.models.model import Model
-from t2t.models.prediction import predict
+from t2t.models.abilities import ScoresFrames
+from t2t.models.model import Model, is_classifier, is_headless, is_tagger
 from t2t.search.options import DecodeOptions
 
 _OPSET = 18
@@ -61,17 +59,12 @@ def write(model: Model, options: DecodeOptions, model_id: str, folder: Path) -> 
 def _single_pass(model: Model, options: DecodeOptions) -> Callable[..., graphs.Tensors]:
     if isinstance(model, ScoresFrames):
         return lambda *tensors: graphs.frame_scores(model, options, *tensors)
-    if not is_classifier(model):
+    if not (is_classifier(model) or is_tagger(model) or is_headless(model)):
         raise UserError(
             f"ONNX is for classifiers and CTC encoders, and {type(model).__name__} is neither. "
             "Use --format=saved_model."
         )
-
-    def run(*tensors: tf.Tensor) -> graphs.Tensors:
-        inputs = graphs.as_trained(model, graphs.padded(model.features["inputs"], *tensors))
-        return {"log_probs": predict(model, options, class_log_probs, model, {"inputs": inputs})}
-
-    return run
+    return lambda *tensors: graphs.one_pass(model, options, *tensors)
 
 
 def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:

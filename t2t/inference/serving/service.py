@@ -43,7 +43,7 @@ class Service:
         self.decoding, self.options = Decoding(run.model), DecodeOptions.create(*decode_hparams)
         self.reader = InputReader(run.model, self.decoding)
         for is_n_best in False, True:
-            self.decoding.search(self.options_for({}, is_n_best))
+            self.decoding.prepare(self.options_for({}, is_n_best))
         self.batcher = Batcher(self._decode, 2 * self.options.batch_size, max_queue)
         limit = self.reader.limit_in_words(self.options)
         self.too_long = f"It is too long. This model takes at most {limit}."

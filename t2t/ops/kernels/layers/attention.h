@@ -1,4 +1,4 @@
-// softmax(q k / sqrt(head)) v, on tensors as the projections leave them: [batch * time, heads *
+// softmax(q k * scale + bias) v, on tensors as the projections leave them: [batch * time, heads *
 // head]. The weights of a few queries at a time stay in the cache, and the backward pass computes
 // them again, so memory is linear in the length.
 #pragma once
@@ -43,10 +43,13 @@ struct Attention {
   int64_t batch, queries, keys, head;  // The queries and keys of each row of the batch.
   const Span* spans;                   // [batch * queries]
   Dropout dropout;
+  float scale;
+  // None, or [heads, 2 * n + 1]: what a key adds that lies from -n to n after its query. A farther
+  // one adds the first or the last. The queries stand at the last of the keys' positions.
+  Matrix bias;
 
   int64_t heads() const { return q.columns / head; }
   int64_t kv_heads() const { return k.columns / head; }
-  float scale() const { return 1 / std::sqrt(float(head)); }
 
   void Forward(const Matrix& out, const ThreadPool& pool) const {
     ForEachKvHead(pool, [&](int64_t b, int64_t kv_head, int64_t used) {
@@ -69,8 +72,9 @@ struct Attention {
     });
   }
 
+  // `d_biases` is zeros of [batch * heads, the bias's columns], so that no two tasks share a sum.
   void Backward(const Matrix& d_out, const Matrix& dq, const Matrix& dk, const Matrix& dv,
-                const ThreadPool& pool) const {
+                const Matrix& d_biases, const ThreadPool& pool) const {
     ForEachKvHead(pool, [&](int64_t b, int64_t kv_head, int64_t used) {
       thread_local Workspace rooms[9];
       const Matrix own_keys = OfKeys(k, b, kv_head, used);
@@ -83,6 +87,12 @@ struct Attention {
         const Matrix slopes = rooms[6].Take(weights.rows, weights.columns);
         Multiply(RowsOf(Of(d_out, block)), values, 0, slopes);
         ThroughSoftmax(block, weights, slopes);
+        for (int64_t r = 0; bias.rows && r < block.count; ++r) {
+          const float *const slope = slopes.floats(r), share = 1 / scale;
+          float* const sums = d_biases.floats(b * heads() + block.head);
+          ForEachDistance(block.row + r,
+                          [=](int64_t key, int64_t at) { sums[at] += slope[key] * share; });
+        }
         const Matrix sums = rooms[7].Take(block.count, head);
         Multiply(RowsOf(slopes), by_channel, 0, sums);
         Copy(sums, Of(dq, block));
@@ -149,7 +159,7 @@ struct Attention {
       for (int64_t c = 0; c < head; c += kLanes) sum += query.Load(c) * x.Load(c);
       weights.floats(h)[key] = SumOf(sum);
     });
-    for (int64_t h = 0; h < count; ++h) Softmax(weights.floats(h), span.end, span, a.scale());
+    for (int64_t h = 0; h < count; ++h) a.Weigh(weights.floats(h), span.end, r, first + h);
     for_each(a.v, [&](int64_t key, int64_t h, const Row x) {
       float* const sum = sums.floats(h);
       const float weight = weights.floats(h)[key];
@@ -210,16 +220,35 @@ struct Attention {
   Matrix Weights(const Block& block, const Packed& by_key, Workspace& room) const {
     const Matrix weights = room.Take(block.count, KeysSeen(block.row, block.count));
     Multiply(RowsOf(Of(q, block)), by_key, 0, weights);
-    const float factor = scale();
     for (int64_t r = 0; r < weights.rows; ++r) {
-      Softmax(weights.floats(r), weights.columns, spans[block.row + r], factor);
+      Weigh(weights.floats(r), weights.columns, block.row + r, block.head);
     }
     return weights;
   }
 
+  // Turns the products of one query and one head into its weights.
+  void Weigh(float* products, int64_t size, int64_t row, int64_t h) const {
+    if (bias.rows) {
+      const float *const own = bias.floats(h), share = 1 / scale;
+      ForEachDistance(row, [=](int64_t key, int64_t at) { products[key] += own[at] * share; });
+    }
+    Softmax(products, size, spans[row], scale);
+  }
+
+  // Calls work(key, its column of the bias) for each key that a query sees.
+  template <typename Work>
+  void ForEachDistance(int64_t row, const Work& work) const {
+    const int64_t last = bias.columns - 1, lowest = keys - queries + row % queries - last / 2;
+    const int64_t end = spans[row].end;
+    int64_t key = spans[row].first;
+    for (; key < std::min(end, lowest); ++key) work(key, 0);
+    for (; key < std::min(end, lowest + last); ++key) work(key, key - lowest);
+    for (; key < end; ++key) work(key, last);
+  }
+
   // Turns the gradient of the dropped weights into that of the logits, and drops the weights.
   void ThroughSoftmax(const Block& block, const Matrix weights, const Matrix slopes) const {
-    const float factor = scale();
+    const float factor = scale;
     for (int64_t r = 0; r < weights.rows; ++r) {
       const auto mask = Mask(block, r);
       float *const weight = weights.floats(r), *const slope = slopes.floats(r);

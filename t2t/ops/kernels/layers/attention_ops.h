@@ -2,15 +2,19 @@
 #pragma once
 
 #include "layers/attention.h"
+#include "layers/dense.h"
 #include "layers/layer_support.h"
 
 namespace t2t {
 
-// q is [batch, queries, heads * head]. `first` and `end` broadcast to [batch, queries].
+// q is [batch, queries, heads * head]. `first` and `end` broadcast to [batch, queries]. A scale of
+// 0 stands for 1 / sqrt(head). Each op's last inputs are a bias by distance, or none.
 #define T2T_ATTENTION_INPUTS    \
   Attr("T: {float, bfloat16}")  \
       .Attr("head: int >= 1")   \
       .Attr("dropped: int = 0") \
+      .Attr("scale: float = 0") \
+      .Attr("B: int >= 0")      \
       .Input("q: T")            \
       .Input("k: T")            \
       .Input("v: T")            \
@@ -22,7 +26,9 @@ class AttentionOp : public LayerKernel {
   explicit AttentionOp(tf::OpKernelConstruction* context)
       : LayerKernel(context),
         head_(Attribute<int>(context, "head")),
-        dropped_(Attribute<int>(context, "dropped")) {}
+        dropped_(Attribute<int>(context, "dropped")),
+        biases_(Attribute<int>(context, "B")),
+        scale_(Attribute<float>(context, "scale")) {}
 
  protected:
   void Run(LayerCall& call) const override {
@@ -65,15 +71,21 @@ class AttentionOp : public LayerKernel {
       }
     }
     const Matrix v = call.InputLike(2, "v", 1);
-    return {q, k, v, batch, queries, keys, head_, spans.data(), call.SeededDropout(5, dropped_)};
+    const Matrix bias =
+        biases_ ? call.Input(num_inputs() - 1, "bias", {q.columns / head_, -1}) : Matrix{};
+    if (biases_ > 1 || (biases_ && bias.columns % 2 == 0)) Refuse("Give one bias, of odd width.");
+    const Dropout dropout = call.SeededDropout(5, dropped_);
+    const float scale = scale_ ? scale_ : 1 / std::sqrt(float(head_));
+    return {q, k, v, batch, queries, keys, head_, spans.data(), dropout, scale, bias};
   }
 
- private:
-  const int head_, dropped_;
+  const int head_, dropped_, biases_;
+  const float scale_;
 };
 
 REGISTER_OP("T2tAttention")
     .T2T_ATTENTION_INPUTS.Input("seed: int32")
+    .Input("bias: B * float")
     .Output("out: T")
     .SetShapeFn(Like({0}));
 T2T_REGISTER_CPU("T2tAttention", AttentionOp);
@@ -81,10 +93,17 @@ T2T_REGISTER_CPU("T2tAttention", AttentionOp);
 REGISTER_OP("T2tAttentionGrad")
     .T2T_ATTENTION_INPUTS.Input("seed: int32")
     .Input("d_out: T")
+    .Input("bias: B * float")
     .Output("dq: T")
     .Output("dk: T")
     .Output("dv: T")
-    .SetShapeFn(Like({0, 1, 2}));
+    .Output("d_bias: B * float")
+    .SetShapeFn([](InferenceContext* context) {
+      for (int i = 0; i < context->num_outputs(); ++i) {
+        context->set_output(i, context->input(i < 3 ? i : i + 4));
+      }
+      return absl::OkStatus();
+    });
 
 class AttentionGradOp : public AttentionOp {
  public:
@@ -93,8 +112,15 @@ class AttentionGradOp : public AttentionOp {
   void Run(LayerCall& call) const override {
     std::vector<Span> spans;
     const Attention attention = OverSequences(call, spans);
+    const int64_t heads = attention.bias.rows, width = attention.bias.columns;
+    std::vector<float> sums(attention.batch * heads * width);
     attention.Backward(call.InputLike(6, "d_out", 0), call.OutputLike(0, 0), call.OutputLike(1, 1),
-                       call.OutputLike(2, 2), call.pool());
+                       call.OutputLike(2, 2),
+                       Matrix::Of(sums.data(), attention.batch * heads, width), call.pool());
+    if (biases_) {
+      AddRows(Matrix::Of(sums.data(), attention.batch, heads * width),
+              Matrix::Of(call.OutputLike(3, 7).data, 1, heads * width)[0]);
+    }
   }
 };
 T2T_REGISTER_CPU("T2tAttentionGrad", AttentionGradOp);
@@ -113,6 +139,7 @@ inline int64_t EntriesInUse(const tf::Tensor& entries, int64_t size) {
 REGISTER_OP("T2tAttentionStep")
     .T2T_ATTENTION_INPUTS.Attr("N: int >= 0")
     .Input("entries: N * int32")
+    .Input("bias: B * float")
     .Output("out: T")
     .SetShapeFn(Like({0}));
 
@@ -126,22 +153,41 @@ class AttentionStepOp : public AttentionOp {
 
   void Run(LayerCall& call) const override {
     std::vector<Span> spans;
-    if (num_inputs() == 5) {
+    if (num_inputs() - biases_ == 5) {
       const Attention attention = OverSequences(call, spans);
       return attention.Step(nullptr, call.OutputLike(0, 0), call.pool());
     }
     const tf::Tensor& entries = call.Shaped(5, "entries", {-1, -1});
     EntriesInUse(entries, call.Input(1, "k", {-1, -1}).rows);
-    const Attention attention = Checked(call, entries.dim_size(0), entries.dim_size(1), spans);
-    attention.Step((const int32_t*)entries.data(), call.OutputLike(0, 0), call.pool());
+    Attention attention = Checked(call, entries.dim_size(0), entries.dim_size(1), spans);
+    const int32_t* const rows = (const int32_t*)entries.data();
+    if (attention.queries <= kFewQueries) {
+      return attention.Step(rows, call.OutputLike(0, 0), call.pool());
+    }
+    // For a prompt it pays to gather and pack the keys.
+    Workspace rooms[2], *room = rooms;
+    for (Matrix* const store : {&attention.k, &attention.v}) {
+      char* const data = (room++)->Take(entries.NumElements(), store->columns).data;
+      const Matrix all = Matrix::Of(data, entries.NumElements(), store->columns, store->is_half);
+      for (int64_t r = 0; r < all.rows; ++r) {
+        std::copy_n((*store)[rows[r]].data, all.stride, all[r].data);
+      }
+      *store = all;
+    }
+    attention.Forward(call.OutputLike(0, 0), call.pool());
   }
+
+ private:
+  static constexpr int kFewQueries = 4;
 };
 T2T_REGISTER_CPU("T2tAttentionStep", AttentionStepOp);
 
 // Adds k and v, of [batch, time, width], after the last entry that any row still has. A store is
-// written in place if nothing else holds it, and doubles when it is full.
+// written in place if nothing else holds it, and doubles when it is full. With `in_place` the
+// caller promises that no other holder will append to it, so that it is never copied in vain.
 REGISTER_OP("T2tCacheAppend")
     .Attr("T: {float, bfloat16}")
+    .Attr("in_place: bool = false")
     .Input("keys: T")
     .Input("values: T")
     .Input("entries: int32")
@@ -154,7 +200,8 @@ REGISTER_OP("T2tCacheAppend")
 
 class CacheAppendOp : public LayerKernel {
  public:
-  using LayerKernel::LayerKernel;
+  explicit CacheAppendOp(tf::OpKernelConstruction* context)
+      : LayerKernel(context), in_place_(Attribute<bool>(context, "in_place")) {}
 
   void Run(LayerCall& call) const override {
     const Matrix before = call.Input(0, "keys", {-1, -1});
@@ -165,9 +212,15 @@ class CacheAppendOp : public LayerKernel {
     const int64_t used = EntriesInUse(call[2], before.rows), needed = used + added[0].rows;
     if (needed > kMostCells) Refuse("A cache holds at most ", kMostCells, " entries.");
     const int64_t size =
-        needed <= before.rows ? before.rows : std::max(2 * needed, 8 * added[0].rows);
-    const Matrix outs[] = {call.View(call.Allocate(0, {size, before.columns}, {0})),
-                           call.View(call.Allocate(1, {size, before.columns}, {1}))};
+        needed <= before.rows ? before.rows : std::max(2 * needed, 8 * entries.rows);
+    const auto store = [&](int i) {
+      if (!in_place_ || size != before.rows) {
+        return call.View(call.Allocate(i, {size, before.columns}, {i}));
+      }
+      call.context()->set_output(i, call[i]);
+      return stores[i];
+    };
+    const Matrix outs[] = {store(0), store(1)};
     const bool moves = outs[0].data != stores[0].data || outs[1].data != stores[1].data;
     call.pool().ForEach(2, 0.25 * (moves ? size : added[0].rows) * before.stride, [&](int64_t i) {
       const Matrix& out = outs[i];
@@ -184,6 +237,9 @@ class CacheAppendOp : public LayerKernel {
       for (int64_t t = 0; t < time; ++t) *to++ = used + b * time + t;
     }
   }
+
+ private:
+  const bool in_place_;
 };
 T2T_REGISTER_CPU("T2tCacheAppend", CacheAppendOp);
 

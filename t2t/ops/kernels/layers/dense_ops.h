@@ -101,10 +101,11 @@ class DenseOp : public DenseKernel {
 };
 T2T_REGISTER_CPU("T2tDense", DenseOp);
 
-// It needs the outputs only with relu.
+// It needs the outputs only with relu. For `frozen` weights, it leaves their gradients empty.
 REGISTER_OP("T2tDenseGrad")
     .T2T_DENSE_ATTRIBUTES.Attr("transposed: bool")
     .Attr("dropped: int")
+    .Attr("frozen: bool = false")
     .Input("x: T")
     .Input("kernels: N * float")
     .Input("biases: M * float")
@@ -114,39 +115,49 @@ REGISTER_OP("T2tDenseGrad")
     .Output("d_kernels: N * float")
     .Output("d_biases: M * float")
     .SetShapeFn([](InferenceContext* context) {
-      for (int i = 0; i < context->num_outputs(); ++i) context->set_output(i, context->input(i));
+      bool frozen = false;
+      context->GetAttr("frozen", &frozen).IgnoreError();
+      for (int i = 0; i < context->num_outputs(); ++i) {
+        context->set_output(i, i && frozen ? context->Vector(0) : context->input(i));
+      }
       return absl::OkStatus();
     });
 
 class DenseGradOp : public DenseOp {
  public:
-  using DenseOp::DenseOp;
+  explicit DenseGradOp(tf::OpKernelConstruction* context)
+      : DenseOp(context), frozen_(Attribute<bool>(context, "frozen")) {}
 
   void Run(LayerCall& call) const override {
     const Matrix x = call.Input(0), dx = call.OutputLike(0, 0);
     const ThreadPool pool = call.pool();
+    for (int i = 1; frozen_ && i < num_outputs(); ++i) call.Allocate(i, {0});
     for (int i = 0; i < count_; ++i) {
       const Factor kernel = Columns(call, i, transposed_);
       const int y_index = 1 + count_ + biases_ + i, dy_index = y_index + count_;
       Matrix dy = call.Input(dy_index, "dy", call[0].shape(), kernel.count());
       tf::Tensor inner;
-      if (relu_ || biases_) {
+      if (relu_ || (biases_ && !frozen_)) {
         const Matrix y = relu_ ? call.InputLike(y_index, "y", dy_index) : dy;
         if (relu_) {
           Check(call.context()->forward_input_or_allocate_temp({dy_index}, call[dy_index].dtype(),
                                                                call[dy_index].shape(), &inner));
         }
-        const bool has_bias = Bias(call, i, kernel.count()).rows;
+        const bool has_bias = Bias(call, i, kernel.count()).rows && !frozen_;
         const Matrix d_bias = has_bias ? call.OutputLike(1 + count_ + i, 1 + count_ + i) : Matrix{};
         const Matrix upstream = std::exchange(dy, relu_ ? call.View(inner) : dy);
         DenseFinishGradient(y, upstream, {d_bias, relu_, {0, dropped_}}, dy, pool);
       }
       const Precision precision = PrecisionOf(x);
       Product(RowsOf(dy), {kernel.matrix, transposed_}, precision, dx, i > 0, pool, PackingRoom());
+      if (frozen_) continue;
       Product(ColumnsOf(transposed_ ? dy : x), ColumnsOf(transposed_ ? x : dy), precision,
               call.OutputLike(1 + i, 1 + i), false, pool, PackingRoom());
     }
   }
+
+ private:
+  const bool frozen_;
 };
 T2T_REGISTER_CPU("T2tDenseGrad", DenseGradOp);
 

@@ -2,5 +2,6 @@
 // threads, and one file to compile, since TensorFlow's headers take most of that time.
 #include "layers/adam_ops.h"
 #include "layers/attention_ops.h"
+#include "layers/channel_ops.h"
 #include "layers/dense_ops.h"
 #include "layers/row_ops.h"
