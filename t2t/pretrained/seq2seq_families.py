@@ -66,7 +66,7 @@ T5 = Family(
     | {"dropout_rate": 0.1, "layer_norm_epsilon": 1e-6, "feed_forward_proj": "relu"}
     | {"eos_token_id": 1, "decoder_start_token_id": 0},
     hparams=_t5_hparams,
-    rate=3e-4,
+    rate=5e-4,
     prefix="",
     block="{stack}.block.{n}.",
     parts={
