@@ -15,7 +15,7 @@ EXTRAS = {
     "plots": ["matplotlib>=3.8"],
     # Transformers asks for a tokenizers below 1.0, whose interface is another.
     "pretrained": [
-        "huggingface_hub>=1.0",
+        "huggingface_hub>=2.0",
         "jinja2>=3.1.6",
         "safetensors>=0.5",
         "tokenizers>=0.22,<1",

@@ -1,9 +1,11 @@
 """Runs what the docs show. Only depth, and the length of training and decoding, are cut."""
 
 import inspect
+import json
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -16,11 +18,19 @@ from t2t.search.options import DecodeOptions
 from tests import helpers
 from tests.compat import old_files
 from tests.helpers import ROOT
+from tests.pretrained.checkpoints import TINY
 from tests.promises import surface
 
 # Later pages use the runs that these two make.
 FIRST = [ROOT / "README.md", ROOT / "docs/training.md"]
 PAGES = [*FIRST, *sorted(set(ROOT.glob("docs/*.md")) - set(FIRST))]
+STAND_INS = {
+    "google/flan-t5-small": "flan",
+    "google-t5/t5-small": "t5",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
+    "sentence-transformers/all-MiniLM-L6-v2": "xlm_roberta",
+    "distilbert/distilbert-base-uncased": "distilbert",
+}
 SHORTER = {"trainer": ["--train_steps=2", "--local_eval_frequency=0"]}
 SHORTER |= {name: ["--decode_hparams=max_length=3"] for name in ("eval", "decoder", "exporter")}
 
@@ -47,6 +57,10 @@ def folder(tmp_path_factory):
     old_files.write_subwords(folder / "old/data/vocab.colours.64.subwords")
     examples = [{"inputs": old_files.ids_of(a), "targets": old_files.ids_of(b)} for a, b in pairs]
     old_files.write_shard(folder / "old/data/colours-train-00000-of-00001", examples)
+    chat = [{"role": "user", "content": "red"}, {"role": "assistant", "content": "rot"}]
+    (folder / "chats.jsonl").write_text(f"{json.dumps({'messages': chat})}\n" * 9)
+    for name, tiny in STAND_INS.items():  # A folder wins over the hub's model of that name.
+        shutil.copytree(TINY / tiny, folder / name)
     (folder / "examples").symlink_to(ROOT / "examples")
     return folder
 
@@ -59,12 +73,12 @@ def run_line(cli, line):
     evaluates = (
         ["--local_eval_frequency=2", *SHORTER["eval"]] if "--output_dir=first" in words else []
     )
-    is_deep = name == "trainer" and not re.search("resnet|examples/|latent", line)
+    is_deep = name == "trainer" and not re.search("resnet|examples/|latent|pretrained", line)
     cli(
         name,
         *words[1:],
         *["--hparams=num_hidden_layers=1"] * is_deep,
-        *SHORTER.get(name, []),
+        *SHORTER.get(name, []) * ("huggingface" not in line),
         *(evaluates if name == "trainer" else []),
         stdin=stdin,
     )

@@ -1,6 +1,6 @@
-"""Times t2t beside PyTorch and CTranslate2, in one run.
+"""Times t2t beside PyTorch, Transformers and CTranslate2, in one run.
 
-    pip install torch ctranslate2
+    pip install torch ctranslate2 transformers
     python -m benchmarks.speed [--run=DIR --source=FILE --reference=FILE]
 
 With a trained Transformer's run directory, it also decodes a real test set, and measures start-up
@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed import commands, turns
+from benchmarks.speed import commands, fine_tuning, turns
 from benchmarks.speed.sizes import BASE, BEAM, TRAINING, Size
 from benchmarks.speed.turns import Contender, Result
 from t2t import metrics, runtime
@@ -72,6 +72,22 @@ def training(name: str, size: Size, ceiling: dict[str, float], rounds: int) -> N
     report(f"Training, {name}: {size}", results, size.batch * size.length, least)
 
 
+def pretrained(rounds: int) -> None:
+    best = "bfloat16" if runtime.cpu_has_bfloat16() else "float32"
+    contenders = [Contender("t2t", "fine_tuning:ours", [])]
+    settings = {(x, y, False) for x in ("float32", best) for y in ("eager", "sdpa")}
+    for dtype, attention, compiles in sorted({*settings, (best, "eager", True)}):
+        title = f"Transformers {dtype}, {attention} attention{', compiled' * compiles}"
+        arguments = [dtype, attention, compiles]
+        contenders.append(Contender(title, "fine_tuning:transformers", arguments, TUNED_MALLOC))
+    results = turns.race(contenders, rounds)
+    losses = [each.facts["loss"] for each in results.values()]
+    if max(losses) - min(losses) > 1e-3:
+        raise RuntimeError(f"The contenders do not start from the same model: {losses}")
+    title = f"Fine-tuning {fine_tuning.MODEL}: {fine_tuning.PAIRS} pairs of {fine_tuning.LENGTH}"
+    report(title, results, fine_tuning.PAIRS * fine_tuning.LENGTH, 0)
+
+
 def translators(folder: Path, work: Any, precision: str, batch: int) -> list[Contender]:
     cores = len(os.sched_getaffinity(0))
     settings = {
@@ -118,13 +134,14 @@ def test_set(folder: Path, run: str, source: str, reference: str, rounds: int) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--only", nargs="+", choices=[*TRAINING, "decoding", "run"])
+    parser.add_argument("--only", nargs="+", choices=[*TRAINING, "pretrained", "decoding", "run"])
     for name in "run", "source", "reference":
         parser.add_argument(f"--{name}")
     given = parser.parse_args()
     if given.run and not (given.source and given.reference):
         parser.error("--run needs --source and --reference")
-    ceiling = ceilings(given.rounds) if given.only != ["run"] else {}
+    has_ceiling = not given.only or set(given.only) - {"run", "pretrained"}
+    ceiling = ceilings(given.rounds) if has_ceiling else {}
 
     def trained(folder: Path) -> None:
         test_set(folder, given.run, given.source, given.reference, given.rounds)
@@ -133,6 +150,7 @@ def main() -> None:
     parts: dict[str, Callable[[Path], None]] = {}
     for name, size in TRAINING.items():
         parts[name] = lambda _, n=name, s=size: training(n, s, ceiling, given.rounds)  # type: ignore[misc]
+    parts["pretrained"] = lambda _: pretrained(given.rounds)
     parts["decoding"] = lambda folder: decoding(folder, ceiling, given.rounds)
     parts |= {"run": trained} if given.run else {}
     for name in (each for each in parts if each in (given.only or parts)):

@@ -151,7 +151,7 @@ def _check_same_start(run: RunDir, saved: str, given: str | None) -> None:
     """A branch may have moved since, so only the name must be the same."""
     if (
         given
-        and saved not in (given, os.path.abspath(given))
+        and saved not in (given, os.path.abspath(os.path.expanduser(given)))
         and not saved.startswith(f"{given.partition('@')[0]}@")
     ):
         raise UserError(

@@ -50,8 +50,6 @@ class Experiment(TrainerOptions):
         paths = {k: os.path.abspath(os.path.expanduser(values[k])) for k in _PATHS if values.get(k)}
         if values.get("t2t_usr_dir"):
             paths["t2t_usr_dir"] = usr_dir.absolute(values["t2t_usr_dir"])
-        if os.path.isdir(folder := os.path.expanduser(values.get("pretrained", ""))):
-            paths["pretrained"] = os.path.abspath(folder)
         paths.setdefault("tmp_dir", default_tmp_dir())
         if "output_dir" in paths:
             paths.setdefault("data_dir", os.path.join(paths["output_dir"], "data"))

@@ -22,12 +22,17 @@ class Files:
 
     def __init__(self, given: str) -> None:
         self.kept: dict[str, bytes] = {}
-        self._folder = folder if (folder := Path(given).expanduser()).is_dir() else None
+        folder = Path(given).expanduser()
+        # A trainer's own directory may be named after the model that it starts from.
+        is_output = (folder / "train.log").exists() and not (folder / "run.json").exists()
+        self._folder = folder if folder.is_dir() and not is_output else None
+        if self._folder and (folder / "run.json").exists():
+            raise UserError(f"{given} is a run of t2t. Pass it as --warm_start_from.")
         if self._folder:
             self.name, self.revision = os.path.abspath(folder), ""
         else:
             self.name, _, self.revision = given.partition("@")
-            if folder.exists() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name):
+            if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name):
                 raise UserError(
                     f"--pretrained={given} is neither a folder nor a name like google-t5/t5-small."
                 )

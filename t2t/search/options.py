@@ -12,13 +12,16 @@ from t2t.errors import UserError, excerpt, unknown_name
 from t2t.hparams import Group, HParams, hparam
 
 _EARLY_STOPPING = ("false", "true", "never")
+_OF_A_CALL = {"return_beams", "write_beam_scores", "seed", "max_input_size", "truncate"}
+_OF_A_CALL |= {"batch_size", "precision", "channel", "crops"}
 _SAMPLING = ("temperature", "top_k", "top_p")
 # These are only for a search that adds one token at a time.
 RULES = (
     *("repetition_penalty", "no_repeat_ngram_size", "banned_words", "banned_ids", "stop"),
     *("target_prefix", "first_id", "force_end", "renormalize"),
 )
-_MOST_WORDS, _LONGEST_WORD = 10_000, 1000
+# The most strings in each list, and the most characters in one.
+_LISTS = {"stop": (64, 1000), "banned_words": (10_000, 100), "banned_ids": (10_000, 1000)}
 _PRECISIONS = ("float32", "bfloat16", "int8")
 _DEFAULT_EXTRA_LENGTH = 100
 _DEFAULT_INPUT_SIZE = 1024
@@ -139,8 +142,8 @@ class DecodeOptions(Group):
             given["length_penalty"] = None
         given["max_input_size"] = given["max_input_size"] or _DEFAULT_INPUT_SIZE
         given["seed"] = max(given["seed"], 0)
-        if given["top_k"] or given["top_p"] < 1:
-            given["temperature"] = given["temperature"] or 1.0
+        if "temperature" in unset and (given["top_k"] or given["top_p"] < 1):
+            given["temperature"] = 1.0
         given["beam_size"] = given["beam_size"] or (1 if given["temperature"] else 4)
         given["batch_size"] = given["batch_size"] or _DEFAULT_BATCH
         given["max_length"] = given["max_length"] or None
@@ -152,7 +155,7 @@ class DecodeOptions(Group):
     def defaults_in(cls, text: str) -> tuple[tuple[str, Any], ...]:
         """What a model's `default_decode_hparams` say. A `top_k` there asks for no sampling."""
         options = cls.create(text)
-        if of_a_call := {"return_beams", "write_beam_scores", "seed"} - options.unset:
+        if of_a_call := _OF_A_CALL - options.unset:
             raise UserError(f"default_decode_hparams cannot set {min(of_a_call)}.")
         return tuple((k, x) for k, x in options.values().items() if k not in options.unset)
 
@@ -217,11 +220,8 @@ def _parsed(texts: Iterable[str], values: Mapping[str, Any]) -> HParams:
 def _check_rules(given: Mapping[str, Any]) -> None:
     if given["early_stopping"] not in _EARLY_STOPPING:
         raise unknown_name("early_stopping", given["early_stopping"], _EARLY_STOPPING)
-    for name in "stop", "banned_words", "banned_ids":
-        texts = given[name]
-        if len(texts) > _MOST_WORDS or not all(0 < len(x) <= _LONGEST_WORD for x in texts):
-            raise UserError(
-                f"{name} takes up to {_MOST_WORDS:,} strings of 1 to {_LONGEST_WORD:,} characters."
-            )
+    for name, (most, longest) in _LISTS.items():
+        if len(given[name]) > most or not all(0 < len(x) <= longest for x in given[name]):
+            raise UserError(f"{name} takes up to {most:,} strings of 1 to {longest:,} characters.")
     if odd := [x for x in given["banned_ids"] if not re.fullmatch("[0-9]+( +[0-9]+)*", x)]:
         raise UserError(f"banned_ids takes ids, as in [5,7 9], and not {excerpt(odd[0])}.")

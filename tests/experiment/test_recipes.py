@@ -1,9 +1,12 @@
 """Each research recipe, for a few steps on small stand-ins for its data."""
 
+import gzip
+
 import pytest
 
 from t2t.experiment.configuration import Configuration
 from tests import helpers
+from tests.pretrained.checkpoints import TINY
 
 SMALL_RUNS = {
     "algorithmic_reverse_universal": (
@@ -32,6 +35,8 @@ SMALL_RUNS = {
         ],
         {"accuracy"},
     ),
+    "sst2_pretrained": ([f"--pretrained={TINY / 'distilbert'}"], {"accuracy"}),
+    "multi30k_t5": ([f"--pretrained={TINY / 't5'}"], {"bleu"}),
     "multi30k_tiny": (["--hparams=num_hidden_layers=1"], {"bleu"}),
     "multi30k_latent": (
         ["--hparams=num_encoder_layers=1,num_decoder_layers=1,num_prior_layers=1"],
@@ -53,6 +58,9 @@ def downloads(tmp_path_factory):
     for stem in "train", "val", "test_2016_flickr":
         for side, language in enumerate(["en", "de"]):
             files[f"multi30k/tok/{stem}.lc.norm.tok.{language}"] = [each[side] for each in pairs]
+            (raw := folder / "multi30k/raw").mkdir(parents=True, exist_ok=True)
+            text = "\n".join(each[side] for each in pairs)
+            (raw / f"{stem}.{language}.gz").write_bytes(gzip.compress(text.encode()))
     for name, lines in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("\n".join(lines), "utf-8")
@@ -62,7 +70,8 @@ def downloads(tmp_path_factory):
 @pytest.mark.parametrize("recipe", SMALL_RUNS)
 def test_it_trains_and_reports(cli, downloads, tmp_path, recipe):
     flags, names = SMALL_RUNS[recipe]
-    hparams = Configuration([recipe], [], {}).hparams([])
+    is_public = "--pretrained" in str(flags)
+    hparams = () if is_public else Configuration([recipe], [], {}).hparams([])
     err = cli(
         "trainer",
         *(f"--gin_file={recipe}.gin", f"--tmp_dir={downloads}", f"--output_dir={tmp_path}"),

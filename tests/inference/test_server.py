@@ -286,6 +286,22 @@ def test_the_page_shows_the_n_best_and_markup_as_text(browser, served, model):
     assert not shown("td") and page.contrast("#error") > 4.5
 
 
+def test_the_page_shows_text_as_it_is_made(browser, served, model):
+    page = Page(browser, served.port)
+    browser.execute_script(
+        "window.seen = []; new MutationObserver(() => seen.push(window.live?.textContent))"
+        ".observe(document.getElementById('results'), {childList: true})"
+    )
+    [best, *_] = page.send("red green blue black white").shown("td.output")
+    seen = [each for each in browser.execute_script("return seen") if each]
+    assert seen and all(map(best.startswith, seen)) and not page.shown("#live, img")
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", served.port, 60)) as link:
+        body = {"instances": ["green blue"], "stream": True, "parameters": {"beam_size": 1}}
+        link.request("POST", PREDICT, json.dumps(body))
+        events = [json.loads(x[len("data: ") :]) for x in link.getresponse() if x.strip()]
+    assert events == [{"text": "grün"}, {"text": " blau"}, {"predictions": ["grün blau"]}]
+
+
 class Proxy(http.server.BaseHTTPRequestHandler):
     """Passes requests on to the server, unless it is told that that has stopped or hangs."""
 

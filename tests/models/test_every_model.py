@@ -46,6 +46,12 @@ CASES = {
         "inputs": False,
         "overrides": "pos=rotary,norm_type=rms,ffn_layer=swiglu,num_kv_heads=2,attention_window=3",
     },
+    "transformer/as public ones are": {
+        "overrides": "pos=emb,max_positions=256,self_attention_type=bucketed,head_size=6,"
+        "num_position_buckets=4,max_relative_position=3,scale_queries=false,query_key_norm=true,"
+        "attention_bias=true,ffn_layer=geglu,ffn_bias=false,embedding_norm=true,logits_bias=true,"
+        "multiply_embedding_mode=none"
+    },
     "transformer/relative, post-norm": {
         "overrides": "pos=none,self_attention_type=dot_product_relative,max_relative_position=2,"
         "layer_preprocess_sequence=none,layer_postprocess_sequence=dan,num_kv_heads=1,"
@@ -74,7 +80,8 @@ CASES = {
     },
     "transformer_encoder": {
         "features": helpers.label_features(),
-        "overrides": "ffn_layer=dense_gelu_dense",
+        "overrides": "ffn_layer=dense_gelu_dense,class_pooling=first,head_activation=tanh,"
+        "num_token_types=2,logits_bias=true",
     },
     "universal_transformer_encoder": {
         "base": "universal_transformer_tiny",

@@ -165,6 +165,43 @@ def test_attention(time, heads, kv_heads, head, window, dtype):
 
 
 @DTYPES
+@pytest.mark.parametrize(("time", "reach"), [(1, 1), (23, 4), (110, 128)])
+def test_attention_with_a_bias_by_distance(time, reach, dtype):
+    bias = tf.Variable(noise(4, 2 * reach + 1))
+    inputs = [noise(3, time, width, seed=i) / 2 for i, width in enumerate([20, 10, 10])]
+    for span in Span.up_to([time, 1, -(-time // 2)]), Span.causal(0, time, 9, None):
+
+        def attend(q, k, v, span=span):
+            return primitives.attend(q, KeysValues(k, v), span, 5, scale=0.7, by_distance=bias)
+
+        assert_like_twin(attend, inputs, [bias], dtype)
+
+
+@DTYPES
+def test_an_activation_with_dropout(dtype):
+    inputs, mask = [noise(37, 19), noise(37, 19, seed=1)], factors([37, 19], 0.3)
+
+    def dropped(x, gate):
+        return primitives.activate(x, tf.nn.silu, gate, draw(0.3, Context(training=True)))
+
+    assert_like_twin(dropped, inputs, [], dtype, lambda x, gate: tf.nn.silu(x) * gate * mask)
+
+
+def test_a_frozen_matrix_gets_no_gradient():
+    matrix, bias = (tf.Variable(noise(*shape), trainable=False) for shape in ([5, 7], [7]))
+
+    def layer(x):
+        return primitives.linear(x, [matrix], [bias], relu=True)
+
+    assert_like_twin(layer, [noise(9, 5)], [], tf.float32)
+    traced = tf.function(
+        lambda: with_gradients(layer, [noise(9, 5)], [], tf.float32), autograph=False
+    )
+    ops = traced.get_concrete_function().graph.get_operations()
+    assert [op.get_attr("frozen") for op in ops if op.type == "T2tDenseGrad"] == [True]
+
+
+@DTYPES
 def test_attention_with_dropout(dtype, monkeypatch):
     (layer, variables), span = self_attention(4, 2, 5, 0.3), Span.up_to([21, 8, 1])
     mask = tf.transpose(factors([3, 21, 4, 21], 0.3), [0, 2, 1, 3])
@@ -183,7 +220,7 @@ def test_steps_equal_the_whole_sequence(rows, kv_heads, head, dtype):
     with libraries.twins():
         whole, _ = layer(x, Span.causal(0, 20, 6, None), State.start(), Context())
     state, parts = State.start(), []
-    for part in tf.split(tf.cast(x, dtype), [2, 1, 3, *[1] * 14], 1):
+    for part in tf.split(tf.cast(x, dtype), [2, 1, 3, 7, *[1] * 7], 1):
         y, state = layer(
             part, Span.causal(state.position, part.shape[1], 6, None), state, Context()
         )
@@ -258,6 +295,7 @@ def test_nan_is_never_hidden(library):
         library.t2t_dense(tf.cast(x, tf.bfloat16), [matrix], [], none, relu=True)[0],
         library.t2t_packed_dense(x, [library.t2t_pack(matrix, "int8", False)], [], **given)[0],
         library.t2t_norm(x, matrix[0], [], 1e-6),
+        *(library.t2t_activation(x[..., 18:19], [], none, f, 0) for f in ("gelu", "silu")),
         library.t2t_attention(x, x, x, [[0]], [[1]], none, [], head=20),
         library.t2t_attention_step(x, x, x, [[0]], [[1]], [], [], head=20),
         library.t2t_logit_sums(flat, [0, 0]).log_partition,
@@ -288,6 +326,9 @@ MISTAKES = {
     "q has 1 rows": lambda k: k.t2t_attention(X[:1], X, X, *SPAN, SEED, [], head=2),
     "Spans of shape": lambda k: k.t2t_attention(X, X, X, [[0, 0]], [[3]], SEED, [], head=2),
     "no entry 4": lambda k: k.t2t_attention_step(X, W, W, *SPAN, [[[0], [4]]], [], head=2),
+    "of odd width": lambda k: k.t2t_attention(X, X, X, *SPAN, SEED, [W[:2]], head=2),
+    "gate must have shape": lambda k: k.t2t_activation(X, [X[:1]], SEED, "gelu", 0),
+    "4 frequencies do not fit": lambda k: k.t2t_rotate(X, 0, V),
     "no entry -1": lambda k: k.t2t_cache_append(W, W, [[0], [-1]], X, X),
     "The label 4 is not in": lambda k: k.t2t_logit_sums(W, [0, 1, 4, 2]),
     "fewer than 5": lambda k: k.t2t_likeliest(W, 5),

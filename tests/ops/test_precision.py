@@ -13,6 +13,7 @@ import tensorflow as tf
 from t2t import ops, registry
 from t2t.backend import primitives
 from t2t.backend.packing import PackedWeights
+from t2t.backend.plain import tanh_gelu
 from t2t.dims import Dim
 from t2t.layers import attention, convolution, dense
 from t2t.layers.attention import Span
@@ -186,6 +187,40 @@ def test_the_loss_of_a_sure_model(run, dtype, peak, smoothing):
     share = 1e-4 if dtype == tf.float32 else 0.06
     for x, y, unit in zip(found, expected, [1, 1, peak], strict=True):
         assert np.linalg.norm(x - y) < share * np.linalg.norm(y) + 1e-4 * rows**0.5 * unit
+
+
+ACTIVATIONS = {"gelu": tf.nn.gelu, "tanh_gelu": tanh_gelu, "silu": tf.nn.silu}
+
+
+@DTYPES
+@covers("Activation", "ActivationGrad")
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations(run, dtype, name):
+    function, x = ACTIVATIONS[name], drawn(64, 67, spread=3)
+    x = tf.tensor_scatter_nd_update(x, [[0, 0], [0, 1], [0, 2]], [-256.0, 0.0, 256.0])
+
+    def gated(x, gate):
+        return primitives.activate(x, function, gate), primitives.activate(gate, function)
+
+    def reference(x, gate):
+        return function(x) * gate, function(gate)
+
+    compare(run, dtype, gated, reference, [x, drawn(64, 67, seed=1)])
+
+
+@DTYPES
+@covers("Rotate")
+def test_rotation(run, dtype):
+    frequencies = (0.5 ** np.arange(11)).astype("f")
+    turns = np.exp(1j * np.arange(900, 940)[:, None, None] * frequencies)
+
+    def reference(x):
+        turned = tf.complex(*tf.split(tf.reshape(x, [2, 40, 3, 22]), 2, 3)) * turns
+        return tf.reshape(tf.concat([tf.math.real(turned), tf.math.imag(turned)], 3), x.shape)
+
+    compare(
+        run, dtype, lambda x: primitives.rotate(x, 900, frequencies), reference, [drawn(2, 40, 66)]
+    )
 
 
 @covers("Likeliest")

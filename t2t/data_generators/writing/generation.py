@@ -204,7 +204,8 @@ class Generation:
             if features[name].vocabulary not in self.problem._inherited.values():
                 continue
             share = unknown / train["tokens"][name]
-            said = f"The run's vocabulary lacks {share:.2%} of the tokens in the new {name}"
+            lacking = f"{share:.2%}" if share >= 1e-3 else f"{unknown:,}"
+            said = f"The run's vocabulary lacks {lacking} of the tokens in the new {name}"
             if share > _MOST_UNKNOWN:
                 raise UserError(
                     f"{said}. For a vocabulary of their own, run t2t-datagen with a new "

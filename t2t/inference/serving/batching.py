@@ -23,6 +23,7 @@ class _Job:
     kind: Hashable
     items: list[Any]
     future: Future[list[Any]]
+    is_call: bool = False
 
 
 class Batcher:
@@ -42,12 +43,18 @@ class Batcher:
         return self._waiting + count <= self._capacity
 
     def submit(self, kind: Hashable, items: list[Any]) -> Future[list[Any]]:
-        job = _Job(kind, items, Future())
+        return self._add(_Job(kind, items, Future()))
+
+    def call(self, function: Callable[[], Any]) -> Future[list[Any]]:
+        """Has the thread call it in its turn, alone. There is always room for one."""
+        return self._add(_Job(object(), [function], Future(), is_call=True))
+
+    def _add(self, job: _Job) -> Future[list[Any]]:
         with self._changed:
-            if not self.has_room(len(items)):
+            if not (job.is_call or self.has_room(len(job.items))):
                 raise FullError
             self._jobs.append(job)
-            self._waiting += len(items)
+            self._waiting += len(job.items)
             if len(self._jobs) == 1:
                 self._changed.notify()
         job.future.add_done_callback(
@@ -77,7 +84,8 @@ class Batcher:
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or self._is_closed)
             deadline, seen = time.monotonic() + _PATIENCE_SECONDS, 0
-            while seen < self._waiting < self._enough and time.monotonic() < deadline:
+            enough = 0 if self._jobs and self._jobs[0].is_call else self._enough
+            while seen < self._waiting < enough and time.monotonic() < deadline:
                 seen = self._waiting
                 self._changed.wait(_PAUSE_SECONDS)
             jobs, count = [], 0
@@ -92,7 +100,8 @@ class Batcher:
         if not jobs:
             return
         try:
-            results = iter(self._work(jobs[0].kind, [item for job in jobs for item in job.items]))
+            items = [item for job in jobs for item in job.items]
+            results = iter([items[0]()] if jobs[0].is_call else self._work(jobs[0].kind, items))
         except Exception as error:
             if not jobs[1:]:
                 jobs[0].future.set_exception(error)

@@ -1,6 +1,7 @@
 """What the page says of its model. All of it comes from the features, and none from the data."""
 
 from t2t.inference.serving.service import Service
+from t2t.models.model import is_headless, is_searched, is_tagger
 
 _CLASSES_SHOWN = 8
 # Built-in problems whose features do not say enough: what a model does, and what to type.
@@ -24,6 +25,12 @@ def of(service: Service) -> dict[str, str]:
         more = ", …" * (labels.vocab_size > len(names))
         does = f"It chooses among {labels.vocab_size:,} classes: {', '.join(names)}{more}."
         score = "Each class has the probability that the model gives it."
+    elif is_headless(service.run.model):
+        does, score = "It turns a text into a vector.", ""
+    elif is_tagger(service.run.model):
+        does, score = "It tags each token of a text.", "The score is a log-probability."
+    elif model.takes_chats:
+        does, kind = "It answers a message.", "A message"
     elif model.takes_files:
         does = "It writes down what it hears." if given.is_frames else "It describes what it sees."
     elif model.has_inputs:
@@ -34,10 +41,12 @@ def of(service: Service) -> dict[str, str]:
         if problem.startswith(start) and not problem.endswith("_rev"):
             does, kind = words
     is_whole = "line_breaks" in given.whitespace or not model.has_inputs
+    takes = "file" if model.takes_files else "text" if is_whole else "lines"
     return {
         "does": does,
+        "streams": "yes" * (is_searched(service.run.model) and not model.is_classifier),
         "kind": kind if is_whole or model.takes_files else f"{kind}, or one on each line",
-        "takes": "file" if model.takes_files else "text" if is_whole else "lines",
+        "takes": "chat" if model.takes_chats else takes,
         "measure": "Probability" if model.is_classifier else "Score",
         "score": score,
         "too_long": service.too_long,

@@ -2,15 +2,17 @@
 
 import base64
 import json
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from t2t.errors import UserError, excerpt, unknown_name
-from t2t.inference.predictor import Candidate
+from t2t.inference.input_reader import checked_input
+from t2t.models.decoding import Output
 
 SIGNATURES = ("serving_default", "n_best")
 
-_KEYS = ("instances", "inputs", "signature_name", "parameters")
+_KEYS = ("instances", "inputs", "signature_name", "parameters", "stream")
 
 
 class Query(NamedTuple):
@@ -18,13 +20,18 @@ class Query(NamedTuple):
     signature: str
     is_columnar: bool  # It came as `inputs` and not `instances`, and is answered likewise.
     parameters: dict[str, Any]
+    streams: bool
+
+
+def loaded(body: bytes) -> Any:
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"The body is not JSON: {str(error)[:200]}.") from None
 
 
 def parse(body: bytes) -> Query:
-    try:
-        given = json.loads(body)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"The body is not JSON: {str(error)[:200]}.") from None
+    given = loaded(body)
     if not isinstance(given, dict) or ("instances" in given) == ("inputs" in given):
         raise UserError('The body must have "instances" or "inputs": {"instances": ["a text"]}.')
     for key in given.keys() - set(_KEYS):
@@ -38,17 +45,24 @@ def parse(body: bytes) -> Query:
     inputs = _unnamed(given["inputs"]) if is_columnar else given["instances"]
     if not isinstance(inputs, list):
         raise UserError(f"Expected a list of inputs, but found {excerpt(inputs)}.")
-    return Query(inputs, signature, is_columnar, parameters)
+    if (streams := given.get("stream", False)) is not False and (streams, len(inputs)) != (True, 1):
+        raise UserError('"stream" is true or false, and a stream has one input.')
+    return Query(inputs, signature, is_columnar, parameters, streams)
 
 
 def _unnamed(value: Any) -> Any:
     return value["inputs"] if isinstance(value, dict) and value.keys() == {"inputs"} else value
 
 
-def string_of(instance: Any) -> str | bytes:
+def input_of(instance: Any) -> Any:
     match _unnamed(instance):
         case str(text):
             return text
+        case {"pair": [str(), str()] as given, **others} | {
+            "messages": [dict(), *_] as given,
+            **others,
+        } if not others:
+            return checked_input(given)
         case {"b64": str(encoded), **others} if not others:
             try:
                 return base64.b64decode("".join(encoded.split()), b"-_", validate=True)
@@ -58,17 +72,22 @@ def string_of(instance: Any) -> str | bytes:
 
 
 def reply(
-    query: Query, results: Sequence[Sequence[Candidate]], is_n_best: bool, are_classes: bool
+    query: Query, results: Sequence[Sequence[Output]], is_n_best: bool, are_classes: bool
 ) -> dict[str, Any]:
     if not is_n_best:
-        texts = [each[0].text if each else "" for each in results]
-        return {"outputs" if query.is_columnar else "predictions": texts}
-    fields = {"outputs": "text", "scores": "score"}
-    fields |= {"probabilities": "probability"} if are_classes else {}
-    rows = [{k: [getattr(x, v) for x in each] for k, v in fields.items()} for each in results]
+        best = [_shown(each[0]) if each else "" for each in results]
+        return {"outputs" if query.is_columnar else "predictions": best}
+    fields = {"outputs": _shown, "scores": lambda x: x.score}
+    fields |= {"probabilities": lambda x: math.exp(x.score)} if are_classes else {}
+    rows = [{key: [*map(f, each)] for key, f in fields.items()} for each in results]
     if query.is_columnar:
         return {"outputs": {key: [row[key] for row in rows] for key in fields}}
     return {"predictions": rows}
+
+
+def _shown(output: Output) -> Any:
+    is_vector = output.values is not None and output.values.ndim == 1
+    return output.values.tolist() if is_vector else output.text
 
 
 def status(version: int) -> dict[str, Any]:

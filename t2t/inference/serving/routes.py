@@ -1,37 +1,28 @@
-"""The server's routes, and the status that each kind of failure gets."""
+"""The server's page, and the routes of TensorFlow Serving."""
 
 import asyncio
+import contextlib
 import html
-import json
-import logging
 import re
 import secrets
-from collections.abc import Coroutine
+from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
-from t2t.errors import UserError, excerpt
-from t2t.inference.predictor import Candidate
-from t2t.inference.serving import page_words, protocol
+from t2t.errors import excerpt
+from t2t.inference.serving import exchanges, openai_routes, page_words, protocol
 from t2t.inference.serving.batching import FullError
+from t2t.inference.serving.exchanges import as_json
 from t2t.inference.serving.service import Input, Service, TooLongError
 from t2t.models.decoding import Output
 from t2t.search.options import DecodeOptions
 
-_log = logging.getLogger(__name__)
-
-_BODY_SECONDS = 30
 # Reading more than this in the event loop would hold up other clients.
 _QUICK_BYTES = 2**13
 _MODEL = re.compile(r"([^/:]+)(?:/versions/([^/:]+))?(|/metadata|:predict)")
-
-
-def _json(value: Any, status: int = 200, headers: Any = None) -> Response:
-    return Response(json.dumps(value, allow_nan=False), status, headers, "application/json")
 
 
 def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
@@ -45,7 +36,9 @@ def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def refusal(request: Request, error: HTTPException) -> Response:
-        return _json({"error": error.detail}, error.status_code, error.headers)
+        is_openai = request.url.path in openai_routes.PATHS
+        shown = openai_routes.failure(error) if is_openai else _failure(error)
+        return as_json(shown, error.status_code, error.headers)
 
     async def page(request: Request) -> Response:
         nonce = secrets.token_urlsafe()
@@ -70,93 +63,64 @@ def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
             allowed = "POST" if match[3] == ":predict" else "GET"
             raise HTTPException(405, f"This route takes {allowed}.", {"Allow": allowed})
         if match[3] == ":predict":
-            body = await _body(request, max_body_bytes, limit_of_text)
-            return _json(await _unless_gone(request, predict(body)))
+            body = await exchanges.body_of(request, max_body_bytes, limit_of_text)
+            return await exchanges.unless_gone(request, predict(body))
         if match[3]:
-            return _json(protocol.metadata(name, version, n_best_signatures))
-        return _json(protocol.status(version))
+            return as_json(protocol.metadata(name, version, n_best_signatures))
+        return as_json(protocol.status(version))
 
     def prepared(body: bytes) -> tuple[protocol.Query, DecodeOptions, list[Input]]:
-        place, inputs = "", []
-        try:
-            query = protocol.parse(body)
+        with exchanges.refusing():
+            query, inputs = protocol.parse(body), []
             own = service.options_for(query.parameters, query.signature in n_best_signatures)
             if len(query.inputs) > service.max_queue:
                 raise TooLongError(f"A request has at most {service.max_queue:,} inputs.")
-            if not service.batcher.has_room(len(query.inputs)):
-                raise FullError
-            for index, instance in enumerate(query.inputs):
-                place = f"Input {index}: "
-                inputs.append(service.input(protocol.string_of(instance), own))
-        except UserError as error:
-            raise HTTPException(
-                413 if isinstance(error, TooLongError) else 400, f"{place}{error}"
-            ) from None
+        if not service.batcher.has_room(len(query.inputs)):
+            raise FullError
+        for index, instance in enumerate(query.inputs):
+            with exchanges.refusing(f"Input {index}: "):
+                inputs.append(service.input(protocol.input_of(instance), own))
         return query, own, inputs
 
-    async def predict(body: bytes) -> dict[str, Any]:
-        query = None
-        try:
-            is_quick = len(body) < _QUICK_BYTES and not service.reader.takes_files
+    async def predict(body: bytes) -> Response:
+        is_quick = len(body) < _QUICK_BYTES
+        is_quick &= not (service.reader.takes_files or service.reader.takes_chats)
+        with exchanges.working(has_parameters=False):
             query, own, inputs = (
                 prepared(body) if is_quick else await asyncio.to_thread(prepared, body)
             )
-            found = await asyncio.wrap_future(service.submit(inputs, own))
-        except FullError:
-            raise HTTPException(503, "The queue is full.", {"Retry-After": "1"}) from None
-        except HTTPException:
-            raise
-        except Exception as error:
-            if isinstance(error, UserError) and query and query.parameters:
-                raise HTTPException(400, str(error)) from None  # Such as sampling from CTC.
-            _log.error("A request failed: %s", error)
-            raise HTTPException(500, "Decoding failed. The server's log has the cause.") from None
-        results = [[Candidate(each.text, each.score) for each in row] for row in found]
-        reply = protocol.reply(query, results, own.return_beams, service.reader.is_classifier)
-        warnings = [
-            f"Input {index}: {warning}"
-            for index, (given, row) in enumerate(zip(inputs, found, strict=True))
-            for warning in (*given.warnings, *_cut_outputs(row))
-        ]
-        return reply | ({"warnings": warnings} if warnings else {})
+
+        def reply(found: list[list[Output]]) -> dict[str, Any]:
+            answer = protocol.reply(query, found, own.return_beams, service.reader.is_classifier)
+            warnings = [
+                f"Input {index}: {warning}"
+                for index, (given, row) in enumerate(zip(inputs, found, strict=True))
+                for warning in (*given.warnings, *_cut_outputs(row))
+            ]
+            return answer | ({"warnings": warnings} if warnings else {})
+
+        async def events() -> AsyncGenerator[Any, None]:
+            with exchanges.working(bool(query.parameters)):
+                async with contextlib.aclosing(service.stream(inputs[0], own)) as items:
+                    async for each in items:
+                        yield {"text": each} if isinstance(each, str) else reply([each])
+
+        if query.streams:
+            return await exchanges.as_events(events(), _failure)
+        with exchanges.working(bool(query.parameters)):
+            return as_json(reply(await asyncio.wrap_future(service.submit(inputs, own))))
 
     app.add_route("/", page)
+    openai_routes.add_routes(app, service, name, max_body_bytes)
     app.add_route("/v1/models/{rest:path}", model, ["GET", "POST"])
     return app
+
+
+def _failure(error: HTTPException) -> dict[str, Any]:
+    return {"error": error.detail}
 
 
 def _cut_outputs(found: list[Output]) -> list[str]:
     cut = [str(rank) for rank, each in enumerate(found, 1) if each.is_cut]
     which = f"Output {', '.join(cut)}" if found[1:] else "The output"
     return [f"{which} reached the length limit, and is cut off."] if cut else []
-
-
-async def _unless_gone(request: Request, work: Coroutine[Any, Any, Any]) -> Any:
-    """Cancels the work if its client leaves. With the body read, only that can be received."""
-    task, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([task, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if task.done():
-            return task.result()
-        raise HTTPException(408, "The client has gone.")
-    finally:
-        task.cancel()
-        leaving.cancel()
-
-
-async def _body(request: Request, limit: int, hint: str) -> bytes:
-    message = f"The body has more than {limit:,} bytes (--max_body_bytes).{hint}"
-    too_large = HTTPException(413, message)
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = bytearray()
-    try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > limit:
-                    raise too_large
-    except (TimeoutError, ClientDisconnect):
-        message = f"The body did not arrive whole within {_BODY_SECONDS} s."
-        raise HTTPException(408, message, {"Connection": "close"}) from None
-    return bytes(body)

@@ -1,8 +1,9 @@
 """A run behind a queue: what the server checks of each request, and how it decodes them."""
 
+import asyncio
 import dataclasses
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -13,14 +14,21 @@ from t2t.data_generators.vocabularies import utf8
 from t2t.errors import BadFileError, UserError, excerpt, unknown_name
 from t2t.inference.input_reader import InputReader
 from t2t.inference.runs import Run
-from t2t.inference.serving.batching import Batcher
+from t2t.inference.serving.batching import Batcher, FullError
 from t2t.models.decoding import Decoding, Output
+from t2t.models.limits import LONGEST_BY_DEFAULT
 from t2t.search.base import KEYS_A_SEED
 from t2t.search.options import DecodeOptions
 
 # The decode hparams that a request may set. Some may be up to this, or to the server's own value.
 _BOUNDED = {"beam_size": 16, "max_length": 1024, "extra_length": 1024, "min_length": 1024}
-_FREE = "alpha", "temperature", "top_k", "top_p", "seed", "truncate", "insertion_penalty", "channel"
+_FREE = (
+    *("alpha", "temperature", "top_k", "top_p", "seed", "truncate", "insertion_penalty", "channel"),
+    *("length_penalty", "early_stopping", "repetition_penalty", "no_repeat_ngram_size"),
+    *("banned_words", "stop", "target_prefix"),
+)
+PARAMETERS = (*_BOUNDED, *_FREE)
+_MOST_STREAMS = 64  # Each holds its own cache.
 _UNKNOWN_NAMED = 20
 
 
@@ -44,6 +52,7 @@ class Service:
         self.reader = InputReader(run.model, self.decoding)
         for is_n_best in False, True:
             self.decoding.prepare(self.options_for({}, is_n_best))
+        self._streams = 0
         self.batcher = Batcher(self._decode, 2 * self.options.batch_size, max_queue)
         limit = self.reader.limit_in_words(self.options)
         self.too_long = f"It is too long. This model takes at most {limit}."
@@ -55,24 +64,33 @@ class Service:
         self.batcher.close()
 
     def options_for(self, parameters: Mapping[str, Any], is_n_best: bool) -> DecodeOptions:
-        for name in parameters.keys() - {*_BOUNDED, *_FREE}:
-            raise unknown_name("name in parameters", name, [*_BOUNDED, *_FREE])
+        for name in parameters.keys() - set(PARAMETERS):
+            raise unknown_name("name in parameters", name, PARAMETERS)
         options = self.options
         if parameters:
             options = DecodeOptions.create(*self._decode_hparams, values=parameters)
         for name in parameters.keys() & _BOUNDED.keys():
             most = max(_BOUNDED[name], getattr(self.options, name) or 0)
+            if name != "beam_size":
+                most = max(most, min(self.run.model.position_limit, LONGEST_BY_DEFAULT))
             if parameters[name] > most:
                 raise UserError(f"{name} may be at most {most:,} here, but is {parameters[name]}.")
         return dataclasses.replace(options, return_beams=is_n_best)
 
-    def input(self, given: bytes | str, options: DecodeOptions) -> Input:
-        """A client sends a text, or a file's contents. It never names a file of this machine."""
+    def input(self, given: Any, options: DecodeOptions, keeps_blank: bool = False) -> Input:
+        """A client sends a text, a pair, a chat, ids as a `dict`, or a file's contents.
+
+        It never names a file of this machine.
+        """
         reader, example, unknown = self.reader, None, []
         if reader.takes_files:
             example = {"inputs": self._values(given, options)}
-        elif (example := reader.source_unless_blank(text := _text(given), options)) is not None:
-            unknown = reader.unknown_in(text)[:_UNKNOWN_NAMED]
+        elif isinstance(given, dict):
+            example = reader.of_ids(given["ids"])
+        else:
+            given = _text(given) if isinstance(given, bytes | str) else given
+            example = (reader.source if keeps_blank else reader.source_unless_blank)(given, options)
+            unknown = [] if example is None else reader.unknown_in(given)[:_UNKNOWN_NAMED]
         if example is None or not self.decoding.fits(example, options):
             raise TooLongError(self.too_long)
         warnings = []
@@ -85,15 +103,35 @@ class Service:
             warnings.append(f"Only its {'start' if reader.has_inputs else 'end'} was read.")
         return Input(example, warnings)
 
-    def submit(self, inputs: Sequence[Input], options: DecodeOptions) -> Future[list[list[Output]]]:
-        """Requests that differ only in their seeds are decoded together."""
+    def submit(
+        self, inputs: Sequence[Input], options: DecodeOptions, method: str = "decode"
+    ) -> Future[list[list[Output]]]:
+        """Requests that differ only in their seeds are decoded, or embedded, together."""
         seed = (options := options.seeded()).seed
-        kind = dataclasses.replace(options, seed=0)
+        kind = method, dataclasses.replace(options, seed=0)
         items = [(each.example, seed * KEYS_A_SEED + index) for index, each in enumerate(inputs)]
         return self.batcher.submit(kind, items)
 
-    def _values(self, data: bytes | str, options: DecodeOptions) -> np.ndarray:
-        if isinstance(data, str):
+    async def call(self, function: Callable[[], Any]) -> Any:
+        """Only the batcher's thread uses the model."""
+        return (await asyncio.wrap_future(self.batcher.call(function)))[0]
+
+    async def stream(
+        self, given: Input, options: DecodeOptions, index: int = 0
+    ) -> AsyncGenerator[str | list[Output], None]:
+        """Yields pieces of text, and then the outputs. Other requests get turns between them."""
+        if self._streams >= min(_MOST_STREAMS, self.max_queue):
+            raise FullError
+        pieces, item = self.decoding.stream(given.example, options.seeded(), index), ""
+        self._streams += 1
+        try:
+            while isinstance(item, str):
+                yield (item := await self.call(lambda: _next_or_result(pieces)))
+        finally:
+            self._streams -= 1
+
+    def _values(self, data: Any, options: DecodeOptions) -> np.ndarray:
+        if not isinstance(data, bytes):
             raise UserError('This model takes a file. Send its contents as {"b64": "..."}.')
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "input.npy" if data.startswith(b"\x93NUMPY") else "input")
@@ -103,8 +141,16 @@ class Service:
             except BadFileError as error:
                 raise UserError(str(error).replace(f" {path}", "")) from None
 
-    def _decode(self, options: DecodeOptions, items: list[tuple[Any, int]]) -> list[list[Output]]:
-        return self.decoding.decode([x for x, _ in items], options, [key for _, key in items])
+    def _decode(self, kind: tuple[str, DecodeOptions], items: list[tuple[Any, int]]) -> list[Any]:
+        examples, keys = zip(*items, strict=True) if items else ((), ())
+        return getattr(self.decoding, kind[0])(examples, kind[1], keys)
+
+
+def _next_or_result(pieces: Generator) -> Any:
+    try:
+        return next(pieces)
+    except StopIteration as end:
+        return end.value
 
 
 def _text(given: bytes | str) -> str:
