@@ -41,7 +41,7 @@ def decode_hparams(given: Mapping[str, Any], file: str, has_prompts: bool, chats
             raise unsupported(key, given[key], file)
     values = _USUAL | {ours: given[key] for key, ours in _RENAMED.items() if key in given}
     if given.get("do_sample"):
-        if values.pop("beam_size") > 1:
+        if values["beam_size"] > 1:
             raise unsupported("do_sample with num_beams", given["num_beams"], file)
         values["temperature"] = given.get("temperature", 1.0)
     # These two count the decoder's start, or the prompt.

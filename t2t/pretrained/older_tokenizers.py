@@ -64,7 +64,9 @@ def _byte_pairs(
     tokenizer.post_processor = library.processors.RobertaProcessing(
         *_ends(tokenizer, "</s>", "<s>")
     )
-    return _with_special(tokenizer, ["<s>", "<pad>", "</s>", "<unk>", "<mask>"])
+    mask = library.AddedToken("<mask>", lstrip=True, special=True)  # It takes the space before it.
+    tokenizer.add_special_tokens([mask] * ("<mask>" in ids))
+    return _with_special(tokenizer, ["<s>", "<pad>", "</s>", "<unk>"])
 
 
 def _unigrams(library: Any, data: bytes, settings: Mapping[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""A checkpoint's tokenizer files as vocabularies that give the ids which Transformers gives."""
+"""A checkpoint's tokenizer files as vocabularies, with the ids around a text and at its end."""
 
 import base64
 import itertools

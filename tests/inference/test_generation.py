@@ -29,7 +29,7 @@ def llama(imported):
 def test_banned_words_a_prefix_and_each_tokens_log_probability(colours):
     assert colours.decode(["red green red"], beam_size=1) == ["rot grün rot"]
     how = {"banned_words": ["grün", "blau rot"], "target_prefix": "blau", "beam_size": 1}
-    [found] = colours.predict(["red red green"], **how)
+    [found] = colours.predict(["blue red green white"], **how)
     words = found["text"].split()
     assert words[0] == "blau" and words[1] != "rot" and "grün" not in words
     vocabulary = colours.model.vocabulary_of("targets")

@@ -148,7 +148,8 @@ def test_only_the_answers_of_a_chat_count(cli, tmp_path, problem):
 
 def test_a_template_that_rewrites_earlier_turns_gets_a_row_for_each_answer(cli, tmp_path):
     ((folder := changed("qwen3", tmp_path)) / "chat_template.jinja").write_text(
-        "{% for x in messages %}{{ x.content if loop.revindex < 3 - add_generation_prompt else '-' }}"
+        "{% for x in messages %}"
+        "{{ x.content if loop.revindex < 3 - add_generation_prompt else '-' }}"
         "{{ eos_token }}{% endfor %}"
     )
     chat = [{"role": ["user", "assistant"][i % 2], "content": x} for i, x in enumerate("abcd")]
@@ -174,7 +175,8 @@ def test_packed_texts_score_as_they_do_alone(cli, imported, tmp_path):
 
 def test_an_encoder_gets_a_new_head_and_transformers_form_keeps_it(cli, tmp_path):
     (table := tmp_path / "a.csv").write_text("text,label\n" + "the boat,sea\nold tea,land\n" * 5)
-    flags = [f"--gin_param=Text2ClassFiles.train = '{table}'", "--hparams=lora_rank=2", FAST]
+    flags = [f"--gin_param=Text2ClassFiles.{x} = '{table}'" for x in ("train", "dev")]
+    flags += ["--hparams=lora_rank=2", FAST]
     flags += [f"--pretrained={TINY / 'xlm_roberta'}", *QUIET, "--train_steps=40"]
     cli("trainer", *flags, run := f"--output_dir={tmp_path / 'run'}")
     whole = {x for x in arrays_of(tmp_path / "run") if "lora" not in x}
@@ -245,6 +247,5 @@ def test_a_taggers_loss_is_that_of_its_tags(imported):
     total = sum(
         log_probs[i, j, tag] for i, row in enumerate(rows["targets"]) for j, tag in enumerate(row)
     )
-    assert list(model(batch, Context()).losses["cross_entropy"]) == pytest.approx(
-        [-total, 7], abs=1e-4
-    )
+    loss = np.array(model(batch, Context()).losses["cross_entropy"])
+    assert loss == pytest.approx([-total, 7], abs=1e-4)

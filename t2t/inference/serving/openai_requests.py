@@ -42,11 +42,11 @@ class RefusalError(HTTPException):
 
 
 class Asked(NamedTuple):
-    """`inputs` has each prompt `count` times, once for each of its choices."""
+    """`inputs` has each prompt once for each of its `choices`."""
 
     options: DecodeOptions
     inputs: list[Input]
-    count: int
+    choices: int
     given: Mapping[str, Any]
 
     @property

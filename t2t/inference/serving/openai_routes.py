@@ -65,7 +65,7 @@ async def _embeddings(service: Service, asked: Asked) -> dict[str, Any]:
 
 
 def _warnings(asked: Asked) -> dict[str, Any]:
-    inputs = enumerate(asked.inputs[:: asked.count])
+    inputs = enumerate(asked.inputs[:: asked.choices])
     warnings = [f"Input {index}: {each}" for index, given in inputs for each in given.warnings]
     return {"warnings": warnings} if warnings else {}
 
@@ -114,7 +114,8 @@ class _Completion:
             return head | {"choices": [{"index": index, **said, **ending}]}
 
         for index, given in enumerate(self._asked.inputs):
-            start, role, found = self._echo(index), {"role": "assistant"}, []
+            found: Any = []
+            start, role = self._echo(index), {"role": "assistant"}
             items = self._service.stream(given, self._asked.options, index)
             with exchanges.working(has_parameters=True):
                 async with contextlib.aclosing(items):
@@ -137,7 +138,7 @@ class _Completion:
 
     def _usage(self, outputs: Sequence[Output]) -> dict[str, int]:
         read = sum(
-            len(ids) for each in outputs[:: self._asked.count] for ids in each.given.values()
+            len(ids) for each in outputs[:: self._asked.choices] for ids in each.given.values()
         )
         written = sum(len(each.ids) + len(each.end) for each in outputs)
         return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}

@@ -146,7 +146,7 @@ class Service:
         return getattr(self.decoding, kind[0])(examples, kind[1], keys)
 
 
-def _next_or_result(pieces: Generator) -> Any:
+def _next_or_result(pieces: Generator[str, None, Any]) -> Any:
     try:
         return next(pieces)
     except StopIteration as end:
