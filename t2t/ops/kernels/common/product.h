@@ -194,7 +194,7 @@ inline void Multiply(const Factor& left, const Packed& right, int64_t first, con
 template <typename Finish>
 void Multiply(const Factor& left, const Packed& right, const Matrix& out, const ThreadPool& pool,
               const Finish& finish, std::array<Matrix, 2> by_column = {}) {
-  constexpr int kMostRows = 24 * kTileRows, kMostColumns = 256;
+  constexpr int kMostRows = 24 * kTileRows * 128 / kChunk, kMostColumns = 2 * kChunk;
   const int64_t rows = left.count(), tiles = CeilDiv(rows, kTileRows), panels = right.panels();
   if (!rows || !panels) return;
   // For a few rows, the time goes to reading the right side.

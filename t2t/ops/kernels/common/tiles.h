@@ -16,7 +16,8 @@ enum class Precision { kFloat32, kBfloat16, kInt8 };
 constexpr int kTileRows = 6, kTileVectors = kLanes == 16 ? 4 : 2;
 constexpr int kPanel = kTileVectors * kLanes;
 // The words of depth that a tile takes at once, and the distance between rows of its left side.
-constexpr int kChunk = 128, kLeftStride = kChunk + 16;
+// A narrower panel can be deeper, and still stay in the first cache.
+constexpr int kChunk = kLanes == 16 ? 128 : 256, kLeftStride = kChunk + 16;
 
 struct Float32Words {
   using Sums = Floats;
@@ -115,6 +116,9 @@ void Tile(const TileWork& work) {
     const int r = i / kVectors, v = i % kVectors;
     sums[r][v] = continues ? Read<Sums>(out + r * stride + v * sizeof(Sums)) : Sums{};
   }
+#ifndef T2T_AVX512
+#pragma GCC unroll 4  // Beside so few products, the loop's own instructions count.
+#endif
   for (int64_t k = 0; k < words; ++k) {
     if (kRows == kTileRows || ahead) {
       __builtin_prefetch(ahead + k * kLanes, 0, 2);
