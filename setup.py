@@ -11,6 +11,8 @@ COMMANDS += ["server", "trainer"]
 EXTRAS = {
     "audio": ["av>=14.1"],
     "beam": ["apache-beam>=2.60"],
+    # TensorFlow's own packages have no nvcc. What CUDA 13's builds carries its runtime with it.
+    "gpu": ["tensorflow[and-cuda]>=2.21,<2.22", "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*"],
     "onnx": ["onnxruntime>=1.20", "tf2onnx>=1.17"],
     "plots": ["matplotlib>=3.8"],
     # Transformers asks for a tokenizers below 1.0, whose interface is another.
@@ -70,7 +72,10 @@ setup(
         "urllib3>=2.2",
         "xopen>=2.1",
     ],
-    extras_require={**EXTRAS, "dev": [*TOOLS, *(x for each in EXTRAS.values() for x in each)]},
+    extras_require={
+        **EXTRAS,
+        "dev": [*TOOLS, *(x for k in EXTRAS if k != "gpu" for x in EXTRAS[k])],
+    },
     entry_points={
         "console_scripts": [
             f"t2t-{name.replace('_', '-')} = t2t.bin.t2t_{name}:main" for name in COMMANDS

@@ -18,6 +18,7 @@
 #include "edit_distance/edit_distance.cu"
 #include "edit_distance/edit_distance_cpu.h"
 #include "lstm/lstm.cu"
+#include "lstm/lstm_cpu.h"
 
 using namespace t2t;
 using std::vector;
@@ -251,6 +252,42 @@ void CheckLstmCell(int rows, int units) {
   Report("LSTM cell", {rows, units}, Error(out, found), 1e-5, cpu, cuda);
 }
 
+void CheckLstm(int batch, int time, int units, bool reverse) {
+  const int frames = batch * time * units, states = batch * units;
+  const vector<float> projected = Normal(4 * frames, 1), d_outputs = Normal(frames, 1);
+  const vector<float> kernel = Normal(4 * units * units, 0.5 / std::sqrt(units));
+  // The first state, and then the gradient of the last.
+  const vector<float> given = Normal(4 * states, 1);
+  const LstmSequences sequences{time, units, reverse, Lengths(batch, time)};
+  // Gates and their gradient, outputs, cells, the last state, and the gradient of the first.
+  vector<float> out(10 * frames + 4 * states);
+  const auto at = [&](float* all, int in_frames, int in_states = 0) {
+    return all + in_frames * frames + in_states * states;
+  };
+  const double cpu = Milliseconds([&] {
+    float* o = out.data();
+    const vector<int> all = ShareOf(sequences.lengths, 0, 1);
+    std::copy(given.begin(), given.end(), at(o, 10));
+    sequences.Forward(all, PackedMatrix(kernel.data(), units, 4 * units, false), projected.data(),
+                      o, at(o, 8), at(o, 9), at(o, 10), at(o, 10, 1));
+    sequences.Backward(all, PackedMatrix(kernel.data(), units, 4 * units, true), o, at(o, 9),
+                       &given[states], d_outputs.data(), at(o, 4), at(o, 10, 2), at(o, 10, 3));
+  });
+  Device device;
+  const vector<int64_t> lengths(sequences.lengths.begin(), sequences.lengths.end());
+  const LstmBatch lstm{batch, time, units, reverse, device.Copy(lengths), device.Copy(kernel)};
+  const float *x = device.Copy(projected), *dy = device.Copy(d_outputs), *g = device.Copy(given);
+  float* o = device.Empty<float>(out.size());
+  const double cuda = Milliseconds([&] {
+    LstmOnCuda(lstm, {x, g, g + states, o, at(o, 8), at(o, 9), at(o, 10), at(o, 10, 1)}, nullptr);
+    LstmBackwardOnCuda(lstm,
+                       {o, at(o, 9), g + states, dy, g + 2 * states, g + 3 * states, at(o, 4),
+                        at(o, 10, 2), at(o, 10, 3)},
+                       nullptr);
+  });
+  Report("LSTM", {batch, time, units}, Error(out, o), 1e-4, cpu, cuda);
+}
+
 int main(int count, char** arguments) try {
   // Sizes below one block, and past the most threads in one.
   CheckCtc(5, 23, 6, 9, true);
@@ -262,6 +299,8 @@ int main(int count, char** arguments) try {
   CheckEditDistance(4, 40, 33000);
   CheckLstmCell(3, 7);
   CheckLstmCell(5, 130);
+  CheckLstm(3, 5, 7, false);
+  CheckLstm(11, 4, 70, true);
   repeats = 5;
   for (int scale : {1, 10}) {
     if (count > 1 && std::string(arguments[1]) == "small") break;
@@ -269,6 +308,7 @@ int main(int count, char** arguments) try {
     CheckAutomaton(32, 500 * scale, 64, 200 * scale);
     CheckEditDistance(512, 200 * scale, 200 * scale);
     CheckLstmCell(32 * scale, 256);
+    CheckLstm(32, 200 * scale, 256, false);
   }
   return failures > 0;
 } catch (const std::exception& error) {

@@ -8,7 +8,7 @@ import types
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from t2t import registry, runtime
+from t2t import gpus, registry, runtime
 from t2t._version import __version__ as __version__
 from t2t.errors import UserError
 from t2t.experiment import pinned, usr_dir
@@ -63,6 +63,7 @@ def load(
         rescore_with: Another run, whose scores choose among the `beam_size` candidates.
     """
     runtime.import_tensorflow()
+    gpus.warn_if_unusable()
     from t2t.inference.predictor import Predictor
 
     return Predictor(output_dir, checkpoint_path, t2t_usr_dir, rescore_with)

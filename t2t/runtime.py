@@ -8,28 +8,37 @@ import gc
 import logging
 import os
 import platform
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+from t2t import gpus, graph_cache
 
 _log = logging.getLogger(__name__)
 
 _KERAS = "keras.src.optimizers"
 
 
+@functools.cache
 def import_tensorflow() -> None:
     """Imports TensorFlow with our defaults. Its start-up messages go to the debug log."""
-    if "tensorflow" in sys.modules:
-        return
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if cpu_has_bfloat16():
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    with _captured_stderr(), _only_what_is_needed():
-        import tensorflow as tf
+    if gpus.present():
+        gpus.load_libraries()
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        if cpu_has_bfloat16():
+            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+        graph_cache.turn_on(processor())
+        with _captured_stderr(), _only_what_is_needed():
+            import tensorflow as tf
 
-        tf.config.list_physical_devices()
-    tf.get_logger().setLevel(logging.ERROR)
+            tf.config.list_physical_devices()
+        tf.get_logger().setLevel(logging.ERROR)
+    # Otherwise a GPU would round the sides of a float32 product to 11 bits.
+    sys.modules["tensorflow"].config.experimental.enable_tensor_float_32_execution(False)
 
 
 @contextlib.contextmanager
@@ -91,13 +100,28 @@ def _keep_freed_memory() -> None:
 
 
 @functools.cache
+def processor() -> str:
+    """Its name and its instructions, on which native code depends."""
+    try:
+        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    except OSError:
+        return f"{platform.machine()} {platform.processor()}"
+    return " ".join(re.findall(r"^(?:flags|Features|model name|CPU part)\s*:(.*)", first, re.M))
+
+
+@functools.cache
 def cpu_has_bfloat16() -> bool:
     """Whether the processor multiplies bfloat16 natively."""
-    try:
-        words = set(Path("/proc/cpuinfo").read_text().split())
-    except OSError:
-        return False
-    return bool(words & {"avx512_bf16", "amx_bf16"})
+    return bool({*processor().split()} & {"avx512_bf16", "amx_bf16"})
+
+
+def start(worker_gpu: int | None) -> None:
+    """Imports TensorFlow for a command that uses one GPU at most."""
+    import_tensorflow()
+    if names := gpus.use(worker_gpu and 1):
+        _log.info("Devices: %s.", names[0])
+    elif worker_gpu is None:
+        gpus.warn_if_unusable()
 
 
 def has_gpu() -> bool:
@@ -110,7 +134,7 @@ def bfloat16_is_faster() -> bool:
     """Whether the device that will train runs bfloat16 faster than float32."""
     import tensorflow as tf
 
-    if gpus := tf.config.get_visible_devices("GPU"):
-        details = tf.config.experimental.get_device_details(gpus[0])
+    if visible := tf.config.get_visible_devices("GPU"):
+        details = tf.config.experimental.get_device_details(visible[0])
         return tuple(details.get("compute_capability", (0, 0))) >= (8, 0)
     return cpu_has_bfloat16() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"

@@ -11,8 +11,12 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from t2t.dims import BATCH, Dim, axis_of
+from t2t.errors import UserError
 
 __all__ = ["Slot", "State"]
+
+# The dims along which a cache grows: the rows of its stores, and the positions that point to them.
+STORED, CACHED = Dim("entries"), Dim("cache_time")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +38,11 @@ class Slot:
     def __post_init__(self) -> None:
         if not self.is_shared:
             axis_of(self.dims, BATCH)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether only a cache's dims grow, for which a search can make room beforehand."""
+        return all(dim.size is not None or dim in (BATCH, STORED, CACHED) for dim in self.dims)
 
     def zeros(self, rows: Any, dtype: tf.DType) -> tf.Tensor:
         shape = [rows if dim == BATCH else dim.size or 0 for dim in self.dims]
@@ -93,6 +102,16 @@ class StateLayout:
 
     def zeros(self, rows: tf.Tensor) -> State:
         return State(tf.constant(0), {s.path: s.zeros(rows, self.dtype) for s in self.slots})
+
+    def with_room(self, state: State, positions: tf.Tensor, rows: tf.Tensor) -> State:
+        """Gives empty caches their final size, for up to so many rows. -1 points nowhere."""
+        if not all(slot.is_bounded for slot in self.slots):
+            raise UserError("XLA cannot search with this model, since its state grows.")
+        room, values = {STORED: positions * rows, CACHED: positions}, dict(state.values)
+        for slot in (each for each in self.slots if room.keys() & each.dims):
+            padding = [[0, room.get(dim, 0)] for dim in slot.dims]
+            values[slot.path] = tf.pad(values[slot.path], padding) - int(CACHED in slot.dims)
+        return State(state.position, values)
 
     def shapes(self) -> State:
         """The shapes that hold at every turn of a loop."""

@@ -21,6 +21,7 @@ _CACHE = tempfile.TemporaryDirectory()  # For downloads. Ops and public models s
 os.environ.setdefault("T2T_OPS_CACHE", str(storage.cache_dir() / "ops"))
 os.environ.setdefault("HF_HOME", str(storage.cache_dir().with_name("huggingface")))
 os.environ["XDG_CACHE_HOME"] = _CACHE.name
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["T2T_GRAPH_CACHE"] = ""
 if "PYTEST_XDIST_WORKER" in os.environ:  # A worker's spinning threads would slow the other one.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")

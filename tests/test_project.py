@@ -15,7 +15,7 @@ from tests.helpers import ROOT, SIZES
 
 FLOORS = [
     {"registry", "hparams", "dims", "errors", "ops", "logs", "runtime", "storage", "bridge"}
-    | {"_version"},
+    | {"_version", "gpus", "graph_cache"},
     {"features", "metrics", "state", "distribute"},
     {"backend"},
     {"layers", "data_generators", "search"},

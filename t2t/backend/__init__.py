@@ -1,24 +1,27 @@
 """The primitives that layers call, and the one place that chooses what runs them.
 
-`Plain` states each primitive in TensorFlow's own ops: those are the twins. `Kernels` and `OnMesh`
+`Plain` states each primitive in TensorFlow's own ops: those are the twins. The other back ends
 override the ones for which they have a form of their own.
 """
 
 from typing import Any, cast
 
+from t2t import runtime
+from t2t.backend.compiled import Compiled, OnGpu
 from t2t.backend.kernels import Kernels
 from t2t.backend.mesh import OnMesh
 from t2t.backend.plain import Plain
 from t2t.distribute import placement
-from t2t.ops import fused
+from t2t.ops import compiling, fused
 
 
 def chosen() -> Plain:
     """The back end of the trace, or the eager call, that is under way."""
     if placement.current().is_mesh:
         return OnMesh()
-    library = fused.kernels()
-    return Kernels(library) if library else Plain()
+    if library := fused.kernels():
+        return Kernels(library)
+    return Compiled() if compiling.is_under_xla() else OnGpu() if runtime.has_gpu() else Plain()
 
 
 class _Chosen:

@@ -1,5 +1,6 @@
 """Every primitive in TensorFlow's own ops. These twins serve wherever nothing else does."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from t2t import runtime
 from t2t.backend import packing
 from t2t.backend.arguments import DROP_LEVELS, AdamStep, Drop, KeysValues, Span
 from t2t.dims import BATCH, Dim
+from t2t.ops.compiling import is_under_xla
 
 Sizes = tuple[int, int, int]  # Along frames, height and width.
 POINT = 1, 1, 1
@@ -61,6 +63,10 @@ class Plain:
 
     def lookup(self, table: tf.Variable, ids: tf.Tensor, vocab: Dim) -> tf.Tensor:
         """The table's row for each id."""
+        return self.rows(table, ids)
+
+    def rows(self, table: Any, ids: tf.Tensor) -> tf.Tensor:
+        """The same for a float32 table that no mesh splits."""
         # After a gather from the variable itself, TensorFlow would copy it at every read.
         return tf.gather(tf.convert_to_tensor(table), ids)
 
@@ -135,27 +141,32 @@ class Plain:
             formula: Replaces the usual one. It takes float32 queries and keys, and values, each
                 [batch, heads, time, head], and the bias, which also hides keys.
         """
-        keys, values = (_split_heads(each, head) for each in memory.whole())
+        keys, values = (split_heads(each, head) for each in memory.whole())
         rows = tf.reshape(queries, [tf.shape(keys)[0], -1, queries.shape[2]])
         # A trained model's logits pass 30, where bfloat16 is off by an eighth.
-        q, k = tf.cast(_split_heads(rows, head), tf.float32), tf.cast(keys, tf.float32)
+        q, k = tf.cast(split_heads(rows, head), tf.float32), tf.cast(keys, tf.float32)
         bias, groups = span.bias(tf.shape(keys)[2]), q.shape[1] // k.shape[1]
         if by_distance is not None:
-            reach = by_distance.shape[1] // 2
-            columns = distances(tf.shape(q)[2], tf.shape(k)[2], reach) + reach
-            bias += tf.transpose(tf.gather(tf.transpose(by_distance), columns), [2, 0, 1])
+            count = tf.shape(k)[2]
+            bias += self._distance_bias(by_distance, tf.range(count - tf.shape(q)[2], count), count)
         if formula:
             k, values = (tf.repeat(x, groups, 1) if groups > 1 else x for x in (k, values))
             mixed = formula(q, k, values, bias)
         else:
-            logits = _grouped_product(q * (scale or head**-0.5), k, transposed=True)
-            weights = tf.nn.softmax(logits + bias)
-            mixed = _grouped_product(self.dropout(tf.cast(weights, values.dtype), drop), values)
+            by_keys = functools.partial(tf.matmul, transpose_b=True)
+            weights = tf.nn.softmax(grouped_product(q * (scale or head**-0.5), k, by_keys) + bias)
+            mixed = grouped_product(self.dropout(tf.cast(weights, values.dtype), drop), values)
         return tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), tf.shape(queries))
+
+    def _distance_bias(self, table: tf.Tensor, places: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+        """[heads, queries, keys], for queries at these places among the keys."""
+        reach = table.shape[1] // 2
+        columns = tf.clip_by_value(tf.range(keys) - places[:, None], -reach, reach) + reach
+        return tf.transpose(self.rows(tf.transpose(table), columns), [2, 0, 1])
 
     def for_attending(self, x: tf.Tensor, head: int) -> tf.Tensor:
         """Keys or values that many calls of `attend` will read, in the layout that suits it."""
-        return _split_heads(x, head)
+        return split_heads(x, head)
 
     def append(self, old: KeysValues, new: KeysValues, in_place: bool = False) -> KeysValues:
         """Adds new keys and values, which have the batch first, to stores with their entries.
@@ -165,6 +176,17 @@ class Plain:
         added = as_stores(new, tf.shape(old.keys)[0])
         parts = zip(old, added, (0, 0, 1), strict=True)
         return KeysValues(*(tf.concat([before, after], axis) for before, after, axis in parts))
+
+    def span_in_cache(self, span: Span, entries: tf.Tensor, used: Any) -> Span:
+        """A span of positions as one of columns, of which a search has `used` so many."""
+        return span
+
+    def output_sums(
+        self, x: tf.Tensor, table: Any, biases: Sequence[Any], labels: tf.Tensor, vocab: Dim
+    ) -> Sequence[tf.Tensor]:
+        """`logit_sums` of an output layer's logits for x of [rows, hidden]."""
+        # They stay in the dtype of x, which in bfloat16 halves the largest tensor of a step.
+        return self.logit_sums(self.linear(x, [table], biases, transposed=True)[0], labels, vocab)
 
     def vocab_logits(self, logits: tf.Tensor, vocab: Dim) -> tf.Tensor:
         """[rows, vocab] as float32, with no chance for ids that were added to make it divide."""
@@ -322,7 +344,7 @@ def _product(x: tf.Tensor, matrix: tf.Tensor, transposed: bool) -> tf.Tensor:
 
 def _widely(multiply: Callable, x: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     """With no bfloat16 in hardware, TensorFlow would cut results, or sum them in bfloat16."""
-    if x.dtype != tf.bfloat16 or runtime.bfloat16_is_faster():
+    if x.dtype != tf.bfloat16 or runtime.bfloat16_is_faster() or is_under_xla():
         return multiply(x, weights)
     return tf.cast(multiply(tf.cast(x, tf.float32), tf.cast(weights, tf.float32)), tf.bfloat16)
 
@@ -333,7 +355,7 @@ def _as_int8(x: tf.Tensor, axis: int) -> tf.Tensor:
     return tf.round(x * (_LARGEST_INT8 / tf.maximum(largest, 1e-30))) * (largest / _LARGEST_INT8)
 
 
-def _split_heads(x: tf.Tensor, head: int) -> tf.Tensor:
+def split_heads(x: tf.Tensor, head: int) -> tf.Tensor:
     """[batch, time, heads * head] to [batch, heads, time, head], unless it is that already."""
     if x.shape.rank == 4:
         return x
@@ -341,14 +363,14 @@ def _split_heads(x: tf.Tensor, head: int) -> tf.Tensor:
     return tf.transpose(tf.reshape(x, [batch, time, x.shape[2] // head, head]), [0, 2, 1, 3])
 
 
-def _grouped_product(x: tf.Tensor, y: tf.Tensor, transposed: bool = False) -> tf.Tensor:
+def grouped_product(x: tf.Tensor, y: tf.Tensor, multiply: Callable = tf.matmul) -> tf.Tensor:
     """Multiplies [batch, heads, time, a] by [batch, kv_heads, a, b], with no copy of y."""
     heads, kv_heads = x.shape[1], y.shape[1]
     if heads == kv_heads:
-        return tf.matmul(x, y, transpose_b=transposed)
+        return multiply(x, y)
     batch, _, time, inner = tf.unstack(tf.shape(x))
     x = tf.reshape(x, [batch, kv_heads, time * heads // kv_heads, inner])
-    product = tf.matmul(x, y, transpose_b=transposed)
+    product = multiply(x, y)
     return tf.reshape(product, [batch, heads, time, tf.shape(product)[3]])
 
 

@@ -81,6 +81,10 @@ class Command:
         self.add("t2t_usr_dir", "", "The directory that registers the run's model, if any.")
         self.add("decode_hparams", [], "Such as beam_size=4,alpha=0.6. Repeats.")
 
+    def add_worker_gpu(self) -> None:
+        help = "0 keeps to the CPU, and 1 insists on a GPU. Default: one, if there is one."
+        self._define("worker_gpu", int, None, help)
+
     def given_settings(self) -> dict[str, Any]:
         given: dict[str, Any] = {x: self.flags[x].value for x in self._settings if self.is_given(x)}
         if "decode_hparams" in given:

@@ -15,7 +15,7 @@ def _add_flags(command: Command) -> None:
 def main(flags: Command) -> None:
     if not flags.n:
         raise UserError("--n must be at least 1.")
-    runtime.import_tensorflow()
+    runtime.start(worker_gpu=0)
     from t2t.experiment import finished_runs
 
     finished_runs.average(flags.model_dir, flags.output_dir, flags.n)

@@ -40,7 +40,7 @@ def main(flags: Command) -> None:
         raise UserError(f"--task_id must be from 0 to {flags.num_tasks - 1}.")
     if uses_beam:
         task_runners.require_beam()
-    runtime.import_tensorflow()
+    runtime.start(worker_gpu=0)
     from t2t.data_generators.reading.corpus import Corpus
     from t2t.experiment import data_jobs, old_data
     from t2t.experiment.configuration import Configuration

@@ -10,6 +10,7 @@ from t2t.search.options import DecodeOptions
 
 def _add_flags(command: Command) -> None:
     command.add_run_flags(takes_several=True)
+    command.add_worker_gpu()
     command.add("decode_from_file", "", "A file of inputs, one a line, or a table of them.")
     command.add("decode_to_file", "", "Where to write. It appears only when it is whole.")
     command.add("decode_interactive", False, "Answer each line as soon as it is typed.")
@@ -45,7 +46,7 @@ def main(flags: Command) -> None:
     if "sampling_method=random" in flags.hparams:
         raise UserError("To sample, pass --decode_hparams=temperature=1 in place of --hparams.")
     options = DecodeOptions.create(*flags.decode_hparams)
-    runtime.import_tensorflow()
+    runtime.start(flags.worker_gpu)
     from t2t.inference import decoding_files
 
     decoding_files.run(flags, options)

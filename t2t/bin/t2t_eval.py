@@ -9,6 +9,7 @@ from t2t.search.options import DecodeOptions
 
 def _add_flags(command: Command) -> None:
     command.add_run_flags()
+    command.add_worker_gpu()
     command.add("eval_use_test_set", False, "Use the test set in place of the dev set.")
     command.add("eval_steps", 0, "The most batches to evaluate. 0 means all.")
     command.add("data_dir", "", "Where the data is now. Default: where training found it.")
@@ -21,7 +22,7 @@ def _add_flags(command: Command) -> None:
 @entry_point("t2t-eval", __doc__, _add_flags)
 def main(flags: Command) -> None:
     options = DecodeOptions.create(*flags.decode_hparams)
-    runtime.import_tensorflow()
+    runtime.start(flags.worker_gpu)
     from t2t.bridge import server
     from t2t.experiment import finished_runs
 

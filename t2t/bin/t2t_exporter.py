@@ -27,7 +27,7 @@ def main(flags: Command) -> None:
     if flags.format == "huggingface" and any(flags.decode_hparams):
         raise UserError("--decode_hparams would be lost. Edit the folder's generation_config.json.")
     options = DecodeOptions.create(*flags.decode_hparams)
-    runtime.import_tensorflow()
+    runtime.start(worker_gpu=0)
     from t2t.inference import runs
     from t2t.inference.export import versions
 

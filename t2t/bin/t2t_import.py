@@ -29,7 +29,7 @@ def main(flags: Command) -> None:
         raise UserError(f"--{given[0]} is for a model of Tensor2Tensor, and not for --pretrained.")
     if not (flags.pretrained or (flags.model_dir and flags.vocab_file)):
         raise UserError("Pass --model_dir and --vocab_file, or else --pretrained.")
-    runtime.import_tensorflow()
+    runtime.start(worker_gpu=0)
     from t2t.compat import importing
     from t2t.experiment import public_runs
 

@@ -10,6 +10,7 @@ from t2t.search.options import DecodeOptions
 
 def _add_flags(command: Command) -> None:
     command.add_run_flags(takes_several=True)
+    command.add_worker_gpu()
     command.add("host", "127.0.0.1", "The address to listen on. There is no authentication.")
     command.add("port", 8501, "0 takes any free port.")
     command.add("model_name", "t2t", "The name in /v1/models/<name>:predict.")
@@ -30,7 +31,7 @@ def main(flags: Command) -> None:
 
     # Before the model is loaded, so that a port which is taken is known at once.
     with listening.bound(flags.host, flags.port) as socket:
-        runtime.import_tensorflow()
+        runtime.start(flags.worker_gpu)
         from t2t.inference.runs import Run
         from t2t.inference.serving import routes, service
 

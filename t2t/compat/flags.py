@@ -74,7 +74,7 @@ _WITH_A_RUN = {
         eval_early_stopping_metric_delta eval_early_stopping_metric_minimize
         eval_early_stopping_steps eval_steps eval_use_test_set generate_data keep_checkpoint_max
         keep_checkpoint_every_n_hours local_eval_frequency log_step_count_steps
-        save_checkpoints_secs schedule tmp_dir train_steps warm_start_from worker_gpu xla_compile"""
+        save_checkpoints_secs schedule tmp_dir train_steps warm_start_from xla_compile"""
     ),
     **ignored("random_seed", "The decode hparam seed fixes sampling."),
     **off("keep_timestamp profile"),
@@ -86,7 +86,7 @@ BY_COMMAND: dict[str, dict[str, OldSetting]] = {
     "t2t-datagen": _DATAGEN,
     "t2t-trainer": _TRAINER,
     "t2t-decoder": _WITH_A_RUN,
-    "t2t-exporter": _WITH_A_RUN,
+    "t2t-exporter": _WITH_A_RUN | ignored("worker_gpu"),
 }
 
 _DECODE_HPARAMS = {

@@ -1,12 +1,15 @@
 """Sets TensorFlow's devices up, and picks the placement that the settings ask for."""
 
+import collections
 import os
+from typing import NamedTuple
 
 import tensorflow as tf
 from tensorflow.experimental import dtensor
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
 from tensorflow.python.eager import context
 
+from t2t import gpus
 from t2t.distribute.cluster import Cluster
 from t2t.distribute.layouts import Layout
 from t2t.distribute.mesh import Mesh
@@ -18,45 +21,60 @@ from t2t.errors import UserError
 _MOST_LOGICAL_CPUS = 256
 _NEVER_MS = 2**31 - 1
 _TRY_IT = "--logical_cpus=N makes N devices on the CPU"
+_TOO_LATE = (
+    "The devices cannot be set up ({}). Does a user directory make a tensor as it is imported?"
+)
 
 
-def start(workers: Workers, layout: Layout | None, worker_gpu: int, logical_cpus: int) -> Placement:
-    """Call it before any TensorFlow op has run, on all workers together."""
-    cluster = workers.cluster
-    try:
-        kind, count = _local_devices(worker_gpu, logical_cpus, all_gpus=layout is not None)
-        # Workers that set up differently would wait for each other for ever.
-        own = f"{count} {kind} and the mesh {dict(layout.sizes) if layout else None}"
-        if len(setups := set(workers.gather(own))) > 1:
-            raise UserError(f"The workers' devices differ: {'; '.join(sorted(setups))}.")
-        if layout:
-            return _mesh(cluster, layout, kind, count)
-        wanted = count if logical_cpus and worker_gpu < 2 else worker_gpu
-        return _replicas(cluster, kind, wanted, count)
-    except RuntimeError as error:
-        raise UserError(
-            f"The devices cannot be set up ({error}). Does a user directory make a tensor while it "
-            "is imported?"
-        ) from None
+class Local(NamedTuple):
+    """The devices of this process."""
+
+    kind: str
+    names: list[str]
+    replicas: int  # How many of them share each batch, where there is no mesh.
+
+    def __str__(self) -> str:
+        counts = collections.Counter(self.names).items()
+        return ", ".join(f"{count} x {name}" if count > 1 else name for name, count in counts)
 
 
-def _local_devices(worker_gpu: int, logical_cpus: int, all_gpus: bool) -> tuple[str, int]:
-    """The kind of device that this worker uses, and how many it has."""
+def choose(worker_gpu: int | None, logical_cpus: int, has_mesh: bool) -> Local:
+    """Call it before any TensorFlow op has run. By default a mesh has all the GPUs."""
     if logical_cpus > _MOST_LOGICAL_CPUS:
         raise UserError(f"logical_cpus must be at most {_MOST_LOGICAL_CPUS}, not {logical_cpus}.")
-    [cpu], gpus = (tf.config.list_physical_devices(kind) for kind in ("CPU", "GPU"))
-    used = [] if logical_cpus or not worker_gpu else gpus if all_gpus else gpus[:worker_gpu]
-    if used != tf.config.get_visible_devices("GPU"):
-        tf.config.set_visible_devices(used, "GPU")
-    if logical_cpus > len(tf.config.get_logical_device_configuration(cpu) or [cpu]):
-        each = tf.config.LogicalDeviceConfiguration()
-        tf.config.set_logical_device_configuration(cpu, [each] * logical_cpus)
-    return ("GPU", len(used)) if used else ("CPU", max(logical_cpus, 1))
+    if 0 < logical_cpus < (worker_gpu or 0):
+        raise UserError(f"--worker_gpu is {worker_gpu}, but --logical_cpus only {logical_cpus}.")
+    [cpu] = tf.config.list_physical_devices("CPU")
+    try:
+        names = gpus.use(0 if logical_cpus else worker_gpu, None if has_mesh else 1)
+        if logical_cpus > len(tf.config.get_logical_device_configuration(cpu) or [cpu]):
+            each = tf.config.LogicalDeviceConfiguration()
+            tf.config.set_logical_device_configuration(cpu, [each] * logical_cpus)
+    except RuntimeError as error:
+        raise UserError(_TOO_LATE.format(error)) from None
+    if names:
+        return Local("GPU", names, len(names))
+    count = max(logical_cpus, 1)
+    return Local("CPU", ["CPU"] * count, worker_gpu if worker_gpu and worker_gpu > 1 else count)
 
 
-def _replicas(cluster: Cluster, kind: str, wanted: int, available: int) -> Placement:
-    if wanted > available:
-        raise UserError(f"--worker_gpu is {wanted}, but there is {available} {kind}. {_TRY_IT}.")
+def start(workers: Workers, layout: Layout | None, local: Local) -> Placement:
+    """Call it on all workers together."""
+    cluster, kind, count = workers.cluster, local.kind, len(local.names)
+    # Workers that set up differently would wait for each other for ever.
+    own = f"{count} {kind} and the mesh {dict(layout.sizes) if layout else None}"
+    if len(setups := set(workers.gather(own))) > 1:
+        hint = " Give each a GPU, or pass --worker_gpu=0." * any("GPU" in each for each in setups)
+        raise UserError(f"The workers' devices differ: {'; '.join(sorted(setups))}.{hint}")
+    try:
+        if layout:
+            return _mesh(cluster, layout, kind, count)
+        return _replicas(cluster, kind, local.replicas)
+    except RuntimeError as error:
+        raise UserError(_TOO_LATE.format(error)) from None
+
+
+def _replicas(cluster: Cluster, kind: str, wanted: int) -> Placement:
     if cluster.size == 1:
         names = [f"{kind}:{index}" for index in range(wanted)]
         if wanted < 2:
@@ -70,7 +88,7 @@ def _replicas(cluster: Cluster, kind: str, wanted: int, available: int) -> Place
         tf.train.ClusterSpec({"worker": list(cluster.addresses)}),
         task_type="worker",
         task_id=cluster.index,
-        num_accelerators={"GPU": available if kind == "GPU" else 0},
+        num_accelerators={"GPU": wanted if kind == "GPU" else 0},
         rpc_layer="grpc",
     )
     # `Workers` watches them. TensorFlow's own two watches would end the job first, after 10
@@ -81,7 +99,11 @@ def _replicas(cluster: Cluster, kind: str, wanted: int, available: int) -> Place
         "/job:worker/replica:0/task:0",
         heartbeat_timeout_in_ms=_NEVER_MS,
     )
-    return Replicas(tf.distribute.MultiWorkerMirroredStrategy(resolver))
+    ways = tf.distribute.experimental.CommunicationImplementation
+    options = tf.distribute.experimental.CommunicationOptions(
+        implementation=ways.NCCL if kind == "GPU" else ways.AUTO
+    )
+    return Replicas(tf.distribute.MultiWorkerMirroredStrategy(resolver, options))
 
 
 def _mesh(cluster: Cluster, layout: Layout, kind: str, available: int) -> Mesh:
@@ -102,6 +124,9 @@ def _mesh(cluster: Cluster, layout: Layout, kind: str, available: int) -> Mesh:
             )
         os.environ["DTENSOR_JOBS"] = ",".join(cluster.addresses)
         os.environ["DTENSOR_CLIENT_ID"] = str(cluster.index)
+    if kind == "GPU":
+        os.environ.setdefault("DTENSOR_GPU_USE_NCCL_COMMUNICATION", "1")
+    if cluster.size > 1 or kind == "GPU":
         # `Workers` watches them, and says which one has failed.
         dtensor.initialize_accelerator_system(kind, enable_coordination_service=False)
     return Mesh(layout, kind, cluster.size)

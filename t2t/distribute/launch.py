@@ -12,6 +12,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from t2t import gpus
 from t2t.distribute.cluster import RESTART_STATUS, Cluster
 from t2t.errors import UserError
 
@@ -76,8 +77,11 @@ def _share(items: Sequence[Any], cluster: Cluster) -> Sequence[Any]:
 
 def _start(cluster: Cluster, flags: Sequence[str]) -> subprocess.Popen:
     environment = {**os.environ, "TF_CONFIG": cluster.to_json()}
-    if gpus := os.environ.get("CUDA_VISIBLE_DEVICES"):
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(_share(gpus.split(","), cluster))
+    if count := len(gpus.present()):
+        listed = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+        # NCCL refuses two workers on one GPU, so any that is left over gets none.
+        own = _share(listed.split(",")[:count], cluster) if cluster.index < count else []
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(own)
 
     def prepare() -> None:
         if sys.platform == "linux":

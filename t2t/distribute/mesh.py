@@ -74,7 +74,7 @@ class Mesh(Placement):
 
     def compile(
         self, function: Callable[..., tf.Tensor], signature: Sequence[Any], xla: bool
-    ) -> Callable[..., np.ndarray]:
+    ) -> Callable[..., tf.Tensor]:
         """The step is traced and compiled for each shape of batch, when that first comes."""
 
         @tf.function(autograph=False)
@@ -85,11 +85,11 @@ class Mesh(Placement):
             _refuse_short_indices(graph)
             return self.place(result, [Dim("results")] * result.shape.rank)
 
-        def run(*arguments: Any) -> np.ndarray:
+        def run(*arguments: Any) -> tf.Tensor:
             arguments = tf.nest.map_structure(self._argument, arguments, tuple(signature))
             try:
                 with dtensor.default_mesh(self._mesh), self.in_use(), libraries.twins():
-                    return self.whole(step(*arguments))
+                    return dtensor.unpack(step(*arguments))[0]
             except (tf.errors.UnknownError, tf.errors.UnimplementedError) as error:
                 cause = excerpt(error.message.partition("error: ")[2] or error.message, 300)
                 raise UserError(

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from t2t.dims import Dim
-from t2t.ops import fused
+from t2t.ops import compiling, fused
 
 Value = Callable[[], np.ndarray]
 
@@ -61,17 +61,18 @@ class Placement:
 
     def compile(
         self, function: Callable[..., tf.Tensor], signature: Sequence[Any], xla: bool
-    ) -> Callable[..., np.ndarray]:
-        """Makes a step. Its arguments are scalars and global batches."""
-        step = tf.function(function, signature, autograph=False, jit_compile=xla)
+    ) -> Callable[..., tf.Tensor]:
+        """Makes a step of scalars and global batches. Calling it does not wait for the device."""
+        traced = (lambda *given: compiling.call(function, given)) if xla else function
+        step = tf.function(traced, signature, autograph=False)
         is_alone = self.replicas == 1 and not (self.is_mesh or xla)
         running = fused.one_op_at_a_time if is_alone else self.in_use
         with running():
             step.get_concrete_function()
 
-        def run(*arguments: Any) -> np.ndarray:
+        def run(*arguments: Any) -> tf.Tensor:
             with running():
-                return step(*arguments).numpy()
+                return step(*arguments)
 
         return run
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops.resource_variable_ops import UninitializedVariable
 
@@ -33,7 +32,7 @@ class Plan(Placement):
 
     def compile(
         self, function: Callable[..., tf.Tensor], signature: Sequence[Any], xla: bool
-    ) -> Callable[..., np.ndarray]:
+    ) -> Callable[..., tf.Tensor]:
         """Traces a step for a small batch, which checks the model and reads its hparams."""
 
         def small(spec: tf.TensorSpec) -> tf.TensorSpec:

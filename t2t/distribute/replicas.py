@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from t2t.dims import Dim
 from t2t.distribute.placement import Parameter, Placement, Value
+from t2t.ops import compiling
 
 
 class Replicas(Placement):
@@ -26,11 +26,12 @@ class Replicas(Placement):
 
     def compile(
         self, function: Callable[..., tf.Tensor], signature: Sequence[Any], xla: bool
-    ) -> Callable[..., np.ndarray]:
+    ) -> Callable[..., tf.Tensor]:
         def everywhere(*arguments: Any) -> tf.Tensor:
             @tf.autograph.experimental.do_not_convert
             def here() -> tf.Tensor:
-                return function(*tf.nest.map_structure(self._own_rows, arguments))
+                own = tf.nest.map_structure(self._own_rows, arguments)
+                return compiling.call(function, own, self.total) if xla else function(*own)
 
             return self._strategy.experimental_local_results(self._strategy.run(here))[0]
 
@@ -40,14 +41,17 @@ class Replicas(Placement):
         """Rows of zeros, which have length 0, give every replica as many as the others."""
         if not x.shape.rank:
             return x
-        rows = tf.shape(x)[0]
-        each = (rows + self.replicas - 1) // self.replicas
-        padding = [[0, each * self.replicas - rows]] + [[0, 0]] * (x.shape.rank - 1)
-        own = tf.pad(x, padding)[self.replica() * each :][:each]
-        return tf.ensure_shape(own, x.shape)
+        with tf.device("CPU:0"):  # There the batch is, and only these rows then leave it.
+            rows = tf.shape(x)[0]
+            each = (rows + self.replicas - 1) // self.replicas
+            padding = [[0, each * self.replicas - rows]] + [[0, 0]] * (x.shape.rank - 1)
+            own = tf.pad(x, padding)[self.replica() * each :][:each]
+            return tf.ensure_shape(own, x.shape)
 
     def replica(self) -> tf.Tensor:
         return tf.distribute.get_replica_context().replica_id_in_sync_group
 
     def total(self, x: Any) -> Any:
+        if compiling.can_leave_xla():
+            return compiling.sum_between_parts(x)
         return tf.distribute.get_replica_context().all_reduce("SUM", x)

@@ -89,7 +89,7 @@ class Configuration:
     ) -> None:
         """A problem need not be registered if it `adopts` data, or its data is adopted."""
         self._parse_hparams = parse_hparams
-        sources = gin_files.read(files, bindings)
+        sources = [saved_settings.migrated(each) for each in gin_files.read(files, bindings)]
         own = [x for x in sources if not saved_settings.run_of(x) and not _is_recipe(x)]
         self._own_hparams = _bound_names(own, "hparams")
         # Those of a saved config.gin say what its run once did, and not what to do now.

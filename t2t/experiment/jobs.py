@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
-from t2t import logs, registry, storage
+from t2t import gpus, logs, registry, storage
 from t2t.bridge import server
 from t2t.data_generators.reading.corpus import Corpus, has_data
 from t2t.distribute import devices
@@ -21,18 +21,25 @@ from t2t.errors import UserError
 from t2t.experiment import growth, run_dir, saved_code
 from t2t.experiment.configuration import Configuration
 from t2t.experiment.data_jobs import data_dir_of, generate_data, open_data
+from t2t.experiment.settings import Experiment
 from t2t.hparams import HParams
 from t2t.models.abilities import TakesServer
 from t2t.models.declarations import check_family, why_unread
 from t2t.models.model import Model, build_model, sets_with
+from t2t.ops import fused
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.profiling import Profiler
 from t2t.training.stage import Stage
-from t2t.training.step import TrainStep
+from t2t.training.step import TrainStep, compute_dtype
 from t2t.training.trainer import Trainer
 from t2t.training.watchdog import SLOW_WORK, Watchdog
 
 _log = logging.getLogger(__name__)
+
+_TO_SAVE_MEMORY = (
+    "Lower the hparam batch_size, and raise optimizer_multistep_accumulate_steps as much to keep "
+    "the same update. Or set recompute_activations=true."
+)
 
 
 def _corpus(config: Configuration, generates: bool) -> Corpus:
@@ -56,7 +63,7 @@ def _model(config: Configuration, hparams: HParams, corpus: Corpus, placement: P
     check_family(experiment.model, experiment.hparams_set, hparams)
     if placement.is_mesh and (layout := _layout(hparams)):
         layout.check_names(dim for each in model.parameters.values() for dim in each.dims)
-        if model.uses_custom_ops:
+        if model.uses_custom_ops or model.has_dynamic_shapes:
             raise UserError(
                 f"{experiment.model} uses our own ops here, which a mesh cannot split. Leave out "
                 "mesh_shape, and use replicas."
@@ -99,10 +106,22 @@ def _size(model: Model) -> int:
     return sum(math.prod(each.shape) for each in model.parameters.values())
 
 
+def _local_devices(experiment: Experiment, hparams: HParams) -> devices.Local:
+    """Chooses them, and says how they will compute."""
+    has_mesh = hparams.mesh_shape not in ("", "none")
+    local = devices.choose(experiment.worker_gpu, experiment.logical_cpus, has_mesh)
+    path = "our kernels" if fused.may_serve() else "plain TensorFlow ops"
+    path = "XLA" if experiment.compiles(has_mesh) else "DTensor" if has_mesh else path
+    _log.info("Devices: %s, in %s, with %s.", local, compute_dtype(hparams).name, path)
+    if experiment.worker_gpu is None and not experiment.logical_cpus:
+        gpus.warn_if_unusable()
+    return local
+
+
 def train(config: Configuration, hparams_overrides: Sequence[str], profiles: bool = False) -> None:
     experiment, cluster = config.experiment, Cluster.from_environment()
     # A mistyped name should not wait for the data.
-    config.hparams(hparams_overrides)
+    hparams = config.hparams(hparams_overrides)
     registry.model(experiment.model)
     if not experiment.output_dir:
         raise UserError("Pass --output_dir, the directory for the run.")
@@ -113,13 +132,15 @@ def train(config: Configuration, hparams_overrides: Sequence[str], profiles: boo
     log = f"train.worker-{cluster.index}.log" if cluster.index else "train.log"
     with lock, logs.to_file(path / log):
         try:
+            local = _local_devices(experiment, hparams)
             with (
                 Workers(cluster, experiment.worker_timeout_secs) as workers,
                 Watchdog(experiment.watchdog_secs) as watchdog,
                 _server(config) as served_by,
                 Profiler(path) if profiles and not cluster.index else nullcontext() as hook,
+                gpus.out_of_memory(_TO_SAVE_MEMORY),
             ):
-                _train(config, hparams_overrides, workers, watchdog, served_by, hook)
+                _train(config, hparams_overrides, local, workers, watchdog, served_by, hook)
         except Exception as error:
             _log.error("%s", error, extra={"file_only": True})
             raise
@@ -128,6 +149,7 @@ def train(config: Configuration, hparams_overrides: Sequence[str], profiles: boo
 def _train(
     config: Configuration,
     hparams_overrides: Sequence[str],
+    local: devices.Local,
     workers: Workers,
     watchdog: Watchdog,
     served_by: server.Server | None,
@@ -137,7 +159,7 @@ def _train(
     experiment, layout, origin = config.experiment, _layout(make_hparams()), config.origin
     path = Path(experiment.output_dir)
     with workers.connecting():
-        placement = devices.start(workers, layout, experiment.worker_gpu, experiment.logical_cpus)
+        placement = devices.start(workers, layout, local)
     corpus = _corpus(config, experiment.generate_data) if workers.is_chief else None
     workers.gather()
     corpus = corpus or _corpus(config, generates=False)
@@ -198,6 +220,7 @@ def dry_run(config: Configuration, hparams_overrides: Sequence[str]) -> Iterator
     variable's layout and each device's memory too.
     """
     experiment, hparams = config.experiment, config.hparams(hparams_overrides)
+    gpus.use(0)  # It computes nothing, and may run where the GPUs are not.
     plan = Plan(layout) if (layout := _layout(hparams)) else None
     # It generates data that is missing, and replaces none.
     is_missing = not has_data(data_dir_of(config), config.problem_name)

@@ -12,6 +12,7 @@ from t2t.experiment import gin_files
 from t2t.experiment.gin_files import Reference, Source
 
 FILE = "config.gin"
+_OF_FORMAT_1 = {"worker_gpu", "logical_cpus", "watchdog_secs", "server_is_rasr", "warm_start_mode"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,7 @@ class SavedSettings:
     @classmethod
     def read(cls, run: Path) -> "SavedSettings":
         source = gin_files.source_of(run / FILE) if (run / FILE).exists() else Source(FILE, "")
+        source = migrated(source)
         values: dict[str, dict[str, Any]] = {}
         problems = {each.__name__: each for each in registry.PROBLEMS.entries().values()}
         rest = []
@@ -52,6 +54,23 @@ class SavedSettings:
                 rest.append(index)
         moved = _moved(Path(os.path.abspath(run)), values.get("Experiment", {}))
         return cls(values, source.only(rest), imports_of(source), moved)
+
+
+def migrated(source: Source) -> Source:
+    """Format 1 wrote `worker_gpu = 1` where nobody had asked for a GPU.
+
+    A copy of its file is known by having every setting of that time, and no later one.
+    """
+    statements = dict(enumerate(source.statements))
+    own = {
+        each.arg_name: index
+        for index, each in statements.items()
+        if getattr(each, "selector", "").rpartition(".")[2] == "Experiment"
+    }
+    is_old = own.keys() >= _OF_FORMAT_1 and "pretrained" not in own
+    if is_old and statements[own["worker_gpu"]].value == 1:
+        return source.only(statements.keys() - {own["worker_gpu"]})
+    return source
 
 
 def run_of(source: Source) -> Path | None:

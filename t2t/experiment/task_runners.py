@@ -28,7 +28,7 @@ class PartWriter:
     count: int
 
     def __call__(self, index: int) -> None:
-        runtime.import_tensorflow()
+        runtime.start(worker_gpu=0)
         from t2t.experiment import data_jobs
         from t2t.experiment.configuration import Configuration
 

@@ -175,7 +175,8 @@ class SelfAttention(Attention):
         memory = KeysValues(keys, values)
         if self.cache:
             memory, state = self.cache.append(memory, state, in_place=context.is_step)
-        is_step = memory.entries is not None
+        if (is_step := memory.entries is not None) and context.is_step:
+            span = primitives.span_in_cache(span, memory.entries, state.position + tf.shape(x)[1])
         return self.output(self._attend(queries, memory, span, is_step, context)), state
 
     def _by_head(self, norm: Callable, x: tf.Tensor) -> tf.Tensor:

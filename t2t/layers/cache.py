@@ -7,7 +7,7 @@ from t2t.backend.arguments import KeysValues
 from t2t.backend.plain import as_stores
 from t2t.dims import BATCH, Dim
 from t2t.layers.module import Module
-from t2t.state import Slot, State
+from t2t.state import CACHED, STORED, Slot, State
 
 
 class Cache(Module):
@@ -16,10 +16,10 @@ class Cache(Module):
     def __init__(self, parent: Module, name: str, width: Dim) -> None:
         super().__init__(parent, name)
         self._slots = [
-            self._declare(Slot(self._claim(part), (Dim("entries"), width), is_shared=True))
+            self._declare(Slot(self._claim(part), (STORED, width), is_shared=True))
             for part in ("keys", "values")
         ]
-        dims = BATCH, Dim("cache_time")
+        dims = BATCH, CACHED
         self._slots.append(self._declare(Slot(self._claim("entries"), dims, dtype=tf.int32)))
 
     def append(

@@ -13,10 +13,8 @@ def optimal_completion_loss(logits: tf.Tensor, samples: Padded, targets: Padded)
     A token is optimal if the least edit distance to the target can still be reached after it.
     `logits`, of [batch, time, vocab], are the model's at each position of `samples`.
     """
-    places = tf.where(optimal_successors(*samples, *targets))  # [n, (row, position, column)]
-    tokens = tf.gather_nd(targets.values, places[:, ::2])
-    indices = tf.concat([places[:, :2], tokens[:, None]], 1)
-    hits = tf.scatter_nd(indices, tf.ones_like(tokens, tf.float32), tf.shape(logits, tf.int64))
+    columns = tf.cast(optimal_successors(*samples, *targets), tf.float32)
+    hits = columns @ tf.one_hot(targets.zero_padded, logits.shape[2])
     optimal = tf.minimum(hits, 1.0)  # One token can be optimal at several columns.
     policy = tf.math.divide_no_nan(optimal, tf.reduce_sum(optimal, 2, keepdims=True))
     divergence = tf.math.xlogy(policy, policy) - policy * tf.nn.log_softmax(logits)

@@ -49,10 +49,10 @@ def cross_entropy(
         The pair `exact` and `smoothed`, each [rows], in nats.
     """
     if overrides(head, Embedding, "logits", "masked"):
-        logits = head.logits(x)
-    else:  # They stay in the dtype of x, which in bfloat16 halves the largest tensor of a step.
-        [logits] = primitives.linear(x, [head.table], head.biases, transposed=True)
-    log_partition, label_logit, logit_sum = primitives.logit_sums(logits, labels, head.vocab)
+        sums = primitives.logit_sums(head.logits(x), labels, head.vocab)
+    else:
+        sums = tuple(primitives.output_sums(x, head.table, head.biases, labels, head.vocab))
+    log_partition, label_logit, logit_sum = sums
     exact = log_partition - label_logit
     if not smoothing or head.size == 1:
         return CrossEntropy(exact, exact)

@@ -63,7 +63,7 @@ class LearnedPositions(Module):
             places -= context.segment_starts
         # Longer texts are refused, so only padding and finished outputs are clipped.
         places = tf.clip_by_value(places, 0, self.table.shape[0] - 1)
-        return x + tf.cast(tf.gather(tf.convert_to_tensor(self.table), places), x.dtype)
+        return x + tf.cast(primitives.rows(self.table, places), x.dtype)
 
 
 class DistanceBias(Module):
@@ -179,5 +179,5 @@ class RelativePositions(AttentionPositions):
     def _vectors(self, table: tf.Variable, logits: tf.Tensor) -> dims.Named:
         reach = self.max_distance
         rows = distances(tf.shape(logits)[2], tf.shape(logits)[3], reach) + reach
-        vectors = tf.cast(tf.gather(table, rows), logits.dtype)
+        vectors = tf.cast(primitives.rows(table, rows), logits.dtype)
         return dims.Named(vectors, (self._QUERY, self._KEY, self.head))

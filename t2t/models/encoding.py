@@ -99,7 +99,7 @@ class AroundEncoder:
             raise UserError(f"chunk_step ({self._step}) exceeds chunk_size ({self._size}).")
         self._contrastive = None
         if weight := hparams.contrastive_loss_weight:
-            model.uses_custom_ops = True  # As with those, XLA and a mesh cannot run it.
+            model.has_dynamic_shapes = True
             share, span = hparams.contrastive_mask_share, hparams.contrastive_mask_length
             self._contrastive = MaskedContrastive(model, "contrastive", hidden, weight, share, span)
 

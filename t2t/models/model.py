@@ -53,14 +53,15 @@ class Model(Module):
         features: The fields of an example, by name.
 
     Attributes:
-        uses_custom_ops: Set it in a subclass that does. XLA cannot compile those, so it is then
-            not the default on a GPU.
+        uses_custom_ops: Set it in a subclass that does. A mesh then refuses it, and on a GPU it
+            takes `--xla_compile` to compile the rest.
     """
 
     uses_custom_ops = False
     # These are for the built-in models.
     input_stride = 1  # Frames of the input for each position of the encoder.
     has_text_outputs = True
+    has_dynamic_shapes = False  # In training, some depend on values.
     position_limit = 0  # When above 0, the longest sequence that it can take.
     skips_padding = False  # Its stepper takes prompts with -1 before them, to make them as long.
     decode_defaults: Sequence[tuple[str, Any]] = ()  # Decode hparams, by name.
@@ -172,11 +173,30 @@ def is_searched(model: Model) -> bool:
     return isinstance(model, Steps) and not overrides(model, Model, "decode")
 
 
+def has_bounded_state(model: Model) -> bool:
+    """Whether a search can give its state one size for all steps, as XLA needs."""
+    members = getattr(model, "members", [model])
+    return all(slot.is_bounded for each in members for slot in each.inventory.slots.values())
+
+
+def is_ours(model: Model) -> bool:
+    return all(registry.is_built_in(type(each)) for each in getattr(model, "members", [model]))
+
+
+def compiles_by_default(model: Model) -> bool:
+    """Whether a GPU's training step does."""
+    samples = model.hparams.values().get("training_objective") == "ocd"
+    is_static = not model.has_dynamic_shapes and (not samples or has_bounded_state(model))
+    return is_static and (is_ours(model) or not model.uses_custom_ops)
+
+
 def search_of(
     model: Any, batch: Batch, request: SearchRequest, options: DecodeOptions, context: Context
 ) -> Search:
     given = model.search_rules(options), model.vocabulary_of("targets").end_ids
     stepper, forced = model.stepper(batch, context), forced_ids(model, options)
+    if request.room and not model.skips_padding:  # Its prompts differ in length.
+        stepper = stepper._replace(at_once=False)
     return strategy.kind_of_search(options)(stepper, request, options, *given, forced)
 
 

@@ -1,22 +1,27 @@
 """Traces what a model predicts, in the precision that the decode hparams ask for."""
 
+import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from t2t import gpus
 from t2t.backend.packing import PackedWeights
 from t2t.features import SCORED, Feature, Padded, batch_signature
 from t2t.layers.module import Context, overrides
+from t2t.models import fixed_shapes
 from t2t.models.abilities import TakesCrops, require
 from t2t.models.model import Model, is_searched, search_of
-from t2t.ops import fused
+from t2t.ops import compiling, fused
 from t2t.search import loop
 from t2t.search.base import Hypotheses, Search, SearchRequest
 from t2t.search.options import DecodeOptions
 
 _GRAPHS_KEPT = 16
+_TO_SAVE_MEMORY = "Lower the decode hparam batch_size, beam_size or max_length."
 
 
 def predict(
@@ -31,7 +36,7 @@ def predict(
         require(model, TakesCrops, "The decode hparam crops")
     is_int8, kept = options.precision == "int8", model.inventory.packed
     context = Context(dtype=tf.as_dtype("float32" if is_int8 else options.precision))
-    context.crops = options.crops
+    context.crops, context.static_shapes = options.crops, compiling.is_under_xla()
     is_eager = kept is not None or tf.executing_eagerly()
     outside = tf.init_scope if is_eager else tf.compat.v1.get_default_graph().as_default
     with PackedWeights(is_int8, outside, {} if kept is None else kept).in_use():
@@ -39,20 +44,27 @@ def predict(
 
 
 def traced(
-    model: Model, options: DecodeOptions, function: Callable[..., Any], signature: Sequence[Any]
+    model: Model,
+    options: DecodeOptions,
+    function: Callable[..., Any],
+    signature: Sequence[Any],
+    xla: bool = False,
 ) -> tuple[Callable[..., Any], Any]:
     """Returns `predict` of a function as a graph, traced here and once, and the nest it gives."""
 
     def flat(*tensors: tf.Tensor) -> Any:
-        return predict(model, options, function, *tf.nest.pack_sequence_as(signature, tensors))
+        whole = functools.partial(predict, model, options, function)
+        arguments = tf.nest.pack_sequence_as(signature, tensors)
+        return compiling.call(whole, arguments) if xla else whole(*arguments)
 
     def run(*arguments: Any) -> Any:
-        with fused.one_op_at_a_time():
+        with running(), gpus.out_of_memory(_TO_SAVE_MEMORY):
             return graph(*tf.nest.flatten(arguments))
 
     # Looking up a trace by nested arguments takes a millisecond, as long as a step of a search.
     specs = [tf.TensorSpec(each.shape, each.dtype) for each in tf.nest.flatten(signature)]
-    with fused.one_op_at_a_time():
+    running: Any = contextlib.nullcontext if xla else fused.one_op_at_a_time
+    with running():
         graph = tf.function(flat, autograph=False).get_concrete_function(*specs)
     return run, graph.structured_outputs
 
@@ -76,7 +88,12 @@ class Graphs:
             def decode(batch: Any, request: SearchRequest, context: Context) -> Hypotheses:
                 return self._model.decode(batch, request, options, context)
 
-            return traced(self._model, options, decode, self._signature(options))[0]
+            batch, request = self._signature(options)
+            if not fixed_shapes.are_wanted(self._model, options):
+                return traced(self._model, options, decode, [batch, request])[0]
+            request = request._replace(room=(tf.TensorSpec([], tf.int32),))
+            compiled = traced(self._model, options, decode, [batch, request], xla=True)[0]
+            return functools.partial(fixed_shapes.search, self._model, compiled)
 
         return self._kept("search", self._in_graph(options), trace)
 

@@ -65,6 +65,7 @@ class SequenceLoss:
         self._model, self._kind = model, hparams.sequence_loss
         make = choose("sequence_loss", self._kind, _TOPOLOGIES)
         self._served = choose("value of served", hparams.served, _SERVED)
+        model.has_dynamic_shapes |= bool(self._served)
         self._check()
         self.topology = None
         if hparams.num_frame_classes:

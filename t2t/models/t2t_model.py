@@ -184,9 +184,12 @@ class T2TModel(Model):
             tf.shape(lengths), context.next_seed(), 0, 2**31 - 1, tf.int32
         )
         no_prompts = Padded(batch["targets"].values[:, :0], 0 * lengths)
-        request = SearchRequest(no_prompts, lengths + lengths // 4 + 2, keys)
+        longest = tf.shape(batch["targets"].values)[1]
+        room = (longest + longest // 4 + 2,) * context.static_shapes
+        request = SearchRequest(no_prompts, lengths + lengths // 4 + 2, keys, room=room)
         options = DecodeOptions.create("temperature=1")
-        found = self.decode(batch, request, options, Context(dtype=context.dtype))
+        plain = Context(dtype=context.dtype, static_shapes=context.static_shapes)
+        found = self.decode(batch, request, options, plain)
         return Padded(
             tf.cast(found.ids[:, 0], tf.int64), tf.where(lengths > 0, found.lengths[:, 0], 0)
         )

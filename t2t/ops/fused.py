@@ -6,6 +6,7 @@
 import contextlib
 import contextvars
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,14 +14,21 @@ import tensorflow as tf
 from tensorflow.python.eager import context as eager
 
 from t2t import runtime
-from t2t.ops import libraries
+from t2t.ops import compiling, libraries, toolchain
 
 _TRACEABLE = contextvars.ContextVar("traceable", default=False)
 
 
 def kernels() -> Any:
-    """None where the twins serve. They always do on a GPU, where XLA fuses them."""
-    return None if runtime.has_gpu() else libraries.kernels_unless_twin("layers")
+    """None where the twins serve. They always do on a GPU, and under XLA, which fuses them."""
+    has_twins = runtime.has_gpu() or compiling.is_under_xla()
+    return None if has_twins else libraries.kernels_unless_twin("layers")
+
+
+def may_serve() -> bool:
+    """Whether `kernels` should give them. This compiles nothing."""
+    can_be_had = toolchain.find_cxx() or libraries.BUILT_IN["layers"].built()
+    return bool(can_be_had) and not runtime.has_gpu() and os.environ.get("T2T_OPS_TWINS") != "1"
 
 
 @contextlib.contextmanager

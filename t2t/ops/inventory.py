@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 
-from t2t import runtime
+from t2t import gpus
 from t2t.ops import libraries, loader, toolchain
 
 _log = logging.getLogger(__name__)
@@ -29,11 +29,11 @@ def describe() -> Iterator[str]:
     yield f"cache: {loader.cache_dir()}"
     for name, compiler in ("C++", toolchain.find_cxx()), ("CUDA", toolchain.find_nvcc()):
         yield f"{name} compiler: {compiler.version if compiler else 'none found'}"
-    yield f"TensorFlow sees {'a' if runtime.has_gpu() else 'no'} GPU"
+    yield from gpus.describe()
     for library in _all():
         if build := library.built():
-            failure = " (the CUDA build failed)" if build.cuda_error else ""
-            devices = " and ".join(build.devices)
-            yield f"{library.name}: built for {devices}{failure}, in {build.path}"
+            yield f"{library.name}: built for {' and '.join(build.devices)}, in {build.path}"
+            if cause := library.why_not_on_gpu(build):
+                yield f"{library.name}: runs only on the CPU, since {cause.splitlines()[0]}"
         else:
             yield f"{library.name}: not built"

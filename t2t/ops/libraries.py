@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from t2t.errors import UserError
-from t2t.ops import loader, toolchain
+from t2t.ops import compiling, loader, toolchain
 
 _log = logging.getLogger(__name__)
 
@@ -24,8 +24,9 @@ BUILT_IN = {
 _TWINS = contextvars.ContextVar("twins", default=False)
 
 
-def _under_xla() -> bool:
-    return tf.__internal__.get_enclosing_xla_context() is not None
+def _is_shut_in() -> bool:
+    """Whether XLA would have to compile an op that is traced now."""
+    return compiling.is_under_xla() and not compiling.can_leave_xla()
 
 
 @functools.cache
@@ -35,7 +36,7 @@ def _module(name: str) -> Any:
 
 def kernels(name: str) -> Any:
     """For ops that have no twin."""
-    if _under_xla():
+    if _is_shut_in():
         raise UserError(f"XLA cannot compile the ops of the library {name}. Pass --noxla_compile.")
     return _module(name)
 
@@ -51,8 +52,8 @@ def twins() -> Iterator[None]:
 
 
 def kernels_unless_twin(name: str) -> Any:
-    """None within `twins`, under XLA, with no compiler, or with `T2T_OPS_TWINS=1`."""
-    if _TWINS.get() or _under_xla() or os.environ.get("T2T_OPS_TWINS") == "1":
+    """None within `twins`, where XLA must hold it, with no compiler, or on `T2T_OPS_TWINS=1`."""
+    if _TWINS.get() or _is_shut_in() or os.environ.get("T2T_OPS_TWINS") == "1":
         return None
     return _module_if_it_builds(name)
 
@@ -66,6 +67,10 @@ def _module_if_it_builds(name: str) -> Any:
             "Plain TensorFlow stands in for the %s kernels, and is slower. %s", name, error
         )
         return None
+
+
+def runs_on_gpu(name: str) -> bool:
+    return "GPU" in loader.devices(BUILT_IN[name])
 
 
 def integers(name: str, values: Any) -> tf.Tensor:
@@ -86,6 +91,8 @@ def floats(name: str, values: Any) -> tf.Tensor:
 
 def checked_lengths(name: str, lengths: Any, padded: tf.Tensor, axis: int = 1) -> tf.Tensor:
     """The kernels' check of lengths, for functions in plain TensorFlow. Returns int32."""
+    if compiling.is_under_xla():  # The host would have to wait, to check what a model worked out.
+        return tf.cast(lengths, tf.int32)
     lengths, shape = integers(name, lengths), tf.shape(padded, tf.int64)
     require(
         tf.reduce_all(tf.shape(lengths, tf.int64) == shape[:1]) & (tf.rank(lengths) == 1),
@@ -102,16 +109,18 @@ def checked_lengths(name: str, lengths: Any, padded: tf.Tensor, axis: int = 1) -
 
 def require(condition: tf.Tensor, message: str, *values: Any) -> None:
     """Raises InvalidArgumentError unless all of `condition` holds, and names the first sequence."""
-    if _under_xla():  # It drops assertions.
+    if _is_shut_in():  # XLA drops assertions.
         return
     rows = tf.reshape(condition, [-1, 1]) if condition.shape.rank == 0 else condition
     holds = tf.reduce_all(rows, tf.range(1, tf.rank(rows)))
-    first = tf.argmin(tf.concat([tf.cast(holds, tf.int32), [0]], 0))
+    first = tf.argmin(tf.concat([tf.cast(holds, tf.float32), [0]], 0))  # A GPU takes no int32.
     if condition.shape.rank != 0:
         message, values = "Sequence {}: " + message, (first, *values)
     template = message + " {}" * (len(values) - message.count("{}"))
-    text = tf.strings.format(template, [tf.convert_to_tensor(value) for value in values])
-    tf.debugging.Assert(tf.reduce_all(holds), [text])
+
+    all_hold, tensors = tf.reduce_all(holds), list(map(tf.convert_to_tensor, values))
+    with compiling.outside_xla(), tf.device("CPU:0"):
+        tf.debugging.Assert(all_hold, [tf.strings.format(template, tensors)])
 
 
 @contextlib.contextmanager

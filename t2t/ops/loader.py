@@ -19,7 +19,7 @@ from typing import Any
 import filelock
 import tensorflow as tf
 
-from t2t import storage
+from t2t import runtime, storage
 from t2t.errors import UserError
 from t2t.ops import toolchain
 from t2t.ops.toolchain import BuildError, Compiler
@@ -27,6 +27,10 @@ from t2t.ops.toolchain import BuildError, Compiler
 _log = logging.getLogger(__name__)
 
 _SUFFIXES = (".cc", ".cpp", ".cu", ".h", ".cuh")
+_WHICH_NVCC = (
+    "That of the extra gpu needs driver 580 and capability 7.5. Otherwise install an older CUDA "
+    "toolkit, and name its nvcc in NVCC."
+)
 _FILE, _RECORD = "library.so", "build.json"
 
 
@@ -88,23 +92,27 @@ class Library:
         key = files, tf.__version__, tf.version.GIT_VERSION, flags, toolchain.processor()
         return cache_dir() / f"{self.name}-{_digest(key)}"
 
-    def _compilers(self) -> tuple[Compiler | None, Compiler | None]:
-        has_cuda = any(path.suffix == ".cu" for path in self.sources)
-        return toolchain.find_cxx(), toolchain.find_nvcc() if has_cuda else None
+    @property
+    def has_cuda(self) -> bool:
+        return any(path.suffix == ".cu" for path in self.sources)
 
-    def built(self) -> Build | None:
+    def _compilers(self, with_cuda: bool) -> tuple[Compiler | None, Compiler | None]:
+        return toolchain.find_cxx(), toolchain.find_nvcc() if with_cuda and self.has_cuda else None
+
+    def built(self, with_cuda: bool = True) -> Build | None:
         """The build that `build` would return without compiling."""
-        compilers = self._compilers()
+        compilers = self._compilers(with_cuda)
         folders = self._folder().glob(_digest(compilers) if compilers[0] else "[0-9a-f]*")
-        builds = filter(None, map(_read_build, sorted(folders)))
+        every = filter(None, map(_read_build, sorted(folders)))
+        builds = (each for each in every if with_cuda or "GPU" not in each.devices)
         return max(builds, key=lambda build: len(build.devices), default=None)
 
-    def build(self, retry_cuda: bool = False) -> Build:
+    def build(self, retry_cuda: bool = False, with_cuda: bool = True) -> Build:
         def usable() -> Build | None:
-            found = self.built()
+            found = self.built(with_cuda)
             return None if found and found.cuda_error and retry_cuda and cxx else found
 
-        cxx, nvcc = self._compilers()
+        cxx, nvcc = self._compilers(with_cuda)
         if found := usable():
             return found
         if cxx is None:
@@ -122,6 +130,17 @@ class Library:
             raise BuildError(
                 f"Cannot build in {folder}: {error.strerror}. T2T_OPS_CACHE names another place."
             ) from None
+
+    def why_not_on_gpu(self, build: Build) -> str:
+        """Empty if its CUDA kernels can run, or if there are none or no GPU."""
+        if build.cuda_error:
+            return f"its CUDA build failed. {build.cuda_error}"
+        if not (self.has_cuda and runtime.has_gpu()):
+            return ""
+        if "GPU" not in build.devices:
+            return f"no nvcc suits this GPU and driver. {_WHICH_NVCC}"
+        failure = toolchain.trial_launch(build.path)
+        return failure and f"a trial launch failed: {failure}."
 
     def _compile(self, cxx: Compiler, nvcc: Compiler | None, folder: Path) -> Build:
         _log.info("Compiling the op library %s. This happens once.", self.name)
@@ -143,7 +162,8 @@ class Library:
                 "cuda_error": cuda_error,
             }
             destination.mkdir(exist_ok=True)
-            library.replace(destination / _FILE)
+            for made in Path(scratch).glob("*.so"):
+                made.replace(destination / made.name)
         storage.write_json(
             destination / _RECORD, record | {"sha256": storage.sha256(destination / _FILE)}
         )
@@ -160,14 +180,15 @@ def _read_build(folder: Path) -> Build | None:
     return Build(folder / _FILE, **record) if is_whole else None
 
 
-_loaded: dict[Library, Any] = {}
+_loaded: dict[Library, tuple[Any, Build]] = {}
 
 
 def load(name: str, sources: Iterable[str | os.PathLike[str]]) -> Any:
     """Returns a module with a function for each op in the sources, as `tf.load_op_library` does.
 
     `.cc` files are compiled by g++. Where nvcc is found, `.cu` files are too, and the `.cc` files
-    see `T2T_CUDA` defined. If that fails, the library is built for the CPU, with a warning.
+    see `T2T_CUDA` defined. If that fails, or a trial launch does, the library is built for the CPU,
+    with a warning.
 
     Args:
         name: Letters, digits and `_`.
@@ -176,14 +197,19 @@ def load(name: str, sources: Iterable[str | os.PathLike[str]]) -> Any:
     library = Library.create(name, sources)
     if library not in _loaded:
         build = library.build()
-        if build.cuda_error:
-            message = "The op library %s runs only on the CPU, since its CUDA build failed. %s"
-            _log.warning(message, name, build.cuda_error)
+        if cause := library.why_not_on_gpu(build):
+            _log.warning("The op library %s runs only on the CPU, since %s", name, cause)
+            build = library.build(with_cuda=False) if "GPU" in build.devices else build
         try:
-            _loaded[library] = tf.load_op_library(str(build.path))
+            _loaded[library] = tf.load_op_library(str(build.path)), build
         except tf.errors.OpError as error:
             raise UserError(f"Cannot load the op library {name}: {error.message}") from None
-    return _loaded[library]
+    return _loaded[library][0]
+
+
+def devices(library: Library) -> list[str]:
+    """Those that a loaded library has kernels for."""
+    return _loaded[Library.create(library.name, library.sources)][1].devices
 
 
 def loaded() -> list[Library]:

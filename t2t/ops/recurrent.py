@@ -1,7 +1,7 @@
 """The LSTM: `c = f * c_prev + i * tanh(g)`, `y = o * tanh(c)`, with gates in the order i, f, g, o.
 
-On a CPU one kernel runs the whole recurrence. On a GPU, and for a single step, TensorFlow
-multiplies and a kernel computes the cell. The twin is that loop with a cell of plain ops.
+One op runs the whole recurrence, on a CPU or a GPU. For a single step, TensorFlow multiplies and a
+kernel computes the cell. The twin is a loop of such steps, with a cell of plain ops.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from t2t import runtime
-from t2t.ops.libraries import checked_lengths, floats, kernels, kernels_unless_twin
+from t2t.ops.compiling import is_under_xla
+from t2t.ops.libraries import checked_lengths, floats, kernels, kernels_unless_twin, runs_on_gpu
 
 
 class LstmState(NamedTuple):
@@ -48,8 +49,10 @@ def lstm(
     state = [floats("initial_state", each) for each in initial_state]
 
     library = kernels_unless_twin("lstm")
-    if library is None or runtime.has_gpu() or inputs.shape[1] == 1:
-        cell = plain_cell if library is None else library.t2t_lstm_cell
+    if library and runtime.has_gpu() and not runs_on_gpu("lstm"):
+        library = None
+    if library is None or inputs.shape[1] == 1:
+        cell = plain_cell if library is None or is_under_xla() else library.t2t_lstm_cell
         run = _stepwise(cell, lengths, reverse)
         run = tf.recompute_grad(run) if low_memory and inputs.shape[1] != 1 else run
     else:

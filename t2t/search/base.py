@@ -43,6 +43,7 @@ class SearchRequest(NamedTuple):
     limits: tf.Tensor  # [batch], the most tokens to add to the prompt.
     keys: tf.Tensor  # [batch], what an example's random draws depend on, besides the seed.
     heat: tuple[tf.Tensor, ...] = ()  # [batch] each, a temperature and a top_p for the options'.
+    room: tuple[tf.Tensor, ...] = ()  # Under XLA, one scalar: the most tokens, with any prompt.
 
 
 class Hypotheses(NamedTuple):
@@ -84,6 +85,7 @@ class Search(abc.ABC):
     Attributes:
         ends: The ids that end a hypothesis.
         forced: The ids that each output starts with. They count as generated, and cost nothing.
+        slides: Whether ids keep their size: they start as -1, and each step moves them left.
     """
 
     stepper: Stepper
@@ -92,6 +94,7 @@ class Search(abc.ABC):
     rules: Sequence[Rule]
     ends: Sequence[int]
     forced: Sequence[int] = ()
+    slides: bool = False
 
     @abc.abstractmethod
     def _first(self, none: Hypotheses) -> Progress: ...
@@ -110,14 +113,14 @@ class Search(abc.ABC):
 
     def start(self) -> tuple[Progress, State]:
         none = Hypotheses.none(tf.shape(self.request.limits)[0], self.options.beam_size)
-        if self._reads_prompts:  # As much as all of them have. The rest is forced, step by step.
+        if self.reads_prompts:  # As much as all of them have. The rest is forced, step by step.
             values, lengths = self.request.prompts
             none = none.starting_with(values[:, : tf.reduce_min(lengths)])
         progress = self._first(none)
         return progress, self.stepper.layout.zeros(tf.size(progress.previous))
 
     @property
-    def _reads_prompts(self) -> bool:
+    def reads_prompts(self) -> bool:
         return self.stepper.at_once and self.request.prompts.values.shape[1] != 0
 
     def given(self) -> tuple[SearchRequest, list[tf.Tensor]]:
@@ -133,7 +136,11 @@ class Search(abc.ABC):
 
     def _generated(self, progress: Progress) -> tf.Tensor:
         """[batch, 1]: how many tokens follow the prompt so far. It is negative within that."""
-        return (tf.shape(progress.alive.ids)[2] - self.request.prompts.lengths)[:, None]
+        return (tf.reduce_max(progress.alive.lengths, 1) - self.request.prompts.lengths)[:, None]
+
+    def _longer(self, ids: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+        """Adds [batch, beam] to [batch, beam, time]."""
+        return tf.concat([ids[:, :, 1:] if self.slides else ids, new[..., None]], 2)
 
     def _is_end(self, ids: tf.Tensor, generated: tf.Tensor) -> tf.Tensor:
         """A chat's prompt holds ends too."""
@@ -149,7 +156,7 @@ class Search(abc.ABC):
         """
         beam = progress.previous.shape[1] or tf.shape(progress.previous)[1]
         so_far, unread = progress.alive.ids[:, :beam], tf.reshape(progress.previous, [-1, 1])
-        if self._reads_prompts:
+        if self.reads_prompts:
             unread = tf.pad(so_far, [[0, 0], [0, 0], [1, 0]])[:, :, state.position :]
             unread = tf.reshape(unread, [-1, tf.shape(unread)[2]])
         logits, state = self.stepper.step(unread, self.stepper.memory, state)

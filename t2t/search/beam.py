@@ -48,7 +48,7 @@ class BeamSearch(Search):
         flat %= width * each
         parents, ids = flat // each, take(tf.reshape(ids, [-1, width * each]), flat)
         grown = Hypotheses(
-            tf.concat([take(alive.ids, parents), ids[..., None]], 2),
+            self._longer(take(alive.ids, parents), ids),
             tf.fill(tf.shape(ids), state.position),
             totals,
         )
@@ -59,10 +59,10 @@ class BeamSearch(Search):
             accepted = ends & (tf.range(ids.shape[1]) < beam)
         penalised = totals / length_penalty(generated, options)
         scores = tf.where(accepted & running, penalised, -math.inf)
-        ended = _joined(_padded(ended), grown._replace(scores=scores)).best(beam)
+        ended = _joined(self._padded(ended), grown._replace(scores=scores)).best(beam)
 
         totals, kept = tf.math.top_k(tf.where(ends, -math.inf, totals), beam)
-        stopped = _padded(alive)
+        stopped = self._padded(alive)
         alive = Hypotheses(
             tf.where(running[..., None], take(grown.ids, kept), stopped.ids),
             tf.where(running, state.position, stopped.lengths),
@@ -104,9 +104,10 @@ class BeamSearch(Search):
         both = _joined(progress.own, alive._replace(scores=scores).best(beam))
         return both.best(beam, tf.where(both.scores > -math.inf, -tf.range(2.0 * beam), -math.inf))
 
-
-def _padded(hypotheses: Hypotheses) -> Hypotheses:
-    return hypotheses._replace(ids=tf.pad(hypotheses.ids, [[0, 0], [0, 0], [0, 1]]))
+    def _padded(self, hypotheses: Hypotheses) -> Hypotheses:
+        return hypotheses._replace(
+            ids=self._longer(hypotheses.ids, tf.zeros_like(hypotheses.lengths))
+        )
 
 
 def _joined(first: Hypotheses, second: Hypotheses) -> Hypotheses:

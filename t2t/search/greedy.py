@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from t2t.ops.compiling import outside_xla
 from t2t.search.base import KEYS_A_SEED, Hypotheses, Progress, Search, take
 from t2t.search.options import DecodeOptions
 from t2t.state import State
@@ -27,7 +28,7 @@ class GreedySearch(Search):
         chosen, log_probs, ids, state = self._choice(progress, state)
         log_probs, ids = (tf.gather(each, chosen, batch_dims=2) for each in (log_probs, ids))
         found = Hypotheses(
-            tf.concat([found.ids, tf.where(running, ids, 0)[..., None]], 2),
+            self._longer(found.ids, tf.where(running, ids, 0)),
             found.lengths + tf.cast(running, tf.int32),
             found.scores + tf.where(running, log_probs, 0.0),
         )
@@ -45,8 +46,9 @@ class Sampling(GreedySearch):
     """Draws `beam_size` independent outputs, and orders them by the model's log-probability."""
 
     def _first(self, none: Hypotheses) -> Progress:
-        longest = tf.maximum(tf.reduce_max(self.request.limits), 1)
-        own = uniforms(self.request.keys, longest, self.options)
+        [longest] = self.request.room or [tf.maximum(tf.reduce_max(self.request.limits), 1)]
+        with outside_xla():  # Its generator would give other samples.
+            own = uniforms(self.request.keys, longest, self.options)
         return super()._first(none)._replace(own=own)
 
     def _choice(self, progress: Progress, state: State) -> tuple[Any, ...]:

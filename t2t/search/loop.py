@@ -1,5 +1,6 @@
-"""The loop around a search's steps, in one graph. Examples leave it when they have finished."""
+"""The loop around a search's steps, in one graph."""
 
+import dataclasses
 from typing import Any
 
 import tensorflow as tf
@@ -13,6 +14,41 @@ _LEAVING = 8
 
 def run(search: Search) -> Hypotheses:
     """Steps until no example is running."""
+    return _in_fixed_shapes(search) if search.request.room else _shrinking(search)
+
+
+def _in_fixed_shapes(search: Search) -> Hypotheses:
+    """For XLA. All that would grow has its last size from the start, and no example leaves."""
+    [room], beam, (progress, state) = search.request.room, search.options.beam_size, search.start()
+    layout, batch = search.stepper.layout, tf.shape(search.request.limits)[0]
+    if search.reads_prompts:
+        progress, state = search.step(progress, layout.with_room(state, room, batch * beam))
+    else:
+        progress = progress._replace(previous=tf.zeros_like(progress.alive.lengths))
+        state = layout.with_room(layout.zeros(batch * beam), room, batch * beam)
+
+    def widened(found: Any) -> Any:
+        if not isinstance(found, Hypotheses):
+            return found
+        padding = [[0, 0], [0, 0], [room - tf.shape(found.ids)[2], 0]]
+        return found._replace(ids=tf.pad(found.ids, padding, constant_values=-1))
+
+    stepper = search.stepper._replace(at_once=False)
+    search = dataclasses.replace(search, stepper=stepper, slides=True)
+    progress = Progress(*map(widened, progress))
+    progress, state = tf.while_loop(
+        lambda progress, state: tf.reduce_any(progress.running),
+        lambda progress, state: search.step(progress, state),
+        (progress, state),
+        step_shapes(search, progress),
+    )
+    found = search.result(progress)
+    ids = tf.gather(found.ids, (tf.range(room) - state.position) % room, axis=2)
+    return found._replace(ids=tf.maximum(ids, 0))
+
+
+def _shrinking(search: Search) -> Hypotheses:
+    """Examples leave when they have finished."""
     batch, beam = tf.shape(search.request.limits)[0], search.options.beam_size
     start = search.start()
     shapes = step_shapes(search, start[0])

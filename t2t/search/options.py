@@ -11,9 +11,9 @@ from typing import Any
 from t2t.errors import UserError, excerpt, unknown_name
 from t2t.hparams import Group, HParams, hparam
 
-_EARLY_STOPPING = ("false", "true", "never")
+_WORDS = {"early_stopping": ("false", "true", "never"), "xla_compile": ("auto", "false", "true")}
 _OF_A_CALL = {"return_beams", "write_beam_scores", "seed", "max_input_size", "truncate"}
-_OF_A_CALL |= {"batch_size", "precision", "channel", "crops"}
+_OF_A_CALL |= {"batch_size", "precision", "channel", "crops", "xla_compile"}
 _SAMPLING = ("temperature", "top_k", "top_p")
 # These are only for a search that adds one token at a time.
 RULES = (
@@ -49,7 +49,7 @@ class DecodeOptions(Group):
     length_penalty: float | None = hparam(1.0, minimum=-10, below=10)
     """If it is set, it replaces `alpha`: a beam's score is its log-probability over
     `length ** length_penalty`, and the search keeps to the rules of Transformers."""
-    early_stopping: str = hparam("false", choices=_EARLY_STOPPING)
+    early_stopping: str = hparam("false", choices=_WORDS["early_stopping"])
     """As in Transformers, whose rules it brings too. `true` stops once `beam_size` have ended,
     `false` once none alive beats those at its present length, and `never` once none can."""
     return_beams: bool = hparam(False)
@@ -105,6 +105,8 @@ class DecodeOptions(Group):
     """Lines in a batch; fewer where they exceed 128 tokens, or the beam 8."""
     precision: str = hparam("float32", choices=_PRECISIONS)
     """What the matrices are rounded to."""
+    xla_compile: str = hparam("auto", choices=_WORDS["xla_compile"])
+    """Whether XLA compiles the search. With `auto` it does on a GPU, for a built-in model."""
     insertion_penalty: float = hparam(0.0)
     """The nats that a CTC or HMM model's search charges for each token."""
     channel: int = hparam(-1, minimum=-1, effect="outside")
@@ -202,8 +204,7 @@ class DecodeOptions(Group):
 
 def _parsed(texts: Iterable[str], values: Mapping[str, Any]) -> HParams:
     values = dict(values)
-    if isinstance(values.get("early_stopping"), bool):
-        values["early_stopping"] = str(values["early_stopping"])
+    values |= {k: str(values[k]) for k in _WORDS if isinstance(values.get(k), bool)}
     values |= {k: [values[k]] for k in ("stop", "banned_words") if isinstance(values.get(k), str)}
     if isinstance(ids := values.get("banned_ids"), list | tuple):
         values["banned_ids"] = [str(each) for each in ids]
@@ -213,13 +214,13 @@ def _parsed(texts: Iterable[str], values: Mapping[str, Any]) -> HParams:
         hparams.override(values)
     except UserError as error:
         raise UserError(f"In the decode hparams: {error}") from None
-    hparams.inherit_values({"early_stopping": hparams.early_stopping.lower()})
+    hparams.inherit_values({name: hparams.values()[name].lower() for name in _WORDS})
     return hparams
 
 
 def _check_rules(given: Mapping[str, Any]) -> None:
-    if given["early_stopping"] not in _EARLY_STOPPING:
-        raise unknown_name("early_stopping", given["early_stopping"], _EARLY_STOPPING)
+    for name in (each for each in _WORDS if given[each] not in _WORDS[each]):
+        raise unknown_name(name, given[name], _WORDS[name])
     for name, (most, longest) in _LISTS.items():
         if len(given[name]) > most or not all(0 < len(x) <= longest for x in given[name]):
             raise UserError(f"{name} takes up to {most:,} strings of 1 to {longest:,} characters.")

@@ -21,7 +21,7 @@ class SoFar(NamedTuple):
     """What a search has found before this step.
 
     Attributes:
-        ids: [batch, beam, time], with any prompt. A short prompt may have -1 before it.
+        ids: [batch, beam, time], with any prompt. They may have -1 before them.
         generated: [batch, 1, 1]: how many of them follow the prompt. It is negative within that.
         log_partition: [batch, beam, 1]: what turns the model's log-probabilities into its logits.
     """
@@ -77,10 +77,11 @@ class _OverHistory(Rule):
     start_id: int | None = None
 
     def _history(self, so_far: SoFar, padding: int = 0) -> tf.Tensor:
-        ids = so_far.ids
-        for count, value in (self.start_id is not None, self.start_id or 0), (padding, -1):
-            ids = tf.pad(ids, [[0, 0], [0, 0], [int(count), 0]], constant_values=value)
-        return ids
+        ids = tf.pad(so_far.ids, [[0, 0], [0, 0], [1 + padding, 0]], constant_values=-1)
+        if self.start_id is None:
+            return ids
+        follows = tf.pad(ids[:, :, 1:], [[0, 0], [0, 0], [0, 1]])
+        return tf.where((ids < 0) & (follows >= 0), self.start_id, ids)
 
 
 class RepetitionPenalty(_OverHistory):
@@ -93,11 +94,13 @@ class RepetitionPenalty(_OverHistory):
         self.penalty, self.on_logits = penalty, on_logits
 
     def __call__(self, log_probs: tf.Tensor, ids: tf.Tensor, so_far: SoFar) -> tf.Tensor:
-        places = _places(self._history(so_far))
-        offset = tf.gather_nd(so_far.log_partition, places[:, :2])[:, 0] if self.on_logits else 0.0
-        x = tf.gather_nd(log_probs, places) + offset
-        x = tf.where(x < 0, x * self.penalty, x / self.penalty)
-        return tf.tensor_scatter_nd_update(log_probs, places, x - offset)
+        seen = self._history(so_far)
+        seen = tf.where(seen < 0, tf.reduce_max(seen, 2, keepdims=True), seen)
+        places, offset = _places(seen), so_far.log_partition if self.on_logits else 0.0
+        before = tf.gather_nd(log_probs, places)
+        x = before + offset
+        x = tf.where(x < 0, x * self.penalty, x / self.penalty) - offset
+        return tf.tensor_scatter_nd_update(log_probs, places, tf.where(seen < 0, before, x))
 
 
 class NoRepeats(_OverHistory):
@@ -133,14 +136,15 @@ class BannedRuns(_OverHistory):
 
 
 def _places(tokens: tf.Tensor) -> tf.Tensor:
-    """Where the ids of [batch, beam, n] lie in [batch, beam, vocab]. Negative ones lie nowhere."""
-    at = tf.where(tokens >= 0)
-    return tf.concat([at[:, :2], tf.cast(tf.gather_nd(tokens, at), at.dtype)[:, None]], 1)
+    """Where the ids of [batch, beam, n] lie in [batch, beam, vocab]. A negative one lies at 0."""
+    zeros, (batch, beam, _) = tf.zeros_like(tokens), tf.unstack(tf.shape(tokens))
+    rows, beams = tf.range(batch)[:, None, None] + zeros, tf.range(beam)[:, None] + zeros
+    return tf.stack([rows, beams, tf.maximum(tokens, 0)], 3)
 
 
 def _without(log_probs: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
-    places = _places(tokens)
-    return tf.tensor_scatter_nd_update(log_probs, places, tf.fill(tf.shape(places)[:1], -math.inf))
+    changes = tf.where(tokens < 0, 0.0, -math.inf)
+    return tf.tensor_scatter_nd_add(log_probs, _places(tokens), changes)
 
 
 def word_rules(options: DecodeOptions, vocabulary: Vocabulary) -> list[Rule]:

@@ -4,6 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from t2t import runtime
+from t2t.errors import UserError
+
 
 def setting(default: Any, help: str, kind: type | None = None) -> Any:
     """A field that is both a gin parameter and a flag. Numbers must not be negative."""
@@ -34,8 +37,16 @@ class TrainerOptions:
     keep_checkpoint_max: int = setting(20, "Checkpoints kept besides the best. 0 keeps all.")
     warm_start_from: str = setting("", "A run or checkpoint that a new run starts from, as it is.")
     warm_start_mode: str = setting("auto", "What it copies: auto, exact, matching, overlap, none.")
-    worker_gpu: int = setting(1, "GPUs of this process that share each batch. 0 trains on the CPU.")
+    worker_gpu: int | None = setting(
+        None, "The GPUs of this process. 0 keeps to the CPU. Default: one, if there is one.", int
+    )
     logical_cpus: int = setting(0, "Make this many devices on the CPU, and train on those.")
     worker_timeout_secs: int = setting(120, "End the job if a worker is missing or silent so long.")
     watchdog_secs: int = setting(0, "End the process if a step takes this long. 0 never does.")
     hooks: Sequence[Any] = ()
+
+    def compiles(self, has_mesh: bool) -> bool:
+        """Whether XLA is wanted, once the devices are chosen."""
+        if self.xla_compile and has_mesh:
+            raise UserError("--xla_compile is for one device or replicas, and this run has a mesh.")
+        return runtime.has_gpu() and not has_mesh if self.xla_compile is None else self.xla_compile

@@ -1,12 +1,13 @@
 """The traced training step: losses, gradients, accumulation, clipping and the update."""
 
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from t2t import runtime
+from t2t import graph_cache, runtime
 from t2t.backend import primitives
 from t2t.distribute.placement import Parameter
 from t2t.errors import UserError, choose, unknown_name
@@ -19,6 +20,7 @@ from t2t.training.optimizers import make_optimizer
 
 _log = logging.getLogger(__name__)
 
+BUCKET = 2**23  # About so many values, or 32 MB, are summed over replicas in one message.
 _INT, _FLOAT = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float32)
 
 
@@ -79,24 +81,33 @@ class TrainStep:
 
         batch = batch_signature(model.features)
         if self.batches_per_step == 1:
-            self._whole = placement.compile(self._whole_step, (batch, _INT, _FLOAT), xla)
+            self._whole = placement.compile(self.whole_step, (batch, _INT, _FLOAT), xla)
         else:
             self.sums = {k: placement.zeros(f"{k}/sum", x.dims) for k, x in trainable.items()}
             self._add = placement.compile(self._accumulate, (batch, _INT, _INT), xla)
             self._finish = placement.compile(self._apply_sums, (_FLOAT, _INT, _FLOAT), xla)
 
-    @named_failures()
     def __call__(self, batches: Sequence[Batch], step: int, rate: float) -> StepResult:
+        return self.results([self.start(batches, step, rate)])[0]
+
+    @named_failures()
+    @graph_cache.mended()
+    def start(self, batches: Sequence[Batch], step: int, rate: float) -> tf.Tensor:
+        """Hands a step to the device, and does not wait for it. `results` reads what it returns."""
         if self.batches_per_step == 1:
-            loss, norm, count, *skipped = self._whole(batches[0], step, rate).tolist()
-        else:
-            first = step * self.batches_per_step
-            sums = [self._add(batch, step, first + i) for i, batch in enumerate(batches)]
-            total, count, *skipped = sum(sums[1:], sums[0]).tolist()
-            loss, norm = total / (count or 1), float(self._finish(count, step, rate))
-        return StepResult(
-            loss, norm, count, dict(zip(self._reasons, map(int, skipped), strict=True))
-        )
+            return self._whole(batches[0], step, rate)
+        first = step * self.batches_per_step
+        sums = tf.add_n([self._add(batch, step, first + i) for i, batch in enumerate(batches)])
+        loss, norm = tf.math.divide_no_nan(sums[0], sums[1]), self._finish(sums[1], step, rate)
+        return tf.concat([[loss, norm], sums[1:]], 0)
+
+    def results(self, started: list[tf.Tensor]) -> list[StepResult]:
+        """Waits for the device, once."""
+        rows = tf.stack(started).numpy().tolist()
+        return [
+            StepResult(loss, norm, count, dict(zip(self._reasons, map(int, skipped), strict=True)))
+            for loss, norm, count, *skipped in rows
+        ]
 
     def may_compile(self, batches: Sequence[Batch]) -> bool:
         """Whether the step may have to be compiled for these. It remembers them.
@@ -112,7 +123,8 @@ class TrainStep:
                     self._lengths_seen[shapes, name] = None
         return self._lengths_seen != before
 
-    def _whole_step(self, batch: Batch, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+    def whole_step(self, batch: Batch, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        """What is traced where there is no accumulation."""
         found = self._pass(batch, step, step)
         norm = self._apply(found.gradients, step, rate)
         self._update_statistics(found)
@@ -171,12 +183,17 @@ class TrainStep:
         return primitives.place(gradient, parameter.dims)
 
     def _totals(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-        """Sums over replicas, in one message and with no gradient."""
+        """Sums over replicas, with no gradient. A bucket can leave as soon as it is full."""
         if self.placement.replicas == 1:
             return tensors
-        flat = tf.stop_gradient(tf.concat([tf.reshape(each, [-1]) for each in tensors], 0))
-        parts = tf.split(self.placement.total(flat), [x.shape.num_elements() for x in tensors])
-        return [tf.reshape(part, x.shape) for part, x in zip(parts, tensors, strict=True)]
+        ends, sums = itertools.accumulate(x.shape.num_elements() for x in tensors), []
+        for _, pairs in itertools.groupby(
+            zip(ends, tensors, strict=True), lambda x: x[0] // BUCKET
+        ):
+            bucket = [x for _, x in pairs]
+            flat = tf.stop_gradient(tf.concat([tf.reshape(each, [-1]) for each in bucket], 0))
+            sums += tf.split(self.placement.total(flat), [x.shape.num_elements() for x in bucket])
+        return [tf.reshape(each, x.shape) for each, x in zip(sums, tensors, strict=True)]
 
     def _update_statistics(self, found: _Pass) -> None:
         # The backward pass may still be reading a variable, until the gradients are there.

@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from t2t import runtime
 from t2t.data_generators.problem import DatasetSplit
@@ -17,7 +17,7 @@ from t2t.data_generators.reading.corpus import Corpus
 from t2t.data_generators.reading.streams import TrainingStream
 from t2t.distribute.workers import Workers
 from t2t.errors import Interrupted, UserError, excerpt
-from t2t.models.model import Model
+from t2t.models.model import Model, compiles_by_default
 from t2t.training import agreement, checkpoints, resuming, schedules, warm_start
 from t2t.training.checkpoints import Checkpoint
 from t2t.training.hooks import Hook
@@ -33,16 +33,23 @@ from t2t.training.watchdog import SLOW_WORK, Watchdog
 _log = logging.getLogger(__name__)
 
 _FEW_SKIPPED = 10
+_MOST_UNCHECKED = 50  # Steps that the host may hand to a GPU or to XLA before it sees their losses.
 
 
 def _uses_xla(model: Model, options: TrainerOptions) -> bool:
-    placement = model.inventory.placement
-    is_alone = placement.replicas == 1 and not placement.is_mesh
-    if options.xla_compile and not is_alone:
-        raise UserError(f"--xla_compile is for one device, and this run has {placement}.")
-    if options.xla_compile is None:
-        return is_alone and runtime.has_gpu() and not model.uses_custom_ops
-    return options.xla_compile
+    wanted = options.compiles(model.inventory.placement.is_mesh)
+    if wanted and options.xla_compile is None and not compiles_by_default(model):
+        _log.info("%s runs without XLA here, which may not hold it.", type(model).__name__)
+        return False
+    return wanted
+
+
+class _Started(NamedTuple):
+    step: int
+    epoch: int
+    rate: float
+    seconds: float
+    result: Any
 
 
 class Trainer:
@@ -72,6 +79,7 @@ class Trainer:
         self._description = checkpoints.describe_model(model_name, model)
         self._checkpoints = checkpoints.Checkpoints(run_dir)
         self._skipped: dict[int, int] = {}  # In this epoch, by its number.
+        self._unchecked: list[_Started] = []
         if not isinstance(options.hooks, list | tuple) or not all(
             isinstance(hook, Hook) for hook in options.hooks
         ):
@@ -138,10 +146,10 @@ class Trainer:
         """Trains its stage. On SIGTERM or Ctrl-C it saves, then raises Interrupted."""
         options, is_chief = self._options, self._workers.is_chief
         steps = self.state.step, options.train_steps, options.log_step_count_steps
-        reporter = Reporter(self._run_dir, *steps, is_chief)
-        with deferred_interrupts() as check_interrupt, reporter:
+        self._reporter = Reporter(self._run_dir, *steps, is_chief)
+        with deferred_interrupts() as check_interrupt, self._reporter:
             try:
-                self._loop(reporter, check_interrupt, [*more_hooks, *options.hooks])
+                self._loop(check_interrupt, [*more_hooks, *options.hooks])
                 # The next stage would not know of a signal that came as this one ended.
                 has_next = self._last_step < options.train_steps
                 if has_next and (status := self._agreed(check_interrupt)[0]):
@@ -158,15 +166,15 @@ class Trainer:
         best += " Decoding will use it." * self._stops_early()
         _log.info("Done. The newest checkpoint is %s.%s", self._checkpoints.path(step), best)
 
-    def _loop(
-        self, reporter: Reporter, check_interrupt: Callable[[], None], hooks: Sequence[Hook]
-    ) -> None:
+    def _loop(self, check_interrupt: Callable[[], None], hooks: Sequence[Hook]) -> None:
         state, stream = self.state, self._stream.batches(self.state.position)
+        # A hook is promised finite steps, and on the CPU's own path a step is done when it returns.
+        runs_ahead = (self.update.xla or runtime.has_gpu()) and not self._options.hooks
         while True:
             is_last = state.step >= self._last_step
             # This comes before the step, so that an evaluation that was cut off is made up for.
             if self._evaluation_is_due(is_last):
-                self._evaluate(reporter, check_interrupt)
+                self._evaluate(check_interrupt)
             if self._stops_early():
                 _log.info(
                     "Stopping early: %s has stopped improving.", self._validation.criterion.metric
@@ -188,21 +196,41 @@ class Trainer:
             self._watchdog.expect(
                 f"step {state.step + 1}", SLOW_WORK if self.update.may_compile(batches) else 1
             )
-            result = self.update(batches, state.step + 1, rate)
+            result = self.update.start(batches, state.step + 1, rate)
             state.step, state.position = state.step + 1, positions[-1]
-            if not math.isfinite(result.loss + result.gradient_norm):
-                raise self._diverged("gradient" if math.isfinite(result.loss) else "loss")
-            self._count_skipped(result.skipped)
-            if self._saved and self._saved[0] == state.step - 1:
-                self._prune()
             seconds = time.monotonic() - started
-            reporter.step(state.step, result, rate, seconds, state.step == self._last_step)
+            self._unchecked.append(
+                _Started(state.step, state.position.epoch, rate, seconds, result)
+            )
+            periods = _MOST_UNCHECKED if runs_ahead else 1, self._options.log_step_count_steps
+            if any(map(self._is_multiple, periods)):
+                self._check_steps()
             for hook in hooks:
                 hook.after_step(state.step, self._model)
 
-    def _count_skipped(self, skipped: dict[str, int]) -> None:
+    def _check_steps(self) -> None:
+        """Waits for the steps that were started, and reports them. Every save comes after it."""
+        steps, self._unchecked, started = self._unchecked, [], time.monotonic()
+        if not steps:
+            return
+        self._watchdog.expect(f"step {self.state.step}", len(steps))
+        results = self.update.results([each.result for each in steps])
+        waited = (time.monotonic() - started) / len(steps)
+        for each, result in zip(steps, results, strict=True):
+            if not math.isfinite(result.loss + result.gradient_norm):
+                raise self._diverged(
+                    "gradient" if math.isfinite(result.loss) else "loss", each.step
+                )
+            if self._saved and self._saved[0] == each.step - 1:
+                self._prune()
+            is_last = each.step == self._last_step
+            self._reporter.step(each.step, result, each.rate, each.seconds + waited, is_last)
+        for each, result in zip(steps, results, strict=True):
+            self._count_skipped(each.epoch, result.skipped)
+
+    def _count_skipped(self, epoch: int, skipped: dict[str, int]) -> None:
         """Stops once an epoch has lost more of the data than `max_dropped_share`."""
-        epoch, share = self.state.position.epoch, self._model.hparams.max_dropped_share
+        share = self._model.hparams.max_dropped_share
         count = self._skipped.get(epoch, 0) + sum(skipped.values())
         self._skipped = {epoch: count}
         total = self._stream.corpus.split(DatasetSplit.TRAIN)["examples"]
@@ -246,7 +274,7 @@ class Trainer:
         waited, period = time.monotonic() - self._saved_at, self._options.save_checkpoints_secs
         return self._is_multiple(self._options.save_checkpoints_steps) or 0 < period <= waited
 
-    def _evaluate(self, reporter: Reporter, check_interrupt: Callable[[], None]) -> None:
+    def _evaluate(self, check_interrupt: Callable[[], None]) -> None:
         if (evaluator := self._validation.evaluator) is None:
             return
         self._save()  # Decoding can take long, and a kill meanwhile should lose no training.
@@ -262,13 +290,14 @@ class Trainer:
         state.history.append({"step": state.step, **values})
         steps = self._checkpoints.steps()
         state.best_step = self._validation.criterion.best_step(state.history, steps)
-        reporter.evaluation(state.step, results, evaluator.images, started)
+        self._reporter.evaluation(state.step, results, evaluator.images, started)
         self._validation.update_factor(state)
         self._save()
         for hook in self._options.hooks:
             hook.after_evaluation(self.state.step, values)
 
     def _save(self) -> None:
+        self._check_steps()
         if self._saved == self.state.progress:
             return
         self.state.stopped_early = self._stops_early()
@@ -283,7 +312,7 @@ class Trainer:
             arrays = checkpoints.arrays_of(weights, checkpoints.WEIGHTS)
             self._write(state, itertools.chain(arrays, slots))
         except checkpoints.NotFiniteError as error:
-            raise self._diverged(f"variable {error}") from None
+            raise self._diverged(f"variable {error}", self.state.step) from None
         self._workers.gather()
         self._saved, self._saved_at = self.state.progress, time.monotonic()
 
@@ -306,9 +335,8 @@ class Trainer:
             bests = self.state.best_step, *self.state.former_bests
             self._checkpoints.prune(self.state.step, self._options.keep_checkpoint_max, bests)
 
-    def _diverged(self, what: str) -> UserError:
+    def _diverged(self, what: str, now: int) -> UserError:
         # A step's loss comes from the weights of the step before.
-        now = self.state.step
         good = [step for step in self._checkpoints.steps() if step < now - (what == "loss")]
         kept = self._checkpoints.path(good[-1]) if good else "none"
         return UserError(

@@ -4,7 +4,7 @@ import itertools
 import pytest
 
 from t2t import UserError
-from t2t.data_generators.reading import streams
+from t2t.data_generators.reading import shapes, streams
 from t2t.data_generators.reading.batching import Batching
 from t2t.data_generators.reading.corpus import Corpus
 from t2t.data_generators.reading.streams import Position, TrainingStream
@@ -88,13 +88,27 @@ def test_filters_and_cuts_agree_with_their_census(corpus):
     assert census["long"] == sum(len(a) >= 15 for a, _ in PAIRS)
 
 
-def test_static_shapes_hold_the_same_examples_in_one_shape_a_bucket(corpus):
-    static = Batching(**{**vars(BATCHING), "static_shapes": True})
-    plain, padded = take(corpus, 70), take(corpus, 70, batching=static)
+def test_static_shapes_hold_the_same_examples_in_ten_shapes(corpus):
+    fine = Batching(100, min_length_bucket=4, length_bucket_step=1)
+    static, count = (
+        Batching(**{**vars(fine), "static_shapes": True}),
+        fine.batches_an_epoch(corpus, "train"),
+    )
+    plain, padded = take(corpus, count, batching=fine), take(corpus, count, batching=static)
     assert [pairs_of(batch) for batch, _ in plain] == [pairs_of(batch) for batch, _ in padded]
-    bounds, sizes = static.buckets()
-    shapes = {tuple(x.values.shape) for batch, _ in padded for x in batch.values()}
-    assert shapes <= set(zip(sizes, bounds, strict=True))
+    longest = collections.defaultdict(list)
+    for batch, _ in padded:
+        shape = tuple(tuple(x.values.shape) for x in batch.values())
+        longest[shape].append([max(x.lengths.numpy()) for x in batch.values()])
+    assert len({max(map(len, pair)) for pair in PAIRS}) > 20 and len(longest) == 10
+    for (inputs, targets), lengths in longest.items():  # Each side has only the room that it needs.
+        assert [inputs[1], targets[1]] == [max(side) for side in zip(*lengths, strict=True)]
+        assert inputs[0] * inputs[1] <= 150
+
+
+def test_a_rare_long_bucket_shares_no_shape_that_would_not_fit():
+    own = [shapes.Shape(4096 // 2**n, {"targets": 2**n}, 1) for n in range(13)]
+    assert shapes.shared(own) == own
 
 
 def test_a_fixed_batch_size_counts_examples(corpus):

@@ -23,7 +23,7 @@ ROWS = {"x": tf.TensorSpec([None, 64])}
 def on(layout):
     """A mesh of 2 by 2, or with no layout 2 replicas."""
     mesh = Layout.parse("batch:2;model:2", layout) if layout else None
-    return devices.start(Workers(), mesh, 2, 4)
+    return devices.start(Workers(), mesh, devices.choose(2, 4, bool(mesh)))
 
 
 def build(name, overrides, placement, features=None):

@@ -209,8 +209,8 @@ def test_the_watchdog_ends_a_stalled_step(flags, tmp_path):
     ("extra", "message"),
     [
         ([MESH], "needs 4 devices in this process, which has 1 CPU. --logical_cpus"),
-        (["--worker_gpu=2"], "--worker_gpu is 2, but there is 1 CPU"),
-        (["--logical_cpus=2", "--xla_compile"], "--xla_compile is for one device"),
+        (["--worker_gpu=2"], "--worker_gpu is 2, and there are not so many GPUs"),
+        (["--hparams=mesh_shape=batch:1", "--xla_compile"], "--xla_compile is for one device or"),
         (["--dry_run", MESH, "--hparams=d_ff=47"], "splits filter_size over the 2 devices"),
         (["--dry_run", MESH, "--hparams=num_heads=1"], "its size is 1. Make that a multiple of 2"),
         (["--dry_run", MESH, "--hparams=layout=batch:batch;head:model"], "Did you mean heads"),

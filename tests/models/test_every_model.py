@@ -1,6 +1,7 @@
 """What every model must do. A new model is enrolled by a line in CASES."""
 
 import functools
+import os
 import re
 
 import numpy as np
@@ -20,7 +21,7 @@ from t2t.inference.runs import Run
 from t2t.layers.module import Context
 from t2t.models.abilities import Classifies, Codes, ScoresFrames, Steps
 from t2t.models.decoding import Decoding
-from t2t.models.model import checked_outputs
+from t2t.models.model import checked_outputs, has_bounded_state, is_searched
 from t2t.models.prediction import predict
 from t2t.models.transformer_ae import TransformerAE
 from t2t.search.base import SearchRequest
@@ -337,7 +338,10 @@ def test_the_kernels_match_their_twins(model, monkeypatch):
         np.testing.assert_allclose(x, y, 1e-4, 1e-4)
 
 
-WAYS = {"xla": (None, True), "replicas": ("", False), "mesh": ("batch:batch;vocab:model", False)}
+# The mesh's layout, and whether XLA compiles. Replicas are cut around their sums, and so try more.
+WAYS = {"xla on replicas": ("", True), "mesh": ("batch:batch;vocab:model", False)}
+if os.environ.get("T2T_TEST_EVERY_WAY"):
+    WAYS |= {"xla": (None, True), "replicas": ("", False)}
 
 
 def one_update(build, model, placement, xla):
@@ -358,13 +362,16 @@ def on_one_device(build, model):
 @pytest.mark.parametrize("way", WAYS)
 def test_xla_replicas_and_a_mesh_match_one_device(build, model, on_one_device, way):
     layout, xla = WAYS[way]
-    has_twins = isinstance(model, Steps) and not model.hparams.values().get("ctc_loss_weight")
-    if model.uses_custom_ops and (way == "mesh" or (xla and not has_twins)):
+    if model.uses_custom_ops and way == "mesh":
         pytest.skip("it needs our ops")
     mesh = Layout.parse("batch:2;model:2", layout) if layout else None
     if mesh and isinstance(model, Codes):  # It has no vocabulary.
         mesh = Layout.parse("batch:4", "batch:batch")
-    placement = ONE_DEVICE if xla else devices.start(Workers(), mesh, 2, 4)
+    placement = (
+        ONE_DEVICE
+        if layout is None
+        else devices.start(Workers(), mesh, devices.choose(2, 4, bool(mesh)))
+    )
     if mesh and any(re.search("^filter$|_filter/kernel", path) for path in model.parameters):
         with pytest.raises(UserError, match=r"DTensor cannot run.*(Depthwise|ReverseSequence)"):
             one_update(build, model, placement, xla)
@@ -374,6 +381,18 @@ def test_xla_replicas_and_a_mesh_match_one_device(build, model, on_one_device, w
         # XLA has a generator of its own, so a codebook starts from other vectors there.
         if not (xla and "bottleneck/table" in path):
             np.testing.assert_allclose(found[path], value, atol=2e-4, err_msg=path)
+
+
+def test_the_search_under_xla_matches_the_plain_one(model, decode):
+    if not (is_searched(model) and has_bounded_state(model)):
+        with pytest.raises(UserError, match="xla_compile is for"):
+            decode(INPUTS, xla_compile=True)
+        return
+    options = {"beam_size": 3, "return_beams": True, "min_length": 2}
+    found = decode(INPUTS, xla_compile=True, **options)
+    for ours, plain in zip(found, decode(INPUTS, **options), strict=True):
+        assert [x.ids for x in ours] == [x.ids for x in plain]
+        np.testing.assert_allclose([x.score for x in ours], [x.score for x in plain], atol=1e-4)
 
 
 def test_a_tiny_task_is_learned(build):

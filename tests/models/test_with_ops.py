@@ -47,7 +47,6 @@ def test_ctc_counts_what_it_cannot_align_and_error_rates_come_from_decoding(cli,
     )
     assert "skipped as unalignable" in cli("trainer", *flags).err
     assert metrics_of(tmp_path / "run", "train")[-1]["skipped_unalignable"] == 2 * 25
-    assert "--noxla_compile" in cli.fails("trainer", *flags, "--xla_compile")
 
     found = json.loads(
         cli("eval", f"--output_dir={tmp_path}/run", "--decode_hparams=beam_size=1").out

@@ -26,7 +26,7 @@ def test_the_kernels_match_the_cpu_on_the_stand_in(tmp_path):
             [tmp_path / "check", "small"], env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout + done.stderr
-        assert [line.split()[0] for line in done.stdout.splitlines()] == ["ok"] * 11
+        assert [line.split()[0] for line in done.stdout.splitlines()] == ["ok"] * 13
 
 
 @needs_nvcc
@@ -36,7 +36,7 @@ def test_the_kernels_match_the_cpu_on_the_stand_in(tmp_path):
         ("ctc", ["T2tCtcLoss"]),
         ("automata", ["T2tForwardBackward", "T2tViterbi"]),
         ("edit_distance", ["T2tEditDistance"]),
-        ("lstm", ["T2tLstmCell", "T2tLstmCellGrad"]),
+        ("lstm", ["T2tLstmCell", "T2tLstmCellGrad", "T2tLstm", "T2tLstmGrad"]),
     ],
 )
 def test_nvcc_builds_the_library_and_its_kernels_are_registered_for_the_gpu(library, ops):

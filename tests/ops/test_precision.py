@@ -335,8 +335,9 @@ def lstm_reference(x, kernel, recurrent_kernel, bias):
 
 
 @covers("LstmCell", "LstmCellGrad", has_twin=False)
-def test_the_lstm_by_steps_as_on_a_gpu(run, monkeypatch):
-    monkeypatch.setattr(recurrent.runtime, "has_gpu", lambda: True)
+def test_the_lstm_by_steps_as_in_a_search(run, monkeypatch):
+    cell = libraries.kernels("lstm").t2t_lstm_cell
+    monkeypatch.setattr(recurrent, "_fused", lambda *x: recurrent._stepwise(cell, *x[:2]))
     test_the_lstm(run)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from t2t import ops, runtime
+from t2t import ops
 from tests.ops import references
 from tests.ops.references import finite_differences, gradients, normal, spoiled
 
@@ -10,11 +10,10 @@ LENGTHS = [4, 1, 0, 3]
 HEIGHTS, WIDTHS = [3, 1, 0, 2], [2, 3, 2, 0]
 
 
-@pytest.fixture(params=["kernel", "the GPU's loop", "twin"])
+@pytest.fixture(params=["kernel", "twin"])
 def path(request, monkeypatch):
     if request.param == "twin":
         monkeypatch.setenv("T2T_OPS_TWINS", "1")
-    monkeypatch.setattr(runtime, "has_gpu", lambda: request.param == "the GPU's loop")
 
 
 def sequence_inputs(lengths, inputs, units):

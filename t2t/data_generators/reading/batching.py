@@ -1,6 +1,7 @@
 """Batches of about `batch_size` tokens, from buckets of examples of like length, on tf.data."""
 
 import bisect
+import collections
 import dataclasses
 import math
 from collections.abc import Mapping
@@ -9,6 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from t2t.data_generators import records
+from t2t.data_generators.problem import DatasetSplit
+from t2t.data_generators.reading import shapes
 from t2t.data_generators.reading.corpus import Corpus
 from t2t.errors import UserError
 from t2t.features import SCORED, SEGMENTS, Feature, Features, Padded
@@ -43,8 +46,7 @@ class Batching:
         min_length: Shorter examples are left out.
         max_length: Longer examples are left out.
         cuts: The length at which a feature is cut off, by name.
-        static_shapes: Pads every batch to the full shape of its bucket, so that XLA compiles once
-            for each bucket.
+        static_shapes: Pads every batch of the training split to one of a few shapes.
     """
 
     batch_size: int
@@ -98,13 +100,22 @@ class Batching:
         return counts
 
     def batches_an_epoch(self, corpus: Corpus, split: str) -> int:
+        return sum(each.batches for each in self._shapes(corpus, split).values())
+
+    def _shapes(self, corpus: Corpus, split: str) -> dict[int, shapes.Shape]:
+        """The least shape that holds each batch of a bucket, for the buckets that have any."""
         bounds, sizes = self.buckets()
-        counts = [0] * len(bounds)
+        counts = collections.Counter[int]()
+        longest = collections.defaultdict[int, collections.Counter](collections.Counter)
         for lengths, count in corpus.length_counts(split):
-            length = max((min(n, self.cuts.get(k, n)) for k, n in lengths.items()), default=1)
-            if self.min_length <= length <= self.max_length:
-                counts[bisect.bisect_left(bounds, length)] += count
-        return sum(math.ceil(count / size) for count, size in zip(counts, sizes, strict=True))
+            after = {name: min(n, self.cuts.get(name, n)) for name, n in lengths.items()}
+            if self.min_length <= (length := max(after.values(), default=1)) <= self.max_length:
+                counts[bucket := bisect.bisect_left(bounds, length)] += count
+                longest[bucket] |= collections.Counter({name: n or 1 for name, n in after.items()})
+        return {
+            k: shapes.Shape(min(n, sizes[k]), longest[k], math.ceil(n / sizes[k]))
+            for k, n in sorted(counts.items())
+        }
 
     def group(self, serialized: tf.data.Dataset, corpus: Corpus) -> tf.data.Dataset:
         """Turns records into (bucket, [records]). At the end, buckets give what they have left."""
@@ -152,9 +163,13 @@ class Batching:
             batch[name] = Padded(values, lengths)
         if not self.static_shapes:
             return batch
-        bounds, sizes = (tf.constant(each)[bucket] for each in self.buckets())
-        rows = sizes if any(f.is_sequence for f in corpus.features.values()) else self.batch_size
-        return {n: _filled(batch[n], f, rows, bounds) for n, f in corpus.features.items()}
+        if not any(each.is_sequence for each in corpus.features.values()):
+            return {k: _filled(x, self.batch_size) for k, x in batch.items()}
+        own = self._shapes(corpus, DatasetSplit.TRAIN)
+        few, place = shapes.shared(list(own.values())), tf.searchsorted(list(own), [bucket])[0]
+        rows = tf.gather([each.rows for each in few], place)
+        time = {k: tf.gather([each.lengths[k] for each in few], place) for k in few[0].lengths}
+        return {name: _filled(x, rows, time.get(name)) for name, x in batch.items()}
 
     def _cut(self, name: str, lengths: tf.Tensor) -> tf.Tensor:
         return tf.minimum(lengths, self.cuts[name]) if name in self.cuts else lengths
@@ -169,10 +184,10 @@ def _parse(chunk: tf.Tensor, corpus: Corpus, features: Mapping[str, Feature]) ->
     return {name: flat[corpus.stored_name(name)] for name in features}
 
 
-def _filled(x: Padded, feature: Feature, rows: Any, length: tf.Tensor) -> Padded:
+def _filled(x: Padded, rows: Any, length: tf.Tensor | None = None) -> Padded:
     shape = tf.shape(x.values)
-    padding = [[0, rows - shape[0]]] + [[0, 0]] * len(feature.dims)
-    if feature.is_sequence:
+    padding = [[0, rows - shape[0]]] + [[0, 0]] * (x.values.shape.rank - 1)
+    if length is not None:
         padding[1] = [0, length - shape[1]]
     return Padded(tf.pad(x.values, padding), tf.pad(x.lengths, padding[:1]))
 

@@ -71,4 +71,25 @@ void LstmCellBackwardOnCuda(int64_t rows, int64_t units, const float* gates, con
                             const float* d_hidden, const float* d_cell, float* d_gates,
                             float* d_before, Stream stream);
 
+// Whole sequences. All of it lies on the GPU, the lengths too, so the host waits for nothing.
+struct LstmBatch {
+  int64_t batch, time, units;
+  bool reverse;
+  const int64_t* lengths;  // [B]
+  const float* kernel;     // [H, 4H]
+};
+
+// They take what LstmSequences does. `hidden` and `cell` get the last state, and `d_hidden` and
+// `d_cell` the gradient of the first.
+struct LstmForward {
+  const float *projected, *first_hidden, *first_cell;
+  float *gates, *outputs, *cells, *hidden, *cell;
+};
+struct LstmBackward {
+  const float *gates, *cells, *first_cell, *d_outputs, *d_last_hidden, *d_last_cell;
+  float *d_gates, *d_hidden, *d_cell;
+};
+void LstmOnCuda(const LstmBatch& lstm, const LstmForward& io, Stream stream);
+void LstmBackwardOnCuda(const LstmBatch& lstm, const LstmBackward& io, Stream stream);
+
 }  // namespace t2t

@@ -11,14 +11,6 @@ void BindGates(Call& call, int gates) {
   call.Bind('G', int64_t{gates} * call['H'], std::to_string(gates) + " gates for each unit");
 }
 
-// An output that starts as a copy of an input.
-float* CopyOf(Call& call, int input, const char* name, int output) {
-  const float* values = call.Input<float>(input, name, "BH");
-  float* copy = call.Output<float>(output, "BH");
-  std::copy_n(values, int64_t{call['B']} * call['H'], copy);
-  return copy;
-}
-
 REGISTER_OP("T2tLstmCell")
     .Input("gates: float")
     .Input("before: float")
@@ -99,6 +91,12 @@ class SequencesKernel : public Kernel {
     return {call['T'], call['H'], reverse_, call.Lengths(2, "lengths", 'T')};
   }
 
+  LstmBatch OnGpu(Call& call, const float* kernel) const {
+    BindGates(call, 4);
+    const int64_t* lengths = call.Input<int64_t>(2, "lengths", "B");
+    return {call['B'], call['T'], call['H'], reverse_, lengths, kernel};
+  }
+
  private:
   bool reverse_;
 };
@@ -124,6 +122,7 @@ REGISTER_OP("T2tLstm")
     .Output("cells: float")
     .SetShapeFn(Shapes({"BTG", "HG", "B", "BH", "BH"}, {"BTH", "BH", "BH", "BTG", "BTH"}));
 
+template <bool kOnGpu>
 class LstmOp : public SequencesKernel {
  public:
   using SequencesKernel::SequencesKernel;
@@ -131,11 +130,21 @@ class LstmOp : public SequencesKernel {
   void Run(Call& call) const override {
     const float* projected = call.Input<float>(0, "the projected inputs", "BTG");
     const float* kernel = call.Input<float>(1, "recurrent_kernel", "HG");
-    const LstmSequences sequences = Sequences(call);
-    float *hidden = CopyOf(call, 3, "the initial output", 1),
-          *cell = CopyOf(call, 4, "the initial cell", 2);
+    const float *first_hidden = call.Input<float>(3, "the initial output", "BH"),
+                *first_cell = call.Input<float>(4, "the initial cell", "BH");
+    float *hidden = call.Output<float>(1, "BH"), *cell = call.Output<float>(2, "BH");
     float *outputs = call.Output<float>(0, "BTH"), *cells = call.Output<float>(4, "BTH");
     float* gates = call.Output<float>(3, "BTG", 0);
+#ifdef T2T_CUDA
+    if (kOnGpu) {
+      const LstmForward io{projected, first_hidden, first_cell, gates,
+                           outputs,   cells,        hidden,     cell};
+      return LstmOnCuda(OnGpu(call, kernel), io, call.stream());
+    }
+#endif
+    const LstmSequences sequences = Sequences(call);
+    std::copy_n(first_hidden, int64_t{call['B']} * call['H'], hidden);
+    std::copy_n(first_cell, int64_t{call['B']} * call['H'], cell);
     const PackedMatrix recurrent(kernel, call['H'], call['G'], false);
     OnShares(call, sequences.lengths, call['T'], [&](const std::vector<int>& own) {
       sequences.Forward(own, recurrent, projected, gates, outputs, cells, hidden, cell);
@@ -143,7 +152,7 @@ class LstmOp : public SequencesKernel {
   }
 };
 
-T2T_REGISTER_CPU("T2tLstm", LstmOp);
+T2T_REGISTER_BOTH("T2tLstm", LstmOp, );
 
 REGISTER_OP("T2tLstmGrad")
     .Input("gates: float")
@@ -160,6 +169,7 @@ REGISTER_OP("T2tLstmGrad")
     .Output("d_first_cell: float")
     .SetShapeFn(Shapes({"BTG", "HG", "B"}, {"BTG", "BH", "BH"}));
 
+template <bool kOnGpu>
 class LstmGradOp : public SequencesKernel {
  public:
   using SequencesKernel::SequencesKernel;
@@ -167,13 +177,23 @@ class LstmGradOp : public SequencesKernel {
   void Run(Call& call) const override {
     const float *gates = call.Input<float>(0, "gates", "BTG"),
                 *kernel = call.Input<float>(1, "recurrent_kernel", "HG");
-    const LstmSequences sequences = Sequences(call);
     const float *cells = call.Input<float>(3, "cells", "BTH"),
                 *first_cell = call.Input<float>(4, "first_cell", "BH");
     const float* d_outputs = call.Input<float>(5, "d_outputs", "BTH");
-    float *d_hidden = CopyOf(call, 6, "d_last_hidden", 1),
-          *d_cell = CopyOf(call, 7, "d_last_cell", 2);
+    const float *d_last_hidden = call.Input<float>(6, "d_last_hidden", "BH"),
+                *d_last_cell = call.Input<float>(7, "d_last_cell", "BH");
+    float *d_hidden = call.Output<float>(1, "BH"), *d_cell = call.Output<float>(2, "BH");
     float* d_gates = call.Output<float>(0, "BTG", 0);
+#ifdef T2T_CUDA
+    if (kOnGpu) {
+      const LstmBackward io{gates,       cells,   first_cell, d_outputs, d_last_hidden,
+                            d_last_cell, d_gates, d_hidden,   d_cell};
+      return LstmBackwardOnCuda(OnGpu(call, kernel), io, call.stream());
+    }
+#endif
+    const LstmSequences sequences = Sequences(call);
+    std::copy_n(d_last_hidden, int64_t{call['B']} * call['H'], d_hidden);
+    std::copy_n(d_last_cell, int64_t{call['B']} * call['H'], d_cell);
     const PackedMatrix transposed(kernel, call['H'], call['G'], true);
     OnShares(call, sequences.lengths, call['T'], [&](const std::vector<int>& own) {
       sequences.Backward(own, transposed, gates, cells, first_cell, d_outputs, d_gates, d_hidden,
@@ -182,7 +202,7 @@ class LstmGradOp : public SequencesKernel {
   }
 };
 
-T2T_REGISTER_CPU("T2tLstmGrad", LstmGradOp);
+T2T_REGISTER_BOTH("T2tLstmGrad", LstmGradOp, );
 
 // Inputs 2 and 3 of both ops over grids. K is the two neighbours' units.
 Grids ReadGrids(Call& call) {
