@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdio>
 #include <memory>
+#include <numeric>
 #include <random>
 #include <string>
 
@@ -18,7 +19,6 @@
 #include "edit_distance/edit_distance.cu"
 #include "edit_distance/edit_distance_cpu.h"
 #include "lstm/lstm.cu"
-#include "lstm/lstm_cpu.h"
 
 using namespace t2t;
 using std::vector;
@@ -258,7 +258,7 @@ void CheckLstm(int batch, int time, int units, bool reverse) {
   const vector<float> kernel = Normal(4 * units * units, 0.5 / std::sqrt(units));
   // The first state, and then the gradient of the last.
   const vector<float> given = Normal(4 * states, 1);
-  const LstmSequences sequences{time, units, reverse, Lengths(batch, time)};
+  const vector<int> counts = Lengths(batch, time);
   // Gates and their gradient, outputs, cells, the last state, and the gradient of the first.
   vector<float> out(10 * frames + 4 * states);
   const auto at = [&](float* all, int in_frames, int in_states = 0) {
@@ -266,15 +266,34 @@ void CheckLstm(int batch, int time, int units, bool reverse) {
   };
   const double cpu = Milliseconds([&] {
     float* o = out.data();
-    const vector<int> all = ShareOf(sequences.lengths, 0, 1);
     std::copy(given.begin(), given.end(), at(o, 10));
-    sequences.Forward(all, PackedMatrix(kernel.data(), units, 4 * units, false), projected.data(),
-                      o, at(o, 8), at(o, 9), at(o, 10), at(o, 10, 1));
-    sequences.Backward(all, PackedMatrix(kernel.data(), units, 4 * units, true), o, at(o, 9),
-                       &given[states], d_outputs.data(), at(o, 4), at(o, 10, 2), at(o, 10, 3));
+    for (int b = 0; b < batch; ++b) {  // Plainly, since nvcc cannot read the CPU kernel's vectors.
+      const auto frame = [&](int step) {
+        return (b * time + (reverse ? counts[b] - 1 - step : step)) * units;
+      };
+      float *hidden = at(o, 10) + b * units, *cell = hidden + states;
+      float *d_hidden = cell + states, *d_cell = d_hidden + states;
+      for (int step = 0; step < counts[b]; ++step) {
+        float *gates = o + 4 * frame(step), *cells = at(o, 9) + frame(step);
+        std::copy_n(&projected[4 * frame(step)], 4 * units, gates);
+        for (int k = 0; k < units; ++k)
+          for (int g = 0; g < 4 * units; ++g) gates[g] += hidden[k] * kernel[4 * k * units + g];
+        LstmRow(units, gates, cell, hidden, cells);
+        std::copy_n(hidden, units, at(o, 8) + frame(step)), std::copy_n(cells, units, cell);
+      }
+      for (int step = counts[b] - 1; step >= 0; --step) {
+        const float* before = step ? at(o, 9) + frame(step - 1) : &given[states + b * units];
+        float* d_gates = at(o, 4) + 4 * frame(step);
+        for (int k = 0; k < units; ++k) d_hidden[k] += d_outputs[frame(step) + k];
+        LstmRowBackward(units, o + 4 * frame(step), before, d_hidden, d_cell, d_gates, d_cell);
+        for (int k = 0; k < units; ++k)
+          d_hidden[k] =
+              std::inner_product(d_gates, d_gates + 4 * units, &kernel[4 * k * units], 0.f);
+      }
+    }
   });
   Device device;
-  const vector<int64_t> lengths(sequences.lengths.begin(), sequences.lengths.end());
+  const vector<int64_t> lengths(counts.begin(), counts.end());
   const LstmBatch lstm{batch, time, units, reverse, device.Copy(lengths), device.Copy(kernel)};
   const float *x = device.Copy(projected), *dy = device.Copy(d_outputs), *g = device.Copy(given);
   float* o = device.Empty<float>(out.size());
@@ -308,7 +327,7 @@ int main(int count, char** arguments) try {
     CheckAutomaton(32, 500 * scale, 64, 200 * scale);
     CheckEditDistance(512, 200 * scale, 200 * scale);
     CheckLstmCell(32 * scale, 256);
-    CheckLstm(32, 200 * scale, 256, false);
+    CheckLstm(32, 200, 256, scale > 1);
   }
   return failures > 0;
 } catch (const std::exception& error) {

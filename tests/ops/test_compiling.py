@@ -55,7 +55,7 @@ def test_a_part_gets_the_shape_of_an_earlier_tensor_and_not_its_values():
     whole, _ = traced(function, tf.TensorSpec([None, None]), total=lambda x: 2 * x)
     np.testing.assert_array_equal(whole(tf.ones([2, 3])), np.full([2, 300], 1200))
     *_, last = (x for x in whole.get_concrete_function().graph.get_operations() if "Call" in x.type)
-    assert sorted(x.shape.rank for x in last.inputs) == [0, 3]  # The sum, and [2, 300, 0].
+    assert {x.shape.rank for x in last.inputs} == {0, 3}  # Scalars, and [2, 300, 0].
 
 
 def test_a_loop_with_a_gradient_may_lie_before_an_op_of_ours():

@@ -28,10 +28,11 @@ __global__ void LstmCellBackwardKernel(int64_t count, int64_t units, const float
 
 int64_t Blocks(int64_t count) { return (count + kUnitsInBlock - 1) / kUnitsInBlock; }
 
-// A block takes a tile of kRows sequences by kUnits units, and in the end a thread one of each.
-constexpr int kRows = 8, kUnits = 32, kThreads = kRows * kUnits;
+// A block takes a tile of kSequences sequences by kUnits units, and in the end a thread one of
+// each.
+constexpr int kSequences = 8, kUnits = 32, kThreads = kSequences * kUnits;
 
-struct Tile {
+struct LstmTile {
   int64_t first_row, first_unit, row, unit;
   int warp, lane;
   bool is_inside;
@@ -40,10 +41,10 @@ struct Tile {
     return (lstm.units + kUnits - 1) / kUnits;
   }
   static int64_t Count(const LstmBatch& lstm) {
-    return (lstm.batch + kRows - 1) / kRows * Across(lstm);
+    return (lstm.batch + kSequences - 1) / kSequences * Across(lstm);
   }
-  __device__ explicit Tile(const LstmBatch& lstm)
-      : first_row(blockIdx.x / Across(lstm) * kRows),
+  __device__ explicit LstmTile(const LstmBatch& lstm)
+      : first_row(blockIdx.x / Across(lstm) * kSequences),
         first_unit(blockIdx.x % Across(lstm) * kUnits),
         row(first_row + threadIdx.x / kUnits),
         unit(first_unit + threadIdx.x % kUnits),
@@ -62,51 +63,51 @@ __device__ int64_t Frame(const LstmBatch& lstm, int64_t b, int64_t step) {
 // For this thread's sequence and unit: sums[s] = the sum over k of left[k] * right(k, unit, s).
 // `left` is null for zeros. Each warp takes a part of the depth, for all the sequences.
 template <int kSums, bool kAlongDepth, typename Right>
-__device__ void Multiply(const Tile& tile, int64_t depth, const float* left, Right right,
-                         float (&sums)[kSums]) {
+__device__ void TileProduct(const LstmTile& tile, int64_t depth, const float* left, Right right,
+                            float (&sums)[kSums]) {
   constexpr int kDeep = 64;
-  __shared__ float lefts[kRows][kDeep], rights[kAlongDepth ? kUnits : 1][kDeep + 1];
-  __shared__ float parts[kRows][kRows][kSums][kUnits];
-  float own[kRows][kSums] = {};
+  __shared__ float lefts[kSequences][kDeep], rights[kAlongDepth ? kUnits : 1][kDeep + 1];
+  __shared__ float parts[kSequences][kSequences][kSums][kUnits];
+  float own[kSequences][kSums] = {};
   for (int64_t start = 0; start < depth; start += kDeep) {
     for (int k = tile.lane; k < kDeep; k += kUnits) {
       const bool exists = start + k < depth;
       lefts[tile.warp][k] = left && exists ? left[start + k] : 0.0f;
       // Neighbouring threads must read neighbouring weights.
-      for (int u = tile.warp; kAlongDepth && u < kUnits; u += kRows) {
+      for (int u = tile.warp; kAlongDepth && u < kUnits; u += kSequences) {
         rights[u][k] = exists ? right(start + k, tile.first_unit + u, 0) : 0.0f;
       }
     }
     __syncthreads();
 #pragma unroll
-    for (int turn = 0; turn < kDeep / kRows; ++turn) {
-      const int k = turn * kRows + tile.warp;
+    for (int turn = 0; turn < kDeep / kSequences; ++turn) {
+      const int k = turn * kSequences + tile.warp;
 #pragma unroll
       for (int s = 0; s < kSums; ++s) {
         const float weight = kAlongDepth         ? rights[kAlongDepth * tile.lane][k]
                              : start + k < depth ? right(start + k, tile.unit, s)
                                                  : 0.0f;
 #pragma unroll
-        for (int r = 0; r < kRows; ++r) own[r][s] += lefts[r][k] * weight;
+        for (int r = 0; r < kSequences; ++r) own[r][s] += lefts[r][k] * weight;
       }
     }
     __syncthreads();
   }
 #pragma unroll
-  for (int i = 0; i < kRows * kSums; ++i) {
+  for (int i = 0; i < kSequences * kSums; ++i) {
     parts[tile.warp][i / kSums][i % kSums][tile.lane] = own[i / kSums][i % kSums];
   }
   __syncthreads();
 #pragma unroll
   for (int s = 0; s < kSums; ++s) {
     sums[s] = 0;
-    for (int warp = 0; warp < kRows; ++warp) sums[s] += parts[warp][tile.warp][s][tile.lane];
+    for (int warp = 0; warp < kSequences; ++warp) sums[s] += parts[warp][tile.warp][s][tile.lane];
   }
 }
 
 // A sequence that has ended zeroes a frame of its padding instead. Step -1 copies the first state.
 __global__ void LstmStepKernel(LstmBatch lstm, LstmForward io, int64_t step) {
-  const Tile tile(lstm);
+  const LstmTile tile(lstm);
   const int64_t units = lstm.units, state = tile.row * units + tile.unit;
   if (step < 0) {
     if (tile.is_inside)
@@ -118,7 +119,7 @@ __global__ void LstmStepKernel(LstmBatch lstm, LstmForward io, int64_t step) {
                         : step    ? io.outputs + before * units
                                   : io.first_hidden + tile.row * units;
   float gates[4];
-  Multiply<4, false>(
+  TileProduct<4, false>(
       tile, units, hidden,
       [&](int64_t k, int64_t unit, int gate) {
         return unit < units ? lstm.kernel[(4 * k + gate) * units + unit] : 0.0f;
@@ -140,11 +141,11 @@ __global__ void LstmStepKernel(LstmBatch lstm, LstmForward io, int64_t step) {
 // It takes the gradient of the next step's gates back to this one's. Step -1 gives the first
 // state's.
 __global__ void LstmStepBackwardKernel(LstmBatch lstm, LstmBackward io, int64_t step) {
-  const Tile tile(lstm);
+  const LstmTile tile(lstm);
   const int64_t units = lstm.units, state = tile.row * units + tile.unit;
   const int64_t frame = Frame(lstm, tile.row, step), next = Frame(lstm, tile.row, step + 1);
   float passed[1];
-  Multiply<1, true>(
+  TileProduct<1, true>(
       tile, 4 * units, next < 0 ? nullptr : io.d_gates + 4 * next * units,
       [&](int64_t k, int64_t unit, int) {
         return unit < units ? lstm.kernel[4 * unit * units + k] : 0.0f;
@@ -172,13 +173,13 @@ __global__ void LstmStepBackwardKernel(LstmBatch lstm, LstmBackward io, int64_t 
 
 void LstmOnCuda(const LstmBatch& lstm, const LstmForward& io, Stream stream) {
   for (int64_t step = -1; step < lstm.time; ++step) {
-    Launch(LstmStepKernel, Tile::Count(lstm), kThreads, stream, lstm, io, step);
+    Launch(LstmStepKernel, LstmTile::Count(lstm), kThreads, stream, lstm, io, step);
   }
 }
 
 void LstmBackwardOnCuda(const LstmBatch& lstm, const LstmBackward& io, Stream stream) {
   for (int64_t step = lstm.time - 1; step >= -1; --step) {
-    Launch(LstmStepBackwardKernel, Tile::Count(lstm), kThreads, stream, lstm, io, step);
+    Launch(LstmStepBackwardKernel, LstmTile::Count(lstm), kThreads, stream, lstm, io, step);
   }
 }
 
