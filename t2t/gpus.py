@@ -87,11 +87,10 @@ def trouble() -> str:
         shown = os.environ.get("CUDA_VISIBLE_DEVICES")
         hint = "See nvidia-smi" if shown is None else f"CUDA_VISIBLE_DEVICES is {shown!r}"
         return f"The NVIDIA driver shows no GPU. {hint}."
-    missing = ", ".join(load_libraries())
-    cause = (
-        f"it lacks {missing}" if missing else "TF_CPP_MIN_LOG_LEVEL=0 --verbosity=debug says why"
-    )
-    return f"TensorFlow cannot use the {present()[0].name}: {cause}. {_INSTALL}"
+    cause = "TF_CPP_MIN_LOG_LEVEL=0 with --verbosity=debug may say why."
+    if missing := load_libraries():
+        cause = f"it lacks {', '.join(missing)}. {_INSTALL}"
+    return f"TensorFlow cannot use the {present()[0].name}: {cause}"
 
 
 def use(count: int | None, by_default: int | None = 1) -> list[str]:

@@ -13,7 +13,6 @@ from t2t.backend.plain import Plain
 
 # The most scores of attention, or logits, that exist at once. They take 128 MB in float32.
 BLOCK = 2**25
-_SEED_STEP = 0x2545F491
 
 
 class OnGpu(Plain):
@@ -39,6 +38,11 @@ class OnGpu(Plain):
 class Compiled(OnGpu):
     """No shape depends on a value here, and none changes in a loop."""
 
+    def _kept(self, x: tf.Tensor, drop: Drop) -> tf.Tensor:
+        columns = tf.shape(x)[-1] if x.shape.rank else 1
+        rows = tf.range(tf.reduce_prod(tf.shape(x)[:-1]))
+        return tf.reshape(_hashed(drop, rows, columns), tf.shape(x))
+
     def attend(self, queries: Any, memory: Any, span: Any, head: int, **how: Any) -> tf.Tensor:
         if how.get("formula") or how.get("is_step"):
             return super().attend(queries, memory, span, head, **how)
@@ -46,22 +50,24 @@ class Compiled(OnGpu):
         keys, values = (plain.split_heads(each, head) for each in memory.whole())
         batch, count = tf.shape(keys)[0], tf.shape(keys)[2]
         rows = tf.transpose(tf.reshape(queries, [batch, -1, queries.shape[2]]), [1, 0, 2])
-        time = tf.shape(rows)[0]
+        time, heads = tf.shape(rows)[0], queries.shape[2] // head
         bounds = [tf.transpose(each + tf.zeros([1, time], tf.int32)) for each in span]
 
-        def block(index: tf.Tensor, q: Any, first: Any, end: Any, places: Any, *whole: Any) -> Any:
+        def block(q: Any, first: Any, end: Any, places: Any, *whole: Any) -> Any:
             (k, v, *table), q = whole, plain.split_heads(tf.transpose(q, [1, 0, 2]), head)
             logits = plain.grouped_product(q, k, _float32_scores) * (scale or head**-0.5)
             logits += Span(tf.transpose(first), tf.transpose(end)).bias(tf.shape(k)[2])
             if table:
                 logits += self._distance_bias(table[0], places, tf.shape(k)[2])
-            own = drop and Drop(drop.seed + tf.stack([_SEED_STEP * index, 0]), drop.dropped)
-            weights = self.dropout(tf.cast(tf.nn.softmax(logits), v.dtype), own)
+            weights = tf.cast(tf.nn.softmax(logits), v.dtype)
+            if drop:
+                own = tf.range(tf.shape(q)[0])[:, None, None] * time + places - (count - time)
+                kept = _hashed(drop, own * heads + tf.range(heads)[:, None], tf.shape(k)[2])
+                weights *= tf.cast(kept, v.dtype) * drop.gain
             return [tf.transpose(plain.grouped_product(weights, v), [2, 0, 1, 3])]
 
         cut = rows, *bounds, tf.range(count - time, count)
         whole = [keys, values] + ([] if by_distance is None else [by_distance])
-        heads = queries.shape[2] // head
         [mixed] = in_blocks(block, cut, whole, [values.dtype], batch * heads * count)
         return tf.reshape(tf.transpose(mixed, [1, 0, 2, 3]), tf.shape(queries))
 
@@ -85,11 +91,32 @@ class Compiled(OnGpu):
         return Span(tf.maximum(span.first, 0) + unused, span.end + unused)
 
     def output_sums(self, x: Any, table: Any, biases: Any, labels: Any, vocab: Any) -> Any:
-        def block(index: tf.Tensor, x: Any, labels: Any, table: Any, *biases: Any) -> Any:
+        def block(x: Any, labels: Any, table: Any, *biases: Any) -> Any:
             return super(Compiled, self).output_sums(x, table, biases, labels, vocab)
 
         whole = [tf.cast(table, x.dtype), *map(tf.convert_to_tensor, biases)]
         return in_blocks(block, [x, labels], whole, [tf.float32] * 3, table.shape[0])
+
+
+def _hashed(drop: Drop, rows: tf.Tensor, columns: Any) -> tf.Tensor:
+    """[..., columns]: what the kernels of dropout.h keep of these rows.
+
+    XLA computes such a draw within whatever uses it, where its own generator would write it out.
+    """
+
+    def stirred(x: tf.Tensor, shift: int, factor: int = 1, twist: Any = 0) -> tf.Tensor:
+        shifted = tf.bitwise.right_shift(x, tf.constant(shift, x.dtype))
+        return tf.bitwise.bitwise_xor(tf.bitwise.bitwise_xor(x, shifted), twist) * factor
+
+    def mixed(x: tf.Tensor) -> tf.Tensor:
+        return stirred(stirred(stirred(x, 30, 0xBF58476D1CE4E5B9), 27, 0x94D049BB133111EB), 31)
+
+    high, low = tf.unstack(tf.cast(tf.bitcast(drop.seed, tf.uint32), tf.uint64))
+    own = mixed(mixed(high * 2**32 + low) + tf.cast(rows + 1, tf.uint64) * 0x9E3779B97F4A7C15)
+    halves = own, tf.bitwise.right_shift(own, tf.constant(32, tf.uint64))
+    start, twist = (tf.cast(each, tf.uint32)[..., None] for each in halves)
+    x = stirred(start + tf.cast(tf.range(columns), tf.uint32), 16, 0x85EBCA6B)
+    return stirred(stirred(x, 13, 0xC2B2AE35, twist), 16, 0x9E3779B1) >= drop.dropped << 16
 
 
 def in_blocks(
@@ -99,7 +126,7 @@ def in_blocks(
     dtypes: Sequence[tf.DType],
     scores_a_row: Any,
 ) -> list[tf.Tensor]:
-    """Joins `function(index, *blocks, *whole)` over blocks of the rows of `cut`.
+    """Joins `function(*blocks, *whole)` over blocks of the rows of `cut`.
 
     The gradient, to the first of `cut` and to `whole`, computes each block again. Where there is
     only one, XLA removes both loops, and then the repeated work.
@@ -117,7 +144,7 @@ def in_blocks(
         """`work` returns blocks of these dtypes to join, and then terms to add to `sums`."""
 
         def body(index: tf.Tensor, arrays: Any, sums: Any) -> Any:
-            made = work(index, *(tf.gather(each, index) for each in parts))
+            made = work(*(tf.gather(each, index) for each in parts))
             terms = zip(sums, made[len(arrays) :], strict=True)
             arrays = [x.write(index, y) for x, y in zip(arrays, made, strict=False)]
             return index + 1, arrays, [x + tf.cast(y, x.dtype) for x, y in terms]
@@ -132,11 +159,11 @@ def in_blocks(
 
     @tf.custom_gradient
     def run(first: tf.Tensor, *whole: tf.Tensor) -> Any:
-        def backward(index: tf.Tensor, *given: tf.Tensor) -> list[tf.Tensor]:
+        def backward(*given: tf.Tensor) -> list[tf.Tensor]:
             own, sources = given[: len(cut)], [given[0], *map(tf.identity, whole)]
             with tf.GradientTape() as tape:
                 tape.watch(sources)
-                found = list(function(index, *own, *sources[1:]))
+                found = list(function(*own, *sources[1:]))
             slopes = tape.gradient(found, sources, list(given[len(cut) :]))
             return list(map(tf.convert_to_tensor, slopes))
 

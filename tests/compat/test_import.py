@@ -145,7 +145,7 @@ def test_a_language_model_of_bytes(cli, tmp_path):
         ({"ffn_layer": "conv_relu_conv"}, "ffn_layer='conv_relu_conv'"),
         ({"pos": "emb"}, "pos='emb'"),
         ({"top": {"targets": "identity_top"}}, "top="),
-        ({"self_attention_type": "local_unmasked"}, "self_attention_type 'local_unmasked'"),
+        ({"self_attention_type": "local_unmasked"}, "self_attention_type='local_unmasked'"),
         ({"my_own": 1}, "--ignore_hparams=my_own"),
         ({"num_hidden_layers": 2}, "has no variable transformer/body/encoder/layer_1"),
         ({"filter_size": 16}, "has shape (8, 16), but (8, 12)"),

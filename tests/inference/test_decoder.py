@@ -219,7 +219,7 @@ def test_interactive_answers_each_line_from_the_checkpoint_it_started_with(run_c
     ("call", "message"),
     [
         (lambda model: model.decode("red"), "must be a list of strings"),
-        (lambda model: model.decode([b"red"]), "must be a list of strings"),
+        (lambda model: model.decode([b"red"]), "An input is a string"),
         (lambda model: model.decode(["red"], beam=2), "Did you mean beam_size"),
         (lambda model: model.score(["red"], []), "1 inputs but 0 targets"),
         (lambda model: model.score(["red"]), "takes inputs and targets"),

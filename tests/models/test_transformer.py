@@ -165,6 +165,11 @@ def test_the_well_known_sets_have_tensor2tensors_values(shared, name):
         "num_kv_heads",
         "precision",
         "training_objective",
+        *("attention_bias", "attention_output_bias", "ffn_bias", "logits_bias", "head_size"),
+        *("embedding_norm", "query_key_norm", "scale_logits", "scale_queries", "head_activation"),
+        *("max_positions", "train_positions", "num_position_buckets", "num_token_types"),
+        *("rotary_base", "rotary_factor", "rotary_wavelengths", "default_decode_hparams"),
+        *("lora_alpha", "lora_rank", "lora_targets", "normalize_vectors", "vector_pooling"),
     }
     for key in ours.keys() & theirs.keys():
         assert ours[key] in (["none", 0] if theirs[key] is None else [theirs[key]]), key

@@ -144,6 +144,11 @@ def test_only_the_answers_of_a_chat_count(cli, tmp_path, problem):
     path.write_text(path.read_text() + '{"messages": [{"role": "human", "content": "a"}]}')
     message = cli.fails("datagen", f"--pretrained={TINY / 'llama'}", *flags)
     assert "chats.jsonl, line 5: Unknown role 'human'" in message
+    record = {"messages": chat}
+    for text in json.dumps([record], indent=2), f"# Exported\n{json.dumps(record)}":
+        path.write_text(text)  # As plain text, it would teach the model to write JSON.
+        message = cli.fails("datagen", f"--pretrained={TINY / 'llama'}", *flags)
+        assert 'line 1: each line must be one JSON object with "messages"' in message
 
 
 def test_a_template_that_rewrites_earlier_turns_gets_a_row_for_each_answer(cli, tmp_path):

@@ -15,7 +15,7 @@ from t2t.backend import compiled
 from t2t.distribute import devices, replicas
 from t2t.distribute.workers import Workers
 from t2t.models.decoding import Decoding
-from t2t.ops import compiling
+from t2t.ops import compiling, toolchain
 from t2t.search.options import DecodeOptions
 from t2t.training import step
 from t2t.training.step import TrainStep
@@ -24,7 +24,6 @@ from tests.helpers import NO_DROPOUT, batch_of, make_model, metrics_of, random_r
 
 INPUTS, TARGETS = random_rows([3, 9, 1, 5], seed=1), random_rows([7, 2, 4, 1], seed=2)
 QUIET = "--local_eval_frequency=0"
-LSTM = {"name": "lstm_seq2seq", "base": "lstm_seq2seq_tiny"}
 
 
 def updated(overrides, xla, **options):
@@ -47,22 +46,13 @@ def test_attention_and_the_loss_in_blocks_give_the_plain_update(monkeypatch):
     assert_close(updated(overrides, True), updated(overrides, False))
 
 
-def test_the_gradient_of_blocks_sees_the_dropout_of_their_forward_pass(monkeypatch):
-    monkeypatch.setattr(compiled, "BLOCK", 2 * 64)
-    span, drop = compiled.Span.up_to([64]), compiled.Drop(tf.constant([1, 2]), 2**15)
-
-    @tf.function(jit_compile=True, autograph=False)
-    def weights_twice(values):
-        with tf.GradientTape() as tape:
-            tape.watch(values)
-            memory = compiled.KeysValues(0 * values, values)
-            found = compiled.Compiled().attend(tf.zeros([1, 64, 64]), memory, span, 64, drop=drop)
-        return found[0], tf.transpose(tape.gradient(found, values, tf.eye(64)[None])[0])
-
-    forward, backward = map(np.array, weights_twice(tf.eye(64)[None]))
-    np.testing.assert_array_equal(forward, backward)
-    assert set(forward.ravel()) == {0, 1 / 32} and 0.45 < np.mean(forward == 0) < 0.55
-    assert len({tuple(row) for row in forward}) == 64
+@pytest.mark.skipif(not toolchain.find_cxx(), reason="needs a C++ compiler")
+def test_dropout_has_the_masks_of_the_kernels_in_any_blocks(monkeypatch):
+    monkeypatch.delenv("T2T_OPS_TWINS", raising=False)
+    monkeypatch.setattr(compiled, "BLOCK", 300)
+    found = updated("attention_dropout=0.3", True)
+    assert_close(found, updated("attention_dropout=0.3", False))
+    assert abs(found["loss"] - updated("attention_dropout=0", False)["loss"]) > 1e-3
 
 
 def test_no_tensor_of_a_long_step_holds_all_the_scores_or_logits():

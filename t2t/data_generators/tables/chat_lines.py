@@ -1,5 +1,6 @@
 """Chats from a JSON Lines file, in which each line has `messages`."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -10,13 +11,19 @@ from t2t.data_generators.vocabularies import chats
 from t2t.errors import UserError, excerpt
 
 _KEYS = ("messages", "conversation", "conversations")
+_LOOKED_AT = 20
 
 
 def has_chats(table: TableFile) -> bool:
-    """Whether its first line has a list of messages, and no other columns were asked for."""
-    first = next((line.strip() for line in table.lines() if line.strip()), "")
-    has_key = re.search(rf'"({"|".join(_KEYS)})"\s*:\s*\[', first, re.IGNORECASE)
-    return first.startswith("{") and bool(has_key) and not table.options.columns
+    """Whether it starts with a list of messages, and no other columns were asked for.
+
+    In a file that is named as JSON, that may follow other lines, which `read_chats` then refuses.
+    """
+    lines = (line.strip() for line in table.lines() if line.strip())
+    is_json = bool({".json", ".jsonl"} & {each.lower() for each in table.path.suffixes})
+    start = "".join(itertools.islice(lines, _LOOKED_AT if is_json else 1))
+    has_key = re.search(rf'"({"|".join(_KEYS)})"\s*:\s*\[', start, re.IGNORECASE)
+    return bool(has_key) and (is_json or start[0] in "{[") and not table.options.columns
 
 
 def read_chats(table: TableFile) -> Iterator[chats.Messages]:
