@@ -25,7 +25,14 @@ os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["T2T_GRAPH_CACHE"] = ""
 if "PYTEST_XDIST_WORKER" in os.environ:  # A worker's spinning threads would slow the other one.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # LLVM's, and not XLA's.
+_QUICK = (
+    "backend_optimization_level=0",
+    "llvm_disable_expensive_passes",
+    "cpu_use_fusion_emitters=false",
+)
+os.environ.setdefault(
+    "XLA_FLAGS", " ".join(f"--xla_{x}" for x in _QUICK)
+)  # They spare LLVM's work.
 runtime.tune_for_command()
 runtime.import_tensorflow()
 # Devices are fixed once TensorFlow has run an op, and some tests need several.

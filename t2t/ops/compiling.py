@@ -42,34 +42,47 @@ def outside_xla() -> contextlib.AbstractContextManager[Any]:
 
 @tf.custom_gradient
 def sum_between_parts(x: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    """Stands for the `total` that `call` was given."""
+    """Stands for the `total` that a program is called with."""
     return tf.identity(x, _SUM), sum_between_parts
 
 
-def call(function: Callable[..., Any], arguments: Sequence[Any], total: Any = None) -> Any:
+def call(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     """Adds `function(*arguments)` to the graph that is being traced. All are nests of tensors."""
+    return Program(function, arguments)(arguments)
 
-    def flat(*tensors: tf.Tensor) -> Any:
-        token = _GRAPH.set(tf.compat.v1.get_default_graph())
-        try:
-            return function(*tf.nest.pack_sequence_as(arguments, tensors))
-        finally:
-            _GRAPH.reset(token)
 
-    given = tf.nest.flatten(arguments)
-    specs = [tf.TensorSpec(each.shape, each.dtype) for each in given]
-    traced = tf.function(flat, autograph=False, jit_compile=True).get_concrete_function(*specs)
-    graph, namer = traced.graph, _Namer(traced.graph)
-    values = dict(zip((x.name for x in graph.inputs), given + traced.captured_inputs, strict=True))
-    # Each result is a copy that waits for every stateful op, and so would hold them all back.
-    results = [each.op.inputs[0] for each in graph.outputs]
-    for part in _Cutter(graph, results).parts():
-        inputs = [values[each.name] for each in part.inputs]
-        found = map(total, inputs) if part.kind == _SUMS else _called(part, inputs, namer)
-        for old, new in zip(part.outputs, found, strict=True):
-            values[old.name] = tf.ensure_shape(new, old.shape)
-    outputs = [values[each.name] for each in results]
-    return tf.nest.pack_sequence_as(graph.structured_outputs, outputs)
+class Program:
+    """A function that is traced and cut once, for arguments like these."""
+
+    def __init__(self, function: Callable[..., Any], like: Sequence[Any]) -> None:
+        def flat(*tensors: tf.Tensor) -> Any:
+            token = _GRAPH.set(tf.compat.v1.get_default_graph())
+            try:
+                return function(*tf.nest.pack_sequence_as(like, tensors))
+            finally:
+                _GRAPH.reset(token)
+
+        specs = [tf.TensorSpec(each.shape, each.dtype) for each in tf.nest.flatten(like)]
+        traced = tf.function(flat, autograph=False, jit_compile=True).get_concrete_function(*specs)
+        self._graph, self._captured = traced.graph, traced.captured_inputs
+        # Each result is a copy that waits for every stateful op, and so would hold them all back.
+        self._results = [each.op.inputs[0] for each in self._graph.outputs]
+        namer, parts = _Namer(self._graph), _Cutter(self._graph, self._results).parts()
+        self._parts = [(x, x.kind != _SUMS and namer(_definition(x))) for x in parts]
+
+    def __call__(
+        self, arguments: Sequence[Any], total: Any = None, own: Callable = lambda x: x
+    ) -> Any:
+        """`total` sums over replicas, and `own` maps a variable's handle to this replica's."""
+        given = *tf.nest.flatten(arguments), *map(own, self._captured)
+        values = dict(zip((each.name for each in self._graph.inputs), given, strict=True))
+        for part, name in self._parts:
+            inputs = [values[each.name] for each in part.inputs]
+            found = _called(part, name, inputs) if name else map(total, inputs)
+            for old, new in zip(part.outputs, found, strict=True):
+                values[old.name] = tf.ensure_shape(new, old.shape)
+        outputs = [values[each.name] for each in self._results]
+        return tf.nest.pack_sequence_as(self._graph.structured_outputs, outputs)
 
 
 class _Part(NamedTuple):
@@ -235,10 +248,10 @@ class _Namer:
         return new.signature.name
 
 
-def _called(part: _Part, inputs: list[tf.Tensor], namer: _Namer) -> list[tf.Tensor]:
+def _called(part: _Part, name: str, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
     value, dtypes = tf.compat.v1.AttrValue, [each.dtype for each in part.outputs]
     attributes = {
-        "f": value(func={"name": namer(_definition(part))}),
+        "f": value(func={"name": name}),
         "Tin": value(list={"type": [each.dtype.as_datatype_enum for each in inputs]}),
         "Tout": value(list={"type": [each.as_datatype_enum for each in dtypes]}),
         "_XlaMustCompile": value(b=part.kind == _COMPILED),

@@ -15,7 +15,7 @@ LABELS = [[1, 2], [3, 0]], [5, 4], [2, 1]
 
 def traced(function, *specs, total=None):
     """The function, and for each of its parts, whether it is compiled and its types of op."""
-    whole = tf.function(lambda *x: compiling.call(function, x, total), specs, autograph=False)
+    whole = tf.function(lambda *x: compiling.Program(function, x)(x, total), specs, autograph=False)
     parts = []
     for op in whole.get_concrete_function().graph.get_operations():
         if op.type == "StatefulPartitionedCall":

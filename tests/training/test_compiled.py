@@ -12,8 +12,11 @@ from tensorflow.python.eager import context
 import t2t
 from t2t import graph_cache
 from t2t.backend import compiled
+from t2t.dims import Dim
 from t2t.distribute import devices, replicas
 from t2t.distribute.workers import Workers
+from t2t.layers.dropout import dropout
+from t2t.layers.module import Context
 from t2t.models.decoding import Decoding
 from t2t.ops import compiling, toolchain
 from t2t.search.options import DecodeOptions
@@ -231,3 +234,17 @@ def test_lines_of_many_lengths_are_decoded_in_few_shapes(trained, monkeypatch):
     monkeypatch.setattr(tf.nest, "flatten", noted)
     assert model.decode(texts, max_length=20, batch_size=6, xla_compile=True) == expected
     assert len(shapes) == 1
+
+
+def test_compiled_replicas_draw_masks_of_their_own_and_keep_their_weights_alike():
+    two = devices.start(Workers(), None, devices.choose(2, 4, False))
+    weights = two.parameter("weights", [Dim("width", 64)], lambda: np.zeros(64, "f"), True).variable
+
+    def step(x):
+        kept = dropout(x, 0.5, Context(training=True, placement=two))[0]
+        weights.assign_add(two.total(kept), read_value=False)
+        return kept
+
+    first = two.compile(step, [tf.TensorSpec([None, 64])], xla=True)(tf.ones([2, 64]))
+    np.testing.assert_array_equal(*weights.values)
+    assert set((weights.values[1] - first).numpy()) == {0, 2} and 2 in weights.numpy()
