@@ -1,6 +1,5 @@
 """The primitives on a GPU, and under XLA. `Plain` says what each computes, and has their types."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,18 +16,17 @@ BLOCK = 2**25
 
 class OnGpu(Plain):
     def rows(self, table: Any, ids: Any) -> tf.Tensor:
-        """A GPU adds a row's gradients in any order. Added as integers, they give the same bits."""
+        """A GPU adds a row's gradients in any order. As whole numbers, they have one exact sum."""
 
         @tf.custom_gradient
         def rows_of(table: tf.Tensor) -> tuple[tf.Tensor, Callable]:
             def gradient(upstream: tf.Tensor) -> tf.Tensor:
                 upstream = tf.convert_to_tensor(upstream)
                 largest = tf.maximum(tf.reduce_max(tf.abs(upstream)), 1e-15)
-                unit = largest * (tf.cast(tf.size(ids) + 1, tf.float32) * 2.0**-62)
-                terms = tf.cast(tf.round(upstream / unit), tf.int64)
+                unit = largest * (tf.cast(tf.size(ids) + 1, tf.float32) * 2.0**-52)
+                terms = tf.cast(tf.round(upstream / unit), tf.float64)
                 sums = tf.math.unsorted_segment_sum(terms, ids, table.shape[0])
-                is_finite = tf.reduce_all(tf.math.is_finite(upstream))  # Integers would hide it.
-                return tf.cast(sums, tf.float32) * tf.where(is_finite, unit, math.nan)
+                return tf.cast(sums, tf.float32) * unit
 
             return tf.gather(table, ids), gradient
 

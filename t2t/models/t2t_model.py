@@ -202,7 +202,8 @@ class T2TModel(Model):
     def _teacher_forced(self, batch: Batch, context: Context) -> tf.Tensor:
         targets, memory = batch["targets"], self._memory(batch, context)
         starts = _segment_starts(batch[SEGMENTS]) if SEGMENTS in batch else None
-        ids = tf.pad(targets.zero_padded[:, :-1], [[0, 0], [1, 0]])
+        known = targets.zero_padded
+        ids = tf.concat([0 * known[:, :1], known[:, :-1]], 1)  # A GPU cannot pad int64.
         previous, context = self._embed_previous(ids, 0, starts, context.over(targets.mask))
         result = self.body(previous, memory, State.start(), context)
         if not isinstance(result, tuple) or result[0].shape[2:].as_list() != [self.hidden.size]:

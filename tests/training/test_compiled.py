@@ -86,7 +86,9 @@ def test_a_table_s_gradient_has_the_same_bits_in_any_order():
     np.testing.assert_array_equal(gradient(order), found)
     exact = [upstream[ids == row].sum(0, np.float64) for row in range(5)]
     np.testing.assert_allclose(found, exact, rtol=1e-6)
-    assert np.isnan(gradient(order, np.where(ids[:, None] == 2, np.float32("nan"), upstream))).all()
+    assert np.isnan(
+        gradient(order, np.where(ids[:, None] == 2, np.float32("nan"), upstream))[2]
+    ).all()
     assert not gradient(order, 0 * upstream).any()
 
 
