@@ -93,21 +93,21 @@ def trouble() -> str:
     return f"TensorFlow cannot use the {present()[0].name}: {cause}"
 
 
-def use(count: int | None, by_default: int | None = 1) -> list[str]:
-    """Leaves TensorFlow `count` GPUs, or else up to `by_default`, and returns their names.
+def use(count: int | None, every: bool = False) -> list[str]:
+    """Leaves TensorFlow `count` GPUs, by default one if it has one, or `every` one. Returns names.
 
     Call it before any op has run.
     """
     import tensorflow as tf
 
-    every = tf.config.list_physical_devices("GPU")
-    if (count or 0) > len(every):
-        cause = trouble() or f"This process has {len(every)}."
+    found = tf.config.list_physical_devices("GPU")
+    if (count or 0) > len(found):
+        cause = trouble() or f"This process has {len(found)}."
         raise UserError(
             f"--worker_gpu is {count}, and there are not so many GPUs. {cause.rstrip('.')}. "
             "--worker_gpu=0 keeps to the CPU, and there --logical_cpus=N makes N devices."
         )
-    used = every[: by_default if count is None else count]
+    used = [] if count == 0 else found if every else found[: count or 1]
     if used != tf.config.get_visible_devices("GPU"):
         tf.config.set_visible_devices(used, "GPU")
     return [tf.config.experimental.get_device_details(x).get("device_name", x.name) for x in used]

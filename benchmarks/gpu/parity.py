@@ -29,6 +29,8 @@ def _trained(name: str, device: str, xla: bool) -> tuple[list[Any], list[Any]]:
     hparams = registry.hparams(f"{name}_tiny")
     hparams.override({each: 0 for each in hparams.values() if "dropout" in each})
     hparams.parse("hidden_size=32,num_hidden_layers=1,precision=float32,optimizer=momentum")
+    if "ffn_layer" in hparams:  # Rounding can put a ReLU on the other side of its kink.
+        hparams.ffn_layer = "dense_gelu_dense"
     with tf.device(device):
         model = build_model(name, hparams, like.features)
         update = TrainStep(model, xla=xla)

@@ -39,14 +39,14 @@ class Local(NamedTuple):
 
 
 def choose(worker_gpu: int | None, logical_cpus: int, has_mesh: bool) -> Local:
-    """Call it before any TensorFlow op has run. By default a mesh has all the GPUs."""
+    """Call it before any TensorFlow op has run. On a mesh, NCCL needs all the GPUs."""
     if logical_cpus > _MOST_LOGICAL_CPUS:
         raise UserError(f"logical_cpus must be at most {_MOST_LOGICAL_CPUS}, not {logical_cpus}.")
     if 0 < logical_cpus < (worker_gpu or 0):
         raise UserError(f"--worker_gpu is {worker_gpu}, but --logical_cpus only {logical_cpus}.")
     [cpu] = tf.config.list_physical_devices("CPU")
     try:
-        names = gpus.use(0 if logical_cpus else worker_gpu, None if has_mesh else 1)
+        names = gpus.use(0 if logical_cpus else worker_gpu, every=has_mesh)
         if logical_cpus > len(tf.config.get_logical_device_configuration(cpu) or [cpu]):
             each = tf.config.LogicalDeviceConfiguration()
             tf.config.set_logical_device_configuration(cpu, [each] * logical_cpus)
