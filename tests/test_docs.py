@@ -26,7 +26,7 @@ FIRST = [ROOT / "README.md", ROOT / "docs/training.md"]
 PAGES = [*FIRST, *sorted(set(ROOT.glob("docs/*.md")) - set(FIRST))]
 STAND_INS = {
     "google/flan-t5-small": "flan",
-    "google-t5/t5-small": "t5",
+    "google-t5/t5-small": "bart",  # The tiny T5 lacks letters of the pairs.
     "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
     "sentence-transformers/all-MiniLM-L6-v2": "xlm_roberta",
     "distilbert/distilbert-base-uncased": "distilbert",

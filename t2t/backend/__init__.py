@@ -24,6 +24,11 @@ def chosen() -> Plain:
     return Compiled() if compiling.is_under_xla() else OnGpu() if runtime.has_gpu() else Plain()
 
 
+def prefers_xla() -> bool:
+    """Whether a search is faster compiled, as it is where our fused kernels do not run."""
+    return runtime.has_gpu()
+
+
 class _Chosen:
     def __getattr__(self, name: str) -> Any:
         return getattr(chosen(), name)

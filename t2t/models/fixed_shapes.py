@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from t2t import graph_cache, runtime
+from t2t import backend, graph_cache
 from t2t.errors import UserError
 from t2t.features import Batch, Padded
 from t2t.models.model import Model, has_bounded_state, is_ours, is_searched
@@ -21,7 +21,7 @@ def are_wanted(model: Model, options: DecodeOptions) -> bool:
             "xla_compile is for a model that writes token by token, with a state that grows only "
             "in attention's caches."
         )
-    is_usual = options.xla_compile == "auto" and is_able and is_ours(model) and runtime.has_gpu()
+    is_usual = options.xla_compile == "auto" and is_able and is_ours(model) and backend.prefers_xla()
     return is_usual or options.xla_compile == "true"
 
 

@@ -133,7 +133,7 @@ def test_the_halves_of_a_batch_draw_different_masks(layout):
         own = tf.one_hot(placement.replica(), 2)[:, None]
         return placement.total(own * kept)
 
-    first, second = placement.compile(masks, [ROWS], False)({"x": tf.ones([2, 64])})
+    first, second = np.array(placement.compile(masks, [ROWS], False)({"x": tf.ones([2, 64])}))
     assert set(first) == set(second) == {0, 2} and 16 < (first != second).sum() < 48
 
 
