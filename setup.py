@@ -7,12 +7,14 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "exporter", "import", "launch", "ops"]
-COMMANDS += ["server", "trainer"]
+COMMANDS += ["compare", "server", "sweep", "trainer"]
 EXTRAS = {
     "audio": ["av>=14.1"],
     "beam": ["apache-beam>=2.60"],
+    "datasets": ["datasets>=4.0"],  # Earlier ones run a repository's code.
     # TensorFlow's own packages have no nvcc. What CUDA 13's builds carries its runtime with it.
     "gpu": ["tensorflow[and-cuda]>=2.21,<2.22", "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*"],
+    "metrics": ["rouge-score>=0.1.2", "scikit-learn>=1.4", "seqeval>=1.2.2"],
     "onnx": ["onnxruntime>=1.20", "tf2onnx>=1.17"],
     "plots": ["matplotlib>=3.8"],
     # Transformers asks for a tokenizers below 1.0, whose interface is another.
@@ -23,6 +25,7 @@ EXTRAS = {
         "tokenizers>=0.22,<1",
     ],
     "serve": ["fastapi>=0.115", "tensorflow-text>=2.21,<2.22", "uvicorn>=0.30"],
+    "sweeps": ["optuna>=4.0"],
     "video": ["av>=14.1"],
 }
 TOOLS = [
@@ -36,6 +39,7 @@ TOOLS = [
     "setuptools>=70.1",
 ]
 TOOLS += ["mkdocs>=1.6,<2", "mkdocstrings[python]>=0.27"]
+TOOLS += ["ipykernel", "nbclient"]  # They run the tutorial's notebook.
 TOOLS += ["soundfile>=0.13"]  # The tests write their recordings with it.
 
 setup(

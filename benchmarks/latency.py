@@ -27,7 +27,7 @@ def main() -> None:
         run, beam, *rescorer = name.split(":")
         models[name] = t2t.load(run, rescore_with="".join(rescorer)), int(beam)
         outputs = models[name][0].decode(sources, beam_size=int(beam))  # This also traces.
-        bleus[name] = metrics.bleu(outputs, [references], "none").score
+        bleus[name] = metrics.texts.bleu(outputs, [references], "none").score
     seconds: dict[str, list[float]] = {name: [] for name in models}
     for line in sources[: flags.timed]:
         for name, (model, beam_size) in models.items():

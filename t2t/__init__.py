@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import types
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from t2t import gpus, registry, runtime
@@ -16,11 +16,12 @@ from t2t.experiment import pinned, usr_dir
 if TYPE_CHECKING:
     from t2t.inference.predictor import Predictor
 
-__all__ = ["UserError", "import_", "load", "registry"]
+__all__ = ["UserError", "evaluate", "import_", "load", "registry", "train"]
 
 registry.PROBLEMS.built_ins = "t2t.data_generators.all_problems"
 registry.MODELS.built_ins = registry.HPARAMS.built_ins = "t2t.models.all_models"
 registry.BOTTLENECKS.built_ins = registry.MODELS.built_ins
+registry.METRICS.built_ins, registry.RANGES.built_ins = "t2t.metrics", "t2t.ranges"
 usr_dir.stand_ins["tensor2tensor"] = "t2t.compat.aliases"
 
 
@@ -67,3 +68,46 @@ def load(
     from t2t.inference.predictor import Predictor
 
     return Predictor(output_dir, checkpoint_path, t2t_usr_dir, rescore_with)
+
+
+def train(
+    output_dir: str | os.PathLike[str],
+    *,
+    train: Any = None,
+    dev: Any = None,
+    test: Any = None,
+    options: Mapping[str, Any] | None = None,
+    **flags: Any,
+) -> Predictor:
+    """Does what `t2t-trainer` does, and returns the trained model. A run that is there resumes.
+
+    Args:
+        output_dir: The run directory.
+        train: Files, as the problem's option takes them, or examples: tuples of an input and a
+            target, dicts, chats, or a data frame. The problem is `text2text_files`, unless
+            `problem` names another, and its data is generated.
+        dev: The same, for evaluation. By default a part of `train` is held out.
+        test: The same, for a test set.
+        options: The problem's other options, such as `{"vocab_type": "bytes"}`.
+        **flags: Those of the command, such as `train_steps=100`. `hparams` and `decode_hparams`
+            may be dicts, and a flag that repeats takes a list.
+    """
+    from t2t.bin import calls
+
+    calls.train(output_dir, {"train": train, "dev": dev, "test": test}, options or {}, flags)
+    return load(output_dir, t2t_usr_dir=flags.get("t2t_usr_dir"))
+
+
+def evaluate(
+    output_dir: str | os.PathLike[str] | None = None, *, data: Any = None, **flags: Any
+) -> dict[str, Any]:
+    """Returns what `t2t-eval` prints.
+
+    Args:
+        output_dir: The run directory. With `translation` and `reference` there is none.
+        data: A table, or examples as `train` takes them. By default it is the run's dev set.
+        **flags: Those of the command, such as `eval_metrics=["chrf"]`.
+    """
+    from t2t.bin import calls
+
+    return calls.evaluate(output_dir, data, flags)

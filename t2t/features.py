@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from t2t import registry
 from t2t.dims import Dim, check_distinct
-from t2t.errors import UserError, unknown_name
+from t2t.errors import UserError, choose, unknown_name
 
 __all__ = ["EOS_ID", "PAD_ID", "Batch", "Feature", "Padded", "Vocabulary"]
 
@@ -24,7 +25,8 @@ EOS_ID = 1
 # The feature that numbers the texts in a packed row of targets, from 1.
 SEGMENTS = "targets_segmentation"
 # For each target 1 if the loss counts it, as in an answer, and 0 if it is given, as in a prompt.
-SCORED = "targets_scored"
+# A tagger's has WITHIN_WORD for each token of a word after the first.
+SCORED, WITHIN_WORD = "targets_scored", 2
 # For each frame of the inputs, its class or several, and perhaps a weight for each.
 ALIGNMENT, ALIGNMENT_WEIGHTS = "alignment", "alignment_weights"
 # The bytes of an utterance's name.
@@ -50,6 +52,9 @@ class Vocabulary(abc.ABC):
         prefix_ids: They stand before each text.
         first_is_given: A language model does not predict a text's first id, but starts from it.
         keeps_end: An input that is cut keeps its end of sentence.
+        task: For labels, what one example has: a "single" one, "multi"ple, or for "regression" a
+            number. Text has none.
+        dtype: Of what `encode` gives.
     """
 
     kind: ClassVar[str]
@@ -62,6 +67,8 @@ class Vocabulary(abc.ABC):
     prefix_ids: Sequence[int] = ()
     first_is_given = False
     keeps_end = False
+    task: ClassVar[str] = ""
+    dtype: ClassVar[str] = "int64"
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls) and registry.is_built_in(cls):
@@ -122,6 +129,32 @@ class Vocabulary(abc.ABC):
     def cut(self, ids: Any, length: int) -> Any:
         # An input as training would cut it.
         return ids[:length]
+
+    @property
+    def between_ids(self) -> Sequence[int]:
+        # They part the texts of a pair, and start with the end of sentence.
+        return self.end_ids[:1]
+
+    @property
+    def mask_ids(self) -> Sequence[int]:
+        # They stand for what noise has hidden, one for each span in turn.
+        return () if self.unknown_id is None else (self.unknown_id,)
+
+    def encode_pair(self, first: str, second: str) -> list[int]:
+        return self._pair(self.encode(first), self.encode(second))
+
+    def _pair(self, first: list[int], second: list[int]) -> list[int]:
+        return [*self.prefix_ids, *first, *self.between_ids, *second, self.end_ids[0]]
+
+    def cut_pair(self, ids: Any, length: int) -> list[int]:
+        # It keeps its end. The longer text loses its last tokens first.
+        ids, start = [int(x) for x in ids], len(self.prefix_ids)
+        if self.eos_id not in ids[:-1] or (room := length - len(self._pair([], []))) < 2:
+            return [*ids[: length - 1], ids[-1]]
+        first = ids[start : ids.index(self.end_ids[0], start)]
+        second = ids[len(self._pair(first, [])) - 1 : -1]
+        kept = min(len(first), max(room - len(second), (room + (len(first) > len(second))) // 2))
+        return self._pair(first[:kept], second[: room - kept])
 
     @property
     def meaning(self) -> str:
@@ -191,6 +224,10 @@ class Feature:
             channels], a "video" of such, or other "numbers". It chooses how files are read and how
             a model takes it. If it is left out, it is the first of these that the form allows.
         prefix: What was put before each training input, and so is before each one to decode.
+        normal_form: The Unicode form, such as "NFC", that its texts are brought to, if any.
+        is_pair: Whether each example has two texts.
+        parts: For a mixture, the name of each part and its own prefix, which follows `prefix`.
+        counts: For labels, how often training has each.
     """
 
     dims: tuple[Dim, ...]
@@ -201,6 +238,10 @@ class Feature:
     whitespace: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     kind: str = ""
     prefix: str = dataclasses.field(default="", compare=False)
+    normal_form: str = dataclasses.field(default="", compare=False)
+    is_pair: bool = dataclasses.field(default=False, compare=False)
+    parts: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
+    counts: Sequence[int] = dataclasses.field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dims", tuple(self.dims))
@@ -212,7 +253,7 @@ class Feature:
         if self.role not in _ROLES:
             raise UserError(f"A feature's role is one of {_ROLES}, not {self.role!r}.")
         is_text = len(self.dims) == 1 or (self.has_sentences and self.role == "input")
-        if self.vocabulary is not None and (self.dtype != "int64" or not is_text):
+        if self.vocabulary is not None and (self.dtype != self.vocabulary.dtype or not is_text):
             raise UserError(
                 "A feature with a vocabulary is int64 and has one dim. An input may also be "
                 "[sentences, words], with a dynamic first dim and at least 2 words."
@@ -232,6 +273,18 @@ class Feature:
             text: An input or a target.
         """
         return text if "margins" in self.whitespace else text.strip()
+
+    def prefix_of(self, part: str) -> str:
+        # What stands before an input of a mixture's part, or with "" before any.
+        if part and not self.parts:
+            raise UserError("The decode hparam part is for a run that was trained on a mixture.")
+        return self.prefix + (choose("part", part, self.parts) if part else "")
+
+    @property
+    def task(self) -> str:
+        """That of its labels, or "tags" for a sequence of them. Anything else has none."""
+        task = self.vocabulary.task if self.vocabulary else ""
+        return "tags" if task and self.is_sequence else task
 
     @property
     def has_sentences(self) -> bool:
@@ -313,6 +366,10 @@ class Padded(NamedTuple):
         for index, array in enumerate(arrays):
             values[index, : len(array)] = array
         return cls(tf.constant(values), tf.constant(lengths))
+
+
+def normalized(text: str, form: Any) -> str:
+    return unicodedata.normalize(form, text) if form else text
 
 
 Batch = Mapping[str, Padded]

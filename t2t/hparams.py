@@ -54,6 +54,7 @@ class HParam:
         needs: The hparam that decides whether it is read. By default it is its group's.
         lasts: False if it suits one job's devices or data, and no warm start takes it.
         is_text: It holds a user's words, in which "None" is a word like any other.
+        item: For a list that is empty by default, a value of the type of its items.
     """
 
     default: Any
@@ -66,6 +67,7 @@ class HParam:
     needs: str = ""
     lasts: bool = True
     is_text: bool = False
+    item: Any = ""
     name: str = ""
     group: "type[Group] | None" = None  # None for a user's.
 
@@ -73,7 +75,7 @@ class HParam:
     def kind(self) -> type | None:
         """Of the value, or of a list's items."""
         is_list = isinstance(self.default, list | tuple)
-        sample = next(iter(self.default), "") if is_list else self.default
+        sample = next(iter(self.default), self.item) if is_list else self.default
         return next((each for each in _TYPE_WORDS if isinstance(sample, each)), None)
 
 
@@ -314,6 +316,21 @@ def split_assignments(text: str) -> list[tuple[str, str]]:
         assignments.append((match[1], match[2]))
         position = match.end()
     return assignments
+
+
+def join_assignments(values: Mapping[str, Any]) -> str:
+    """The text that `HParams.parse` reads as these values."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{','.join(map(text, value))}]"
+        if not isinstance(value, str):
+            return str(value)
+        if '"' in value and "'" in value:
+            raise UserError(f"A value may hold one kind of quote, unlike {excerpt(value)}.")
+        return f"'{value}'" if '"' in value else f'"{value}"'
+
+    return ",".join(f"{name}={text(value)}" for name, value in values.items())
 
 
 def _from_text(text: str, kind: type | None) -> Any:

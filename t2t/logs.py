@@ -1,10 +1,13 @@
-"""Where log messages go. Only commands set this up; as a library, t2t just logs under "t2t"."""
+"""Where log messages go. Commands and `t2t.train` set this up. All else just logs under "t2t"."""
 
 import contextlib
+import importlib
 import logging
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import tqdm
 
@@ -75,6 +78,14 @@ def said_once(name: str) -> logging.LoggerAdapter:
 
 
 def shows_progress() -> bool:
-    """Whether to draw progress bars."""
+    """Whether to draw progress bars: on a terminal, and in a notebook."""
     consoles = [handler for handler in _ROOT.handlers if isinstance(handler, _Console)]
-    return sys.stderr.isatty() and any(handler.level <= logging.INFO for handler in consoles)
+    is_watched = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
+    return is_watched and any(handler.level <= logging.INFO for handler in consoles)
+
+
+def progress(items: Iterable[Any] | None = None, shown: bool = True, **options: Any) -> tqdm.tqdm:
+    """A bar, which in a notebook is a widget if that can be had. It takes tqdm's options."""
+    with warnings.catch_warnings(action="ignore"):  # That there are no widgets.
+        kind = importlib.import_module("tqdm.auto").tqdm
+    return kind(items, disable=not (shown and shows_progress()), **options)

@@ -1,4 +1,4 @@
-"""Names for problems, models, hparam sets and bottlenecks.
+"""Names for problems, models, hparam sets and their ranges, bottlenecks and metrics.
 
 Each `register_*` works bare, where CamelCase becomes snake_case, or with a name:
 
@@ -13,6 +13,7 @@ import importlib
 import inspect
 import logging
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
@@ -29,8 +30,10 @@ __all__ = [
     "problem",
     "register_bottleneck",
     "register_hparams",
+    "register_metric",
     "register_model",
     "register_problem",
+    "register_ranged_hparams",
 ]
 
 Entry = TypeVar("Entry", bound=Callable[..., Any])
@@ -71,6 +74,8 @@ class Registry:
         if is_built_in(first) != is_built_in(entry):  # A later release may have taken the name.
             _log.warning("The %s %s is yours, and not the built-in one.", self.kind, name)
             self._entries[name] = first if is_built_in(entry) else entry
+        elif first.__module__ == entry.__module__ == "__main__" and _is_interactive():
+            self._entries[name] = entry  # A notebook's cell is run again.
         elif first is not entry and not (self is HPARAMS and _are_equal_sets(first, entry)):
             raise UserError(
                 f"The {self.kind} {name!r} is registered twice: by {_origin(first)} "
@@ -80,7 +85,8 @@ class Registry:
 
     def entries(self) -> dict[str, Any]:
         if self.built_ins:
-            runtime.import_tensorflow()
+            if self is not METRICS:
+                runtime.import_tensorflow()
             importlib.import_module(self.built_ins)
         return dict(sorted(self._entries.items()))
 
@@ -96,11 +102,34 @@ PROBLEMS = Registry("problem")
 MODELS = Registry("model")
 HPARAMS = Registry("hparams set")
 BOTTLENECKS = Registry("bottleneck")
+METRICS = Registry("metric")
+RANGES = Registry("hparams range")
 
 register_problem = PROBLEMS.register
 register_model = MODELS.register
 register_hparams = HPARAMS.register
 register_bottleneck = BOTTLENECKS.register
+register_ranged_hparams = RANGES.register
+
+
+def register_metric(entry_or_name: Any = None, *, minimize: bool | None = None) -> Any:
+    """A decorator for `f(outputs, references) -> float`, which takes two lists of texts.
+
+    Args:
+        entry_or_name: The name, or when it is used bare, the function.
+        minimize: Whether lower is better. Early stopping and sweeps need to know.
+    """
+    name = None if callable(entry_or_name) else entry_or_name
+
+    def register(function: Any) -> Any:
+        function.minimize = minimize
+        return METRICS.register(name)(function)
+
+    return register(entry_or_name) if callable(entry_or_name) else register
+
+
+def _is_interactive() -> bool:
+    return not hasattr(sys.modules["__main__"], "__file__")
 
 
 def snake_case(name: str) -> str:
@@ -190,7 +219,7 @@ def list_hparams() -> list[str]:
 def help_text() -> str:
     """Lists every name, with the first line of its docstring."""
     sections = []
-    for table in PROBLEMS, MODELS, HPARAMS, BOTTLENECKS:
+    for table in PROBLEMS, MODELS, HPARAMS, RANGES, BOTTLENECKS, METRICS:
         lines = [f"{table.kind.capitalize()}s:"]
         for name, entry in table.entries().items():
             summary = (entry.__doc__ or "").strip().partition("\n")[0]

@@ -171,6 +171,25 @@ def run_copy(trained, tmp_path):
     return Path(shutil.copytree(trained, tmp_path / "copy"))
 
 
+@pytest.fixture
+def browser(tmp_path):
+    from selenium import webdriver
+
+    paths = [shutil.which(name) for name in ("chromium", "chromedriver")]
+    if not all(paths):
+        (pytest.fail if os.environ.get("T2T_TEST_NEEDS_BROWSER") else pytest.skip)("needs Chromium")
+    options = webdriver.ChromeOptions()
+    options.binary_location = paths[0]
+    quiet = "gpu", "quic", "background-networking", "component-update", "sync", "dev-shm-usage"
+    arguments = ["--headless", "--no-first-run", "--no-proxy-server", f"--user-data-dir={tmp_path}"]
+    arguments += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    arguments += [f"--disable-{each}" for each in quiet] + ["--no-sandbox"] * (os.geteuid() == 0)
+    for argument in arguments:
+        options.add_argument(argument)
+    with webdriver.Chrome(options, webdriver.ChromeService(paths[1])) as driver:
+        yield driver
+
+
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)

@@ -55,6 +55,12 @@ def toy_pairs(count, seed="train"):
     return [(" ".join(words), " ".join(COLOURS[word] for word in words)) for words in sources]
 
 
+def quick_run(path, steps=2, hparams="", **keywords):
+    """Trains the tiny model through `t2t.train`, by default with no evaluation."""
+    given = {"local_eval_frequency": 0, "verbosity": "error", "train_steps": steps} | keywords
+    return t2t.train(path, hparams=[TINY, hparams], **given)
+
+
 def write_tsv(path, pairs):
     path.write_text("source\ttarget\n" + "".join(f"{a}\t{b}\n" for a, b in pairs), "utf-8")
     return path

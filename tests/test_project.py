@@ -15,7 +15,7 @@ from tests.helpers import ROOT, SIZES
 
 FLOORS = [
     {"registry", "hparams", "dims", "errors", "ops", "logs", "runtime", "storage", "bridge"}
-    | {"_version", "gpus", "graph_cache"},
+    | {"_version", "gpus", "graph_cache", "ranges"},
     {"features", "metrics", "state", "distribute"},
     {"backend"},
     {"layers", "data_generators", "search"},
@@ -24,10 +24,11 @@ FLOORS = [
     {"pretrained"},
     {"experiment"},
     {"inference", "compat"},
+    {"studies"},
     {"bin", "__init__"},
 ]
 COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "exporter", "import", "launch", "ops"]
-COMMANDS += ["server", "trainer"]
+COMMANDS += ["compare", "server", "sweep", "trainer"]
 
 
 def imported_parts(path):

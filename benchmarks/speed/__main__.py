@@ -125,7 +125,7 @@ def test_set(folder: Path, run: str, source: str, reference: str, rounds: int) -
     for precision in "float32", "int8":
         results = turns.race(translators(folder, [run, source], precision, 32), min(rounds, 3))
         for each in results.values():
-            bleu = metrics.bleu(each.facts["texts"], [references], "none").score
+            bleu = metrics.texts.bleu(each.facts["texts"], [references], "none").score
             each.facts["note"] = f"BLEU {bleu:.2f}"
         title = f"Decoding {source} in {precision}, beam {BEAM}, batch 32"
         report(title, results, results["t2t"].facts["tokens"], 0)

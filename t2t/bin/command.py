@@ -1,5 +1,6 @@
 """What the commands share: flags, help, logging, and errors without tracebacks."""
 
+import contextlib
 import dataclasses
 import functools
 import io
@@ -7,7 +8,7 @@ import os
 import sys
 import textwrap
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from absl import flags
@@ -69,10 +70,12 @@ class Command:
         self.add("gin_param", [], "A gin binding, such as \"Name.option = 'value'\". Repeats.")
         self.add("registry_help", False, "List the problems, models, hparam sets and hparams.")
 
-    def add_run_flags(self, takes_several: bool = False) -> None:
+    def add_run_flags(self, takes_several: bool = False, required: bool = True) -> None:
         """Adds the flags that open a trained run."""
         several = " Repeat it, or use commas, for an ensemble." * takes_several
-        self.add("output_dir", [] if takes_several else "", f"The run directory.{several}", True)
+        self.add(
+            "output_dir", [] if takes_several else "", f"The run directory.{several}", required
+        )
         self.add(
             "checkpoint_path",
             "",
@@ -80,6 +83,13 @@ class Command:
         )
         self.add("t2t_usr_dir", "", "The directory that registers the run's model, if any.")
         self.add("decode_hparams", [], "Such as beam_size=4,alpha=0.6. Repeats.")
+
+    def add_reference_flags(self) -> None:
+        """Adds the flags that measure files."""
+        self.add("reference", [], "A file of references, one a line. Repeats.")
+        self.add("eval_metrics", "", "Metrics to add, such as chrf,ter. For files: bleu,chrf.")
+        self.add("tokenize", "auto", "For BLEU of files: auto, 13a, intl, zh, char or none.")
+        self.add("encoding", "utf-8", "Of files with no byte-order mark.")
 
     def add_worker_gpu(self) -> None:
         help = "0 keeps to the CPU, and 1 insists on a GPU. Default: one, if there is one."
@@ -93,7 +103,7 @@ class Command:
 
     def run(self, action: Callable[[], None], argv: Sequence[str] | None) -> int:
         """Parses the flags, calls `action`, and returns the exit status."""
-        self.add("verbosity", "info", f"What standard error shows: {', '.join(logs.LEVELS)}.")
+        self._add_verbosity()
         arguments = list(sys.argv[1:] if argv is None else argv)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # The locale may be ASCII.
@@ -105,10 +115,7 @@ class Command:
             else:
                 self._parse(arguments)
                 runtime.tune_for_command()
-                with logs.to_console(
-                    choose("verbosity", self.flags.verbosity.lower(), logs.LEVELS)
-                ):
-                    self._check_old_flags()
+                with self.logging():
                     action()
             sys.stdout.flush()
         except BrokenPipeError:
@@ -127,6 +134,20 @@ class Command:
             print(f"{self._name}: {_message(error, frames)}", file=sys.stderr)
             return 1
         return 0
+
+    def parse(self, arguments: Sequence[str]) -> None:
+        """For a caller in Python, who gets any error."""
+        self._add_verbosity()
+        self._parse(list(arguments))
+
+    def _add_verbosity(self) -> None:
+        self.add("verbosity", "info", f"What standard error shows: {', '.join(logs.LEVELS)}.")
+
+    @contextlib.contextmanager
+    def logging(self) -> Iterator[None]:
+        with logs.to_console(choose("verbosity", self.flags.verbosity.lower(), logs.LEVELS)):
+            self._check_old_flags()
+            yield
 
     def _check_old_flags(self) -> None:
         for name, setting in self._old.items():
@@ -180,6 +201,13 @@ def entry_point(
         return command.run(lambda: action(command), argv)
 
     return lambda f: sys.exit(main(f)) if f.__module__ == "__main__" else functools.partial(main, f)
+
+
+def split_at_dashes(argv: Sequence[str] | None) -> tuple[list[str], list[str]]:
+    """A command's own flags, and those after `--`."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    cut = arguments.index("--") if "--" in arguments else len(arguments)
+    return arguments[:cut], arguments[cut + 1 :]
 
 
 def _message(error: Exception, frames: traceback.StackSummary) -> str:

@@ -15,10 +15,10 @@ def _add_flags(command: Command) -> None:
 
 @entry_point("t2t-bleu", __doc__, _add_flags)
 def main(flags: Command) -> None:
-    from t2t.inference.bleu_files import bleu_of_files
+    from t2t.inference.measured_files import columns_of
+    from t2t.metrics import texts
 
-    bleu = bleu_of_files(
-        flags.translation, flags.reference, flags.tokenize, flags.lowercase, flags.encoding
-    )
+    outputs, *references = columns_of([flags.translation, *flags.reference], flags.encoding)
+    bleu = texts.bleu(outputs, references, flags.tokenize, flags.lowercase)
     logging.getLogger("t2t").info("signature %s", bleu.signature)
     print(f"BLEU = {bleu.score:.2f}")

@@ -7,6 +7,8 @@ from t2t.bin.command import Command, entry_point
 from t2t.errors import UserError, unknown_name
 from t2t.search.options import DecodeOptions
 
+_FORMATS = ("text", "json", "table")
+
 
 def _add_flags(command: Command) -> None:
     command.add_run_flags(takes_several=True)
@@ -15,7 +17,12 @@ def _add_flags(command: Command) -> None:
     command.add("decode_to_file", "", "Where to write. It appears only when it is whole.")
     command.add("decode_interactive", False, "Answer each line as soon as it is typed.")
     command.add("score_file", "", "Print the log-probability of each input<TAB>target, or row.")
-    command.add("format", "text", "text, or json: one object a line, as model.predict gives it.")
+    command.add(
+        "format",
+        "text",
+        "text; json: an object a line, as model.predict gives it; table: the input's, with one "
+        "more column.",
+    )
     command.add("chat", False, "Take each line as a user's message to a chat model.")
     command.add("columns", "", "A table's input, and target to score: names, or positions from 0.")
     command.add("encoding", "utf-8", "Of input with no byte-order mark. Output is always UTF-8.")
@@ -37,10 +44,12 @@ def main(flags: Command) -> None:
         raise UserError("--rescore_with and --picture_dir are for decoding, not --score_file.")
     if flags.align and (flags.score_file or flags.rescore_with or flags.picture_dir):
         raise UserError("--align goes with none of --score_file, --rescore_with, --picture_dir.")
-    if flags.format not in ("text", "json"):
-        raise unknown_name("format", flags.format, ("text", "json"))
-    if (flags.chat or flags.format != "text") and (flags.score_file or flags.align):
+    if flags.format not in _FORMATS:
+        raise unknown_name("format", flags.format, _FORMATS)
+    if (flags.chat or flags.format == "json") and (flags.score_file or flags.align):
         raise UserError("--chat and --format are for decoding, and not --score_file or --align.")
+    if flags.format == "table" and flags.align:
+        raise UserError("--align writes CTM, and no table.")
     if flags.data_dir and not any(modes) and sys.stdin.isatty():
         raise UserError("Pass --decode_from_file. To decode a dev set, run t2t-eval.")
     if "sampling_method=random" in flags.hparams:

@@ -34,7 +34,7 @@ def main(flags: Command) -> None:
     first, *others = runs.directories(flags.output_dir)
     if others and not flags.export_dir:
         raise UserError("Pass --export_dir. An ensemble has no directory of its own.")
-    run = runs.Run.open(flags.output_dir, flags.checkpoint_path, flags.t2t_usr_dir)
+    run = runs.Run.open(flags.output_dir, flags.checkpoint_path, flags.t2t_usr_dir, options)
     default = Path(first, _FORMATS[flags.format])
     folder = Path(flags.export_dir or default).expanduser()
     print(versions.export(run, options, flags.format, folder))

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from t2t.bin.command import Command
+from t2t.bin.command import Command, split_at_dashes
 from t2t.distribute.launch import launch
 from t2t.errors import UserError
 
@@ -12,16 +12,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = Command("t2t-launch", __doc__)
     command.add("workers", 2, "The number of processes. They share the cores out.")
     command.add("max_restarts", 3, "How often to start again from the last checkpoint.")
-    arguments = list(sys.argv[1:] if argv is None else argv)
-    cut = arguments.index("--") if "--" in arguments else len(arguments)
+    own, trainer_flags = split_at_dashes(argv)
     statuses = []
 
     def action() -> None:
-        if not (trainer_flags := arguments[cut + 1 :]):
+        if not trainer_flags:
             raise UserError("Give the trainer's flags after --, as in: -- --output_dir=run")
         statuses.append(launch(command.flags.workers, trainer_flags, command.flags.max_restarts))
 
-    return command.run(action, arguments[:cut]) or sum(statuses)
+    return command.run(action, own) or sum(statuses)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def main(flags: Command) -> None:
         raise UserError("--model_name must be ASCII letters, digits, _, - and dots.")
     if flags.port > 65535 or not (flags.max_body_bytes and flags.max_queue and flags.host):
         raise UserError("--port is at most 65535, and no other flag can be 0 or empty.")
-    DecodeOptions.create(*flags.decode_hparams)  # A mistake should not wait for the model.
+    options = DecodeOptions.create(*flags.decode_hparams)  # A mistake does not wait for the model.
     for module in "fastapi", "uvicorn":
         import_extra(module, "serve")
     from t2t.inference.serving import listening
@@ -35,7 +35,7 @@ def main(flags: Command) -> None:
         from t2t.inference.runs import Run
         from t2t.inference.serving import routes, service
 
-        run = Run.open(flags.output_dir, flags.checkpoint_path, flags.t2t_usr_dir)
+        run = Run.open(flags.output_dir, flags.checkpoint_path, flags.t2t_usr_dir, options)
         with service.Service(run, flags.decode_hparams, flags.max_queue) as served:
             app = routes.make_app(served, flags.model_name, flags.max_body_bytes)
             listening.serve(app, socket)

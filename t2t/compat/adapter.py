@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from t2t import metrics
+from t2t import metrics, registry
 from t2t.compat import problems, text_encoder
 from t2t.data_generators.labelled import label_feature
 from t2t.data_generators.problem import Problem, Sample
@@ -168,7 +168,10 @@ class Adapter(Problem):
 
     def eval_metrics(self) -> Sequence[str]:
         wanted = list(dict.fromkeys(self._old.eval_metrics()))
-        known = [*metrics.TEACHER_FORCED, *(metrics.DECODED if self._is_translation else ())]
+        known = [
+            *metrics.TEACHER_FORCED,
+            *(registry.METRICS.entries() if self._is_translation else ()),
+        ]
         if (lacking := [x for x in wanted if x not in known]) and self._overrides("eval_metrics"):
             _log.warning(
                 "t2t does not report these metrics here: %s.", ", ".join(map(str, lacking))

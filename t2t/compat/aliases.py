@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
-from t2t import registry
+from t2t import ranges, registry
 from t2t.compat import generator_utils, problems, registration, text_encoder, translate
 from t2t.compat.hparams import OldHParams
 from t2t.data_generators import text_problems
@@ -33,6 +33,8 @@ _METRICS = {
     "APPROX_BLEU": "bleu",
     "EDIT_DISTANCE": "cer",
     "NEG_LOG_PERPLEXITY": "log_perplexity",
+    "ROUGE_2_F": "rouge_2",
+    "ROUGE_L_F": "rouge_l",
     "WORD_ERROR_RATE": "wer",
 }
 _BASE_SETS = {"basic_params1": registration.basic_params1}
@@ -77,6 +79,8 @@ _MODULES: dict[str, dict[str, Any]] = {
         "decode": old_vocabularies.join_words,
     },
     "data_generators.translate": _some(translate, "TranslateProblem compile_data"),
+    "layers.common_hparams": {"RangedHParams": ranges.RangedHParams},
+    "models.transformer": {"transformer_base_range": ranges.transformer_base_range},
     "layers.modalities": {
         "ModalityType": _Words({}),
         "ClassLabelModality": "class_label",
@@ -95,7 +99,7 @@ class _Old(type):
     def __getattr__(cls, name: str) -> Any:
         path = vars(cls).get("_path")  # A user's subclass has none.
         if path is not None and name == "__all__":
-            return list(_MODULES.get(path, ())) or _sets_in(path)
+            return [*_MODULES.get(path, ()), *_sets_in(path)]
         if path is None or name.startswith("__"):
             raise AttributeError(name)
         if name in _MODULES.get(path, ()):

@@ -83,8 +83,9 @@ def _model(cls: Any, name: str) -> Any:
 register_problem = _decorator(registry.PROBLEMS, _problem)
 register_hparams = _decorator(registry.HPARAMS, _hparams)
 register_model = _decorator(registry.MODELS, _model)
-# Nothing in t2t can choose one of these, so they are only let through.
-register_ranged_hparams = register_modality = _decorator(None, _model)
+register_ranged_hparams = _decorator(registry.RANGES, lambda function, name: function)
+# Nothing in t2t can choose a modality, so one is only let through.
+register_modality = _decorator(None, _model)
 
 
 def problem(name: str) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from t2t.data_generators.problem import Problem, Sample
 from t2t.data_generators.vocabularies import ClassLabels
 from t2t.dims import Dim
-from t2t.features import Feature
+from t2t.features import Feature, Vocabulary
 
 
 class LabelledProblem(Problem):
@@ -31,5 +31,6 @@ class LabelledProblem(Problem):
         return super()._prepared(renamed)
 
 
-def label_feature(labels: ClassLabels) -> Feature:
-    return Feature((Dim("label", 1),), vocabulary=labels, role="target")
+def label_feature(labels: Vocabulary) -> Feature:
+    width = labels.vocab_size if labels.task == "multi" else 1
+    return Feature((Dim("label", width),), labels.dtype, labels, "target")

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from t2t import metrics
+from t2t.data_generators import hub_datasets
 from t2t.data_generators.writing import held_out
 from t2t.errors import UserError, excerpt, unknown_name
 from t2t.features import Features, Vocabulary
@@ -63,9 +64,13 @@ class Problem:
     _remembers_options = True
     # Options that say how to read its files, and so do not carry over to other files.
     _reading_options: tuple[str, ...] = ()
+    # Options that are dicts whose order counts.
+    _ordered_options: tuple[str, ...] = ()
     _is_symmetric = False
     # The vocabularies of a run, by feature. It uses these in place of building its own.
     _inherited: Mapping[str, Vocabulary] = {}
+    # Whether those already have what `extra_vocab_size` adds.
+    _has_grown = False
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterable[Sample]:
         """Yields a dict for each example, with a value for each feature.
@@ -110,6 +115,10 @@ class Problem:
         """Gives a sample's keys the names of the features, where a base class has its own."""
         return sample
 
+    def _cleaned(self, samples: Iterable[Sample]) -> Iterable[Sample]:
+        """The training samples that its options keep."""
+        return samples
+
     def _place(self, sample: Sample) -> float:
         """What decides whether a sample is held out."""
         return held_out.place_of(sample.get("inputs", sample.get("targets", [*sample.values()])))
@@ -126,6 +135,11 @@ class Problem:
     def _may_be_mirrored(cls, options: Mapping[str, Any]) -> bool:
         """Whether a picture is known to keep its class in a mirror, as an arrow does not."""
         return cls._is_symmetric
+
+    @classmethod
+    def _usual_model(cls, options: Mapping[str, Any]) -> str:
+        """The model for a run that names none, if that is not the usual one."""
+        return ""
 
     def _begin(self, data_dir: Path, tmp_dir: Path) -> None:
         """Tells a problem its directories, before generation asks it anything."""
@@ -210,6 +224,8 @@ def _declared_type(cls: type, option: str, default: Any) -> Any:
 def _absolute(paths: Any) -> Any:
     if isinstance(paths, list | tuple):
         return [_absolute(path) for path in paths]
+    if source := hub_datasets.parse(paths):
+        return str(source)
     is_path = paths and isinstance(paths, str | os.PathLike)
     return os.path.abspath(os.path.expanduser(paths)) if is_path else paths
 

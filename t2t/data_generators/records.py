@@ -4,7 +4,8 @@ import collections
 import dataclasses
 import logging
 import math
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeGuard
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +14,7 @@ from t2t.data_generators.media_files import media
 from t2t.data_generators.problem import Sample
 from t2t.data_generators.vocabularies import sentences, utf8
 from t2t.errors import BadFileError, UserError, excerpt
-from t2t.features import ALIGNMENT, ALIGNMENT_WEIGHTS, Feature, Features, Padded
+from t2t.features import ALIGNMENT, ALIGNMENT_WEIGHTS, SCORED, Feature, Features, Padded
 
 _log = logging.getLogger(__name__)
 
@@ -21,11 +22,17 @@ _log = logging.getLogger(__name__)
 LONGEST_SEQUENCE = 2**16
 # So is any sample with more characters, which is not tokenized. A subword has at most 16.
 LONGEST_TEXT = 16 * LONGEST_SEQUENCE
-_COUNTERS = ("skipped", "tokens", "unknown_tokens", "lengths", "whitespace")
+_COUNTERS = ("skipped", "tokens", "unknown_tokens", "lengths", "whitespace", "labels")
 
 
 class FinalIds(list[int]):
-    """Ids that are stored as they are, even with no end of sentence."""
+    """Ids that are stored as they are, even with no end of sentence.
+
+    Attributes:
+        text: What they stand for, where decoding them would give something else.
+    """
+
+    text: str | None = None
 
 
 def text_key(name: str) -> str:
@@ -45,6 +52,7 @@ class RecordMaker:
         # How often each combination of sequence lengths occurs, in the order of the features.
         self.lengths: collections.Counter[tuple[int, ...]] = collections.Counter()
         self.whitespace: collections.Counter[tuple[str, str]] = collections.Counter()
+        self.labels: collections.Counter[int] = collections.Counter()  # Among the targets, by id.
         self.ignored_keys: set[str] = set()
 
     def __call__(self, sample: Sample) -> bytes | None:
@@ -53,6 +61,8 @@ class RecordMaker:
             raise UserError(f"it lacks {', '.join(sorted(missing))}: {excerpt(sample, 200)}.")
         self.ignored_keys |= sample.keys() - self._features.keys()
         texts = {k: x for k, x in sample.items() if isinstance(x, str) and k in self._features}
+        if is_pair(pair := sample.get("inputs")):
+            texts["inputs"] = "\t".join(pair)
         if any(len(text) > LONGEST_TEXT for text in texts.values()):
             self.skipped["too_long"] += 1
             return None
@@ -80,6 +90,7 @@ class RecordMaker:
         for name, text in texts.items():
             self.whitespace[name, "line_breaks"] += "\n" in text.strip()
             self.whitespace[name, "margins"] += text != text.strip()
+        self.labels.update(self._labels_in(values))
 
         example = tf.train.Example()
         fields = example.features.feature
@@ -93,18 +104,35 @@ class RecordMaker:
             if feature.vocabulary and feature.vocabulary.unknown_id is not None:
                 self.unknown_tokens[name] += flat.count(feature.vocabulary.unknown_id)
             if self._keep_text and feature.vocabulary:
-                given = sample[name]
-                text = given if isinstance(given, str) else feature.vocabulary.decode(flat)
-                fields[text_key(name)].bytes_list.value.append(utf8(text))
+                given = texts.get(name, getattr(sample[name], "text", None))
+                if given is None or feature.task == "multi":
+                    given = feature.vocabulary.decode(flat)
+                fields[text_key(name)].bytes_list.value.append(utf8(given))
         return example.SerializeToString(deterministic=True)
 
-    def with_whitespace(self) -> Features:
-        """The features, each with the whitespace that more than a stray few of its texts had."""
+    def _labels_in(self, values: dict[str, Any]) -> Iterable[int]:
+        task = self._features["targets"].task if "targets" in values else ""
+        if task == "multi":
+            return np.flatnonzero(values["targets"]).tolist()
+        if task == "tags" and SCORED in values:
+            return np.array(values["targets"])[np.array(values[SCORED]) > 0].tolist()
+        return values["targets"] if task in ("single", "tags") else ()
+
+    def noted_features(self) -> Features:
+        """With the whitespace that more than a stray few texts had, and the labels' counts.
+
+        Where a row may have several labels, the last count is that of the rows.
+        """
         usual = [key for key, n in self.whitespace.items() if n > self.lengths.total() / 100]
-        return {
+        features = {
             name: dataclasses.replace(feature, whitespace=tuple(x for k, x in usual if k == name))
             for name, feature in self._features.items()
         }
+        if self.labels and (targets := features["targets"]).vocabulary:
+            counts = [self.labels[index] for index in range(targets.vocabulary.vocab_size)]
+            counts += [self.lengths.total()] * (targets.task == "multi")
+            features["targets"] = dataclasses.replace(targets, counts=counts)
+        return features
 
     def statistics(self) -> dict[str, Any]:
         """As JSON, for the maker of another process to add."""
@@ -118,6 +146,10 @@ class RecordMaker:
                 getattr(self, name)[tuple(key) if isinstance(key, list) else key] += count
 
 
+def is_pair(value: Any) -> TypeGuard[tuple[str, str]]:
+    return isinstance(value, tuple) and [type(each) for each in value] == [str, str]
+
+
 def checked(name: str, value: Any, feature: Feature) -> Any:
     """A list of ids, with its end of sentence, or an array of the feature's shape."""
     vocabulary = feature.vocabulary
@@ -127,6 +159,10 @@ def checked(name: str, value: Any, feature: Feature) -> Any:
         if not isinstance(value, str):
             raise UserError(f"{name} must be text, but is {excerpt(value)}.")
         return np.array(sentences.encode(value, feature), np.int64)
+    if vocabulary and feature.is_pair:
+        if value != "" and not is_pair(value):
+            raise UserError(f"{name} must be a pair of texts, as the others, not {excerpt(value)}.")
+        return vocabulary.encode_pair(*value) if any(value) else []
     if vocabulary and isinstance(value, str):
         ids = vocabulary.encode_with_eos(value) if value or not feature.is_sequence else []
         return [] if ids == [*vocabulary.prefix_ids, vocabulary.eos_id] else ids
@@ -154,7 +190,7 @@ def checked(name: str, value: Any, feature: Feature) -> Any:
         array = array.astype(feature.dtype)
     if not np.isfinite(array).all():
         raise UserError(f"{name} holds NaN, or a value too large for {feature.dtype}.")
-    if not vocabulary:
+    if not vocabulary or feature.dtype != "int64":
         return array
     if array.min() < 0 or array.max() >= vocabulary.vocab_size:
         raise UserError(f"{name} must be from 0 to {vocabulary.vocab_size - 1}: {excerpt(value)}.")

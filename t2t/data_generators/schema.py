@@ -9,10 +9,17 @@ from typing import Any
 
 from t2t import storage
 from t2t.data_generators import vocabularies
-from t2t.data_generators.vocabularies import old_vocabularies, pretrained_vocabularies  # noqa: F401
+from t2t.data_generators.vocabularies import (  # noqa: F401
+    old_vocabularies,
+    pretrained_vocabularies,
+    targets,
+)
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
 from t2t.features import VOCABULARIES, Feature, Features, FilterBank, Vocabulary
+
+# Fields of a Feature that are saved where they are set, and do not change what its values mean.
+_NOTES = ("prefix", "normal_form", "is_pair", "parts", "counts")
 
 
 def describe(features: Features) -> dict[str, Any]:
@@ -49,7 +56,7 @@ def save(features: Features, directory: Path, prefix: str) -> dict[str, Any]:
     for name, feature in features.items():
         schema[name]["kind"] = feature.kind
         schema[name] |= {"whitespace": list(feature.whitespace)} if feature.whitespace else {}
-        schema[name] |= {"prefix": feature.prefix} if feature.prefix else {}
+        schema[name] |= {key: value for key in _NOTES if (value := getattr(feature, key))}
         if feature.audio and feature.audio.channel is not None:
             schema[name]["audio"]["channel"] = feature.audio.channel
         if vocabulary := feature.vocabulary:
@@ -82,7 +89,8 @@ def load(schema: Mapping[str, Any], directory: Path) -> dict[str, Feature]:
         dims = tuple(Dim(*dim) for dim in entry["dims"])
         audio = FilterBank(**entry["audio"]) if "audio" in entry else None
         rest = entry["role"], audio, tuple(entry.get("whitespace", ())), entry.get("kind", "")
-        features[name] = Feature(dims, entry["dtype"], vocabulary, *rest, entry.get("prefix", ""))
+        notes = {key: entry[key] for key in _NOTES if key in entry}
+        features[name] = Feature(dims, entry["dtype"], vocabulary, *rest, **notes)
     return features
 
 

@@ -44,6 +44,8 @@ class SpeechRecognitionProblem(Text2TextProblem):
     speeds: Sequence[float] = (1.0,)
     skip_bad_files: bool = False
 
+    _text_keys = ("targets",)
+
     def features(self, training_samples: Samples) -> Features:
         settings = FilterBank(
             self.sample_rate, self.window_ms, self.hop_ms, self.normalization, self.channel

@@ -8,7 +8,7 @@ from typing import Self
 
 import sentencepiece
 
-from t2t.data_generators.vocabularies import count_tokens, graph_tokenizers, utf8
+from t2t.data_generators.vocabularies import SPARE_BYTES, count_tokens, graph_tokenizers, utf8
 from t2t.errors import UserError
 from t2t.features import EOS_ID, PAD_ID, Vocabulary
 
@@ -55,7 +55,7 @@ class SubwordVocabulary(Vocabulary):
             size: The ids to aim for. A tiny corpus gives fewer, and one of many characters more.
         """
         words, held = [], 0
-        for word, count in count_tokens(map(_words, texts)):
+        for word, count in count_tokens(map(counted_words, texts)):
             held += len(word)
             if held > _TRAINING_CHARACTERS:
                 break
@@ -96,6 +96,17 @@ class SubwordVocabulary(Vocabulary):
     @property
     def vocab_size(self) -> int:
         return self._processor.vocab_size()
+
+    @property
+    def mask_ids(self) -> list[int]:
+        return [self._processor.piece_to_id(f"<0x{byte:02X}>") for byte in SPARE_BYTES]
+
+    @functools.cached_property
+    def pieces(self) -> dict[str, int]:
+        # The ids of characters and of merged pieces, in the order in which they merge.
+        tests = self._processor.is_byte, self._processor.is_control, self._processor.is_unknown
+        ids = (i for i in range(self.vocab_size) if not any(test(i) for test in tests))
+        return {self._processor.id_to_piece(i): i for i in ids}
 
     def encode(self, text: str) -> list[int]:
         # SentencePiece would read its own mark for a space as a space, so that goes as bytes.
@@ -144,7 +155,7 @@ class SubwordVocabulary(Vocabulary):
         return piece.replace(SPACE_MARK, " ").encode()
 
 
-def _words(text: str) -> Iterator[str]:
+def counted_words(text: str) -> Iterator[str]:
     for word in text.replace(SPACE_MARK, " ").replace("\0", " ").split():
         if len(word) <= _LONGEST_WORD:
             yield word

@@ -1,18 +1,23 @@
 """Base classes for text. A subclass needs only `generate_samples`."""
 
+import contextlib
+import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
 from t2t import metrics
-from t2t.data_generators import answers, schema, text_files, vocabularies
+from t2t.data_generators import answers, cleaning, records, schema, text_files, vocabularies
 from t2t.data_generators.labelled import LabelledProblem, label_feature
 from t2t.data_generators.problem import Problem, Sample
+from t2t.data_generators.vocabularies import growing
 from t2t.data_generators.writing import packing
 from t2t.dims import Dim
-from t2t.errors import UserError, choose, excerpt
-from t2t.features import SCORED, SEGMENTS, VOCABULARIES, Feature, Features, Vocabulary
+from t2t.errors import UserError, choose, excerpt, unknown_name
+from t2t.features import SCORED, SEGMENTS, VOCABULARIES, Feature, Features, Vocabulary, normalized
 
 __all__ = [
     "Text2ClassProblem",
@@ -21,6 +26,13 @@ __all__ = [
     "VocabType",
     "text2text_txt_iterator",
 ]
+
+SIDES = ("inputs", "targets")
+VOCABULARY_OPTIONS = (
+    *("vocab_type", "approx_vocab_size", "vocab_file"),
+    *("target_vocab_type", "target_vocab_file"),
+)
+_NORMAL_FORMS = ("NFC", "NFKC", "NFD", "NFKD")
 
 Samples = Callable[[], Iterable[Sample]]
 
@@ -47,7 +59,13 @@ class Text2TextProblem(Problem):
         vocab_file: A vocabulary file from another data or run directory, to use in place of
             building one.
         target_vocab_file: The same, for targets that have their own vocabulary.
+        extra_vocab_size: Adds up to so many tokens from this data to `vocab_file`, or to the
+            vocabulary of a warm start.
         input_prefix: Put before each input, in decoding too.
+        unicode_normalization: "NFC", "NFKC", "NFD" or "NFKD", for all text, in decoding too.
+        remove_duplicates: Training keeps only the first of samples that are the same.
+        max_length_ratio: If above 0, training leaves out a pair with over so many times more words
+            on one side than on the other.
     """
 
     vocab_type: str = VocabType.SUBWORD
@@ -55,23 +73,30 @@ class Text2TextProblem(Problem):
     target_vocab_type: str | None = None
     vocab_file: str | None = None
     target_vocab_file: str | None = None
+    extra_vocab_size: int = 0
     input_prefix: str = ""
+    unicode_normalization: str | None = None
+    remove_duplicates: bool = False
+    max_length_ratio: float = 0.0
 
     _file_options: tuple[str, ...] = ("vocab_file", "target_vocab_file")
+    _reading_options: tuple[str, ...] = ("extra_vocab_size",)
+    _text_keys: tuple[str, ...] = SIDES
 
     def features(self, training_samples: Samples) -> Features:
         if self._of_language_model():
             return self._answer_features()
+        inherited = map(self._inherited_vocabulary, SIDES)
         if self.target_vocab_type or self.target_vocab_file:
             kind = self.target_vocab_type or self.vocab_type
             inputs = self._vocabulary(training_samples, ["inputs"])
             targets = self._vocabulary(
                 training_samples, ["targets"], (kind, self.target_vocab_file)
             )
+        elif not self.vocab_file and len({x and x.fingerprint for x in inherited}) > 1:
+            inputs, targets = (self._vocabulary(training_samples, [name]) for name in SIDES)
         else:
-            inputs = targets = self._vocabulary(training_samples, ["inputs", "targets"])
-            if not self.vocab_file:  # The run may have had a vocabulary for each side.
-                targets = self._inherited_vocabulary("targets") or inputs
+            inputs = targets = self._vocabulary(training_samples, [*SIDES])
         return {k: text_feature(k, x) for k, x in (("inputs", inputs), ("targets", targets))}
 
     def eval_metrics(self) -> Sequence[str]:
@@ -86,12 +111,46 @@ class Text2TextProblem(Problem):
         targets = text_feature("targets", self._inherited["targets"])
         return {"targets": targets, SCORED: Feature(targets.dims)}
 
-    def _prepared(self, sample: Sample) -> Sample:
-        if not self.input_prefix:
+    @property
+    def _normal_form(self) -> str:
+        if (form := (self.unicode_normalization or "").upper()) not in ("", *_NORMAL_FORMS):
+            raise unknown_name("unicode_normalization", form, _NORMAL_FORMS)
+        return form
+
+    def _noted(self, features: Features) -> Features:
+        """With what decoding must do to a text, as generation did."""
+        noted = dict(features)
+        if self.input_prefix:
+            name = "inputs" if "inputs" in features else "targets"
+            noted[name] = dataclasses.replace(noted[name], prefix=self.input_prefix)
+        for name in (x for x in SIDES if self._normal_form and x in noted):
+            if noted[name].vocabulary and not noted[name].task:
+                noted[name] = dataclasses.replace(noted[name], normal_form=self._normal_form)
+        return noted
+
+    def _normalized(self, sample: Sample) -> Sample:
+        if not (form := self._normal_form):
             return sample
-        if not isinstance(text := sample.get("inputs"), str) or "messages" in sample:
-            raise UserError(f"input_prefix is for inputs of text, unlike {excerpt(sample)}.")
-        return {**sample, "inputs": text and self.input_prefix + text}
+        own = {key: sample[key] for key in (*self._text_keys, "messages") if key in sample}
+        normal = lambda x: normalized(x, form) if isinstance(x, str) else x  # noqa: E731
+        return {**sample, **tf.nest.map_structure(normal, own)}
+
+    def _place(self, sample: Sample) -> float:
+        return super()._place(self._normalized(sample))
+
+    def _prepared(self, sample: Sample) -> Sample:
+        return prefixed(self._normalized(sample), self.input_prefix)
+
+    def _cleaned(self, samples: Iterable[Sample]) -> Iterable[Sample]:
+        if type(ratio := self.max_length_ratio) not in (int, float) or not (
+            ratio >= 1 or not ratio
+        ):
+            raise UserError(f"max_length_ratio must be 0, or from 1 up, not {excerpt(ratio)}.")
+        if ratio and self._text_keys != SIDES:
+            raise UserError("max_length_ratio is for problems with text on both sides.")
+        if not (ratio or self.remove_duplicates):
+            return samples
+        return cleaning.cleaned(samples, self.name, self.remove_duplicates, ratio)
 
     def _rows(self, samples: Iterable[Sample], features: Features, split: str) -> Iterable[Sample]:
         if SCORED in features and self._of_language_model():
@@ -109,25 +168,29 @@ class Text2TextProblem(Problem):
         kind, file = kind_and_file or (self.vocab_type, self.vocab_file)
         builders: dict[str, Any] = {k: x for k, x in VOCABULARIES.items() if hasattr(x, "build")}
         builder = choose("vocab_type", kind, builders)
-        if file:
-            return schema.read_vocabulary(Path(file).expanduser())
-        if inherited := self._inherited_vocabulary(names[0]):
-            return inherited
-        if not 4 <= self.approx_vocab_size <= 2**24:
-            raise UserError(
-                f"approx_vocab_size must be from 4 to 2**24, not {self.approx_vocab_size}."
-            )
+        for option, least in ("approx_vocab_size", 4), ("extra_vocab_size", 0):
+            if not least <= (size := getattr(self, option)) <= 2**24:
+                raise UserError(f"{option} must be from {least} to 2**24, not {size}.")
 
         def texts() -> Iterator[str]:
             for number, sample in enumerate(samples(), 1):
                 for name in names:
-                    if not isinstance(sample.get(name), str):
+                    own: Any = value if records.is_pair(value := sample.get(name)) else [value]
+                    if not isinstance(own[0], str):
                         raise UserError(
                             f"{self.name}, train sample {number}: {name!r} must be text, in "
                             f"{excerpt(sample, 200)}."
                         )
-                    yield sample[name]
+                    yield from own
 
+        known = self._inherited_vocabulary(names[0])
+        if known and self.extra_vocab_size and self._has_grown:
+            return known
+        if known := schema.read_vocabulary(Path(file).expanduser()) if file else known:
+            extra = self.extra_vocab_size
+            return growing.grown(known, texts(), extra) if extra else known
+        if self.extra_vocab_size:
+            raise UserError("extra_vocab_size needs a vocab_file or a warm start to add to.")
         return builder.build(texts(), self.approx_vocab_size)
 
 
@@ -140,6 +203,8 @@ class Text2SelfProblem(Text2TextProblem):
     """
 
     packed_length: int | None = None
+
+    _text_keys = ("targets",)
 
     def features(self, training_samples: Samples) -> Features:
         if self.packed_length:
@@ -161,8 +226,11 @@ class Text2SelfProblem(Text2TextProblem):
 class Text2ClassProblem(LabelledProblem, Text2TextProblem):
     """Samples are `{"inputs": text, "label": label}`, where a label is an index or a name.
 
-    Set `num_classes`, or define `class_labels` to give the classes names.
+    Set `num_classes`, or define `class_labels` to give the classes names. The inputs may all be
+    tuples of two texts.
     """
+
+    _text_keys = ("inputs",)
 
     def features(self, training_samples: Samples) -> Features:
         inputs = self._inputs(training_samples)
@@ -175,10 +243,25 @@ class Text2ClassProblem(LabelledProblem, Text2TextProblem):
         return {"inputs": inputs, "targets": label_feature(labels)}
 
     def _inputs(self, training_samples: Samples) -> Feature:
-        return text_feature("inputs", self._vocabulary(training_samples, ["inputs"]))
+        inputs = text_feature("inputs", self._vocabulary(training_samples, ["inputs"]))
+        first = None
+        with contextlib.suppress(UserError):  # Shards to adopt have no samples.
+            given = (sample.get("inputs") for sample in training_samples())
+            first = next((each for each in given if not isinstance(each, str) or each), None)
+        return dataclasses.replace(inputs, is_pair=records.is_pair(first))
 
     def _labels(self, training_samples: Samples) -> Sequence[str]:
         return self.class_labels(None)
+
+
+def prefixed(sample: Sample, prefix: str) -> Sample:
+    if not prefix:
+        return sample
+    if records.is_pair(text := sample.get("inputs")):
+        return {**sample, "inputs": (prefix + text[0], text[1])}
+    if not isinstance(text, str) or "messages" in sample:
+        raise UserError(f"input_prefix is for inputs of text, unlike {excerpt(sample)}.")
+    return {**sample, "inputs": text and prefix + text}
 
 
 def text_feature(name: str, vocabulary: Vocabulary) -> Feature:

@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 _MOST_WORKERS = 256
 # After one worker has failed, the others get this long to end with their own message.
 _GRACE_SECONDS = 5
-_PR_SET_PDEATHSIG = 1
+PR_SET_PDEATHSIG = 1
 _STOPPED = 128 + signal.SIGTERM, 128 + signal.SIGINT  # The statuses of a worker that has saved.
 
 
@@ -69,24 +69,25 @@ def _free_addresses(count: int) -> tuple[str, ...]:
         return tuple(f"127.0.0.1:{each.getsockname()[1]}" for each in sockets)
 
 
-def _share(items: Sequence[Any], cluster: Cluster) -> Sequence[Any]:
-    """Where there are fewer than workers, they are used by several."""
-    each = len(items) // cluster.size
-    return items[cluster.index * each :][:each] or [items[cluster.index % len(items)]]
+def share(items: Sequence[Any], index: int, count: int) -> Sequence[Any]:
+    """One of so many equal shares. Where there are fewer items, each is in several."""
+    each = len(items) // count
+    return items[index * each :][:each] or [items[index % len(items)]]
 
 
 def _start(cluster: Cluster, flags: Sequence[str]) -> subprocess.Popen:
     environment = {**os.environ, "TF_CONFIG": cluster.to_json()}
+    place = cluster.index, cluster.size
     if count := len(gpus.present()):
         listed = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
         # NCCL refuses two workers on one GPU, so any that is left over gets none.
-        own = _share(listed.split(",")[:count], cluster) if cluster.index < count else []
+        own = share(listed.split(",")[:count], *place) if cluster.index < count else []
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(own)
 
     def prepare() -> None:
         if sys.platform == "linux":
-            os.sched_setaffinity(0, _share(sorted(os.sched_getaffinity(0)), cluster))
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            os.sched_setaffinity(0, share(sorted(os.sched_getaffinity(0)), *place))
+            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
     quiet = ["--verbosity=error"] if cluster.index else []
     process = subprocess.Popen(

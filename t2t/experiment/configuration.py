@@ -125,6 +125,14 @@ class Configuration:
             self.problem_class = _problem_class(name, data_dir)
             self._selector, problem_bindings = _problems[name, self.problem_class.__name__]
             self.problem_options = _resolved(problem_bindings)
+        if "model" not in settings and (model := self._usual_model(data_dir)):
+            self.experiment = dataclasses.replace(self.experiment, model=model)
+
+    def _usual_model(self, data_dir: Path) -> str:
+        options = self.problem_options
+        with contextlib.suppress(UserError):
+            options = options or Corpus(data_dir, self.problem_name).manifest["given_options"]
+        return self.problem_class._usual_model(options)
 
     def hparams(self, overrides: Sequence[str]) -> HParams:
         hparams = registry.hparams(self.experiment.hparams_set)
@@ -178,6 +186,7 @@ class Configuration:
             settings["data_dir"] = ""
         if experiment.tmp_dir == default_tmp_dir():
             settings["tmp_dir"] = ""
+        values: Mapping[str, Any]
         for selector, values, given in (
             ("t2t.Experiment", settings | {"output_dir": ""}, settings),
             ("t2t.hparams", hparams.values(), {}),
@@ -187,9 +196,11 @@ class Configuration:
                 # An object that gin made keeps the reference that it was bound to.
                 with contextlib.suppress(TypeError):
                     json.dumps(given.get(name))
-                    # JSON, which a manifest is, has only strings as keys.
-                    is_exact = isinstance(given.get(name), dict)
-                    gin.bind_parameter(f"{selector}.{name}", given[name] if is_exact else value)
+                    if isinstance(value, dict) and name in self.problem_class._ordered_options:
+                        value = gin_files.InOrder(value)
+                    elif isinstance(given.get(name), dict):
+                        value = given[name]  # JSON, which a manifest is, has only strings as keys.
+                    gin.bind_parameter(f"{selector}.{name}", value)
         return gin_files.config_text()
 
 

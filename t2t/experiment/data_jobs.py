@@ -14,12 +14,13 @@ from t2t.data_generators.own_files import file_lists
 from t2t.data_generators.problem import DatasetSplit, Problem, given_options, missing_options
 from t2t.data_generators.reading import streams
 from t2t.data_generators.reading.corpus import Corpus, has_data, is_adopted
+from t2t.data_generators.text_problems import VOCABULARY_OPTIONS
 from t2t.data_generators.writing import freshness, generation
 from t2t.data_generators.writing.generation_tasks import Tasks
 from t2t.errors import UserError
 from t2t.experiment import run_dir
 from t2t.experiment.configuration import Configuration
-from t2t.experiment.origin import VOCABULARY_OPTIONS, vocabularies_of
+from t2t.experiment.origin import vocabularies_of
 from t2t.features import Vocabulary
 
 _log = logging.getLogger(__name__)
@@ -84,6 +85,10 @@ def _recipe(config: Configuration, seed: int | None) -> tuple[Problem, Path, Pat
     saved = old.manifest if old else {}
     problem = registry.problem(config.problem_name, **_options(config, saved.get("given_options")))
     problem._inherited = _inherited(config, problem, old)
+    origin = config.origin
+    is_carried = origin and "extra_vocab_size" in origin.options(problem.name, config.problem_class)
+    is_asked = "extra_vocab_size" in config.problem_options or not is_carried
+    problem._has_grown = not (origin and not origin.resumes and is_asked)
     seed = saved.get("seed", generation.DEFAULT_SEED) if seed is None else seed
     return problem, data_dir, Path(config.experiment.tmp_dir), seed
 

@@ -1,23 +1,29 @@
 """What `t2t-eval` and `t2t-avg-all` do with a run directory."""
 
+import dataclasses
 import itertools
 import logging
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from t2t import storage
+from t2t import metrics, registry, storage
 from t2t.bridge.server import Server
 from t2t.data_generators import schema
 from t2t.data_generators.problem import SPLIT_NAMES, DatasetSplit
+from t2t.data_generators.reading.corpus import Corpus
 from t2t.data_generators.writing import freshness
 from t2t.errors import UserError
-from t2t.experiment import run_dir
+from t2t.experiment import eval_files, run_dir
 from t2t.experiment.run_dir import RunDir
+from t2t.experiment.saved_settings import SavedSettings
+from t2t.features import SCORED
 from t2t.hparams import split_assignments
 from t2t.models.abilities import TakesServer
 from t2t.models.basic_hparams import training_hparams
+from t2t.models.model import Model
 from t2t.search.options import DecodeOptions
-from t2t.training import averaging
+from t2t.training import averaging, class_reports
 from t2t.training.checkpoints import Checkpoint, Checkpoints
 from t2t.training.evaluation import Evaluator
 from t2t.training.rate_control import Newbob
@@ -28,23 +34,49 @@ _log = logging.getLogger(__name__)
 def evaluate(flags: Any, options: DecodeOptions, server: Server | None) -> dict[str, Any]:
     """Takes the flags of `t2t-eval`."""
     run = RunDir(flags.output_dir)
-    corpus = run.corpus(flags.data_dir)
+    model, checkpoint = run.load_model(flags.checkpoint_path, flags.t2t_usr_dir, options)
+    if isinstance(model, TakesServer):
+        model.use_server(server)
+    saved = metrics.names_in(SavedSettings.read(run.path).experiment.get("eval_metrics", ""))
+    more = [x for x in saved if x in registry.METRICS.entries()] + metrics.names_in(
+        flags.eval_metrics
+    )
+    split = DatasetSplit.TEST if flags.eval_use_test_set else DatasetSplit.EVAL
+    with tempfile.TemporaryDirectory() as folder:
+        if flags.eval_file:
+            corpus = eval_files.corpus_of(run, flags, options.part, Path(folder))
+            corpus, options = (
+                corpus.under(model.hparams.noise),
+                dataclasses.replace(options, part=""),
+            )
+            model.features |= {k: x for k, x in corpus.features.items() if k == SCORED}
+        else:
+            corpus = _own_data(run, flags.data_dir, model)
+        evaluator = Evaluator(model, corpus, split, options, flags.eval_steps, more)
+        if not evaluator.examples:
+            name = flags.eval_file or corpus.problem
+            raise UserError(f"{name} has 0 {SPLIT_NAMES[split]} examples to evaluate.")
+        results = evaluator()
+    class_reports.log(results)
+    if flags.picture_dir:
+        if not any(name.endswith("confusion") for name in results):
+            raise UserError("--picture_dir is for a classifier with one label a row.")
+        (pictures := Path(flags.picture_dir).expanduser()).mkdir(parents=True, exist_ok=True)
+        class_reports.save(evaluator.images, pictures)
+    return {"step": checkpoint.step, "split": "file" if flags.eval_file else split, **results}
+
+
+def _own_data(run: RunDir, data_dir: str, model: Model) -> Corpus:
+    corpus = run.corpus(data_dir).under(model.hparams.noise)
     corpus.check_shards()
     if changed := freshness.changed_source(corpus):
         _log.warning("%s has changed since the data was generated. %s.", changed, corpus.remedy)
-    model, checkpoint = run.load_model(flags.checkpoint_path, flags.t2t_usr_dir)
     if found := schema.differences(*map(schema.describe, (model.features, corpus.features))):
         raise UserError(
             f"The data in {corpus.data_dir} does not fit the run: {'; '.join(found)}. This makes "
             f"data that does: t2t-datagen --warm_start_from={run.path} --data_dir={corpus.data_dir}"
         )
-    if isinstance(model, TakesServer):
-        model.use_server(server)
-    split = DatasetSplit.TEST if flags.eval_use_test_set else DatasetSplit.EVAL
-    evaluator = Evaluator(model, corpus, split, options, flags.eval_steps)
-    if not evaluator.examples:
-        raise UserError(f"{corpus.problem} has 0 {SPLIT_NAMES[split]} examples to evaluate.")
-    return {"step": checkpoint.step, "split": split, **evaluator()}
+    return corpus
 
 
 def replay(output_dir: str, overrides: str) -> dict[str, Any]:

@@ -187,6 +187,13 @@ class _Infinity(float):
         return "1e999" if self > 0 else "-1e999"
 
 
+class InOrder(dict[Any, Any]):
+    """Gin writes any other dict with its keys sorted."""
+
+    def __repr__(self) -> str:
+        return dict.__repr__(self)
+
+
 def _writable(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_writable, value))

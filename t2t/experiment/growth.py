@@ -134,7 +134,7 @@ def _check_training(model: Model) -> None:
     hparams = model.hparams
     make_optimizer(hparams, {})
     schedules.learning_rate(hparams, 1, 1)
-    Newbob.create(hparams, metrics.LOWER_IS_BETTER | metrics.HIGHER_IS_BETTER)
+    Newbob.create(hparams, [*metrics.with_direction(), hparams.values()["newbob_metric"]])
     step.compute_dtype(hparams)
     step.frozen_paths(model)
 

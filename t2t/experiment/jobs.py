@@ -162,7 +162,7 @@ def _train(
         placement = devices.start(workers, layout, local)
     corpus = _corpus(config, experiment.generate_data) if workers.is_chief else None
     workers.gather()
-    corpus = corpus or _corpus(config, generates=False)
+    corpus = (corpus or _corpus(config, generates=False)).under(make_hparams().noise)
     for line in corpus.summary():
         _log.info(line)
     config.fit_steps(corpus, hparams_overrides)
@@ -224,7 +224,7 @@ def dry_run(config: Configuration, hparams_overrides: Sequence[str]) -> Iterator
     plan = Plan(layout) if (layout := _layout(hparams)) else None
     # It generates data that is missing, and replaces none.
     is_missing = not has_data(data_dir_of(config), config.problem_name)
-    corpus = _corpus(config, experiment.generate_data and is_missing)
+    corpus = _corpus(config, experiment.generate_data and is_missing).under(hparams.noise)
     config.fit_steps(corpus, hparams_overrides)
     experiment, hparams = config.experiment, config.hparams(hparams_overrides)
     model = _model(config, hparams, corpus, plan or ONE_DEVICE)

@@ -20,11 +20,6 @@ from t2t.models import declarations
 from t2t.pretrained.source import Pretrained
 from t2t.training.checkpoints import Checkpoint
 
-VOCABULARY_OPTIONS = (
-    *("vocab_type", "approx_vocab_size", "vocab_file"),
-    *("target_vocab_type", "target_vocab_file"),
-)
-
 
 @dataclasses.dataclass(frozen=True)
 class Origin:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from t2t import registry, storage
 from t2t._version import RELEASE
 from t2t.data_generators import schema
+from t2t.data_generators.mixtures import Mixture
 from t2t.data_generators.reading.corpus import Corpus
 from t2t.errors import UserError
 from t2t.experiment import pinned, saved_code, saved_settings, usr_dir
@@ -22,6 +23,7 @@ from t2t.hparams import OURS, HParams
 from t2t.models import declarations
 from t2t.models.model import Model, build_model
 from t2t.pretrained.source import FOLDER, RECORD
+from t2t.search.options import DecodeOptions
 from t2t.training.checkpoints import Checkpoint, Checkpoints, describe_model
 from t2t.training.history import Criterion
 from t2t.training.options import TrainerOptions
@@ -224,9 +226,19 @@ class RunDir:
         """Those of the full model."""
         return declarations.saved_values(storage.read_json(self.path / _HPARAMS), self._run)
 
-    def load_model(self, checkpoint_path: Any, t2t_usr_dir: Any) -> tuple[Model, Checkpoint]:
-        """Builds the model, with the weights of one checkpoint, which must then not change."""
+    def load_model(
+        self, checkpoint_path: Any, t2t_usr_dir: Any, options: DecodeOptions | None = None
+    ) -> tuple[Model, Checkpoint]:
+        """Builds the model, with the weights of one checkpoint, which must then not change.
+
+        Of the options, it reads `use_ema`.
+        """
         checkpoint, name = self.checkpoint(checkpoint_path), self._run["model"]
+        options = options or DecodeOptions.create()
+        if options.use_ema:
+            if "use_ema" not in options.unset and not checkpoint.has_average:
+                raise UserError(f"{checkpoint.path} has no moving average. Train with ema_decay.")
+            checkpoint = checkpoint.averaged()
         if t2t_usr_dir:
             usr_dir.import_usr_dir(t2t_usr_dir)
         stage = checkpoint.state.get("stage", {})
@@ -254,9 +266,21 @@ class RunDir:
             )
         checkpoint.restore(model.parameters)
         model.inventory.packed = {}
-        _log.info("Using %s", checkpoint.path)
+        average = ", with its moving average" * (options.use_ema and checkpoint.has_average)
+        _log.info("Using %s%s", checkpoint.path, average)
         saved_code.compare(self.path, checkpoint.state, t2t_usr_dir or self._run["t2t_usr_dir"])
         return model, checkpoint
+
+    def problem_options(self, part: str = "") -> dict[str, Any]:
+        """Those that it was trained with. For a mixture, those of the part that is named."""
+        problem = registry.PROBLEMS.entries().get(self.problem)
+        saved = saved_settings.SavedSettings.read(self.path).values
+        options = saved.get(problem.__name__ if problem else "", {})
+        if not (problem and issubclass(problem, Mixture)):
+            return options
+        parts = options.get("parts", {})
+        own = parts.get(part or (min(parts) if len(parts) == 1 else ""), {})
+        return {} if str(own.get("problem")).endswith("_rev") else own
 
     def corpus(self, data_dir: str = "") -> Corpus:
         """The data that it was trained on, or a copy of that in `data_dir`."""

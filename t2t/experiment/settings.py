@@ -40,6 +40,8 @@ class Experiment(TrainerOptions):
     def create(cls, values: Mapping[str, Any]) -> "Experiment":
         """Checks names and types, and makes paths absolute."""
         fields = {field.name: field for field in dataclasses.fields(cls)}
+        if isinstance(names := values.get("eval_metrics"), list | tuple):
+            values = {**values, "eval_metrics": ",".join(map(str, names))}
         for name, value in values.items():
             if name not in fields:
                 raise unknown_name("parameter of Experiment", name, fields)

@@ -15,7 +15,7 @@ from t2t.experiment import pinned, private_imports
 # For a package that is gone, the module whose `resolve` stands in for it. `t2t` sets these.
 stand_ins: dict[str, str] = {}
 
-_REGISTERS = re.compile(rb"register_(problem|model|hparams)|gin\.configurable")
+_REGISTERS = re.compile(rb"register_(problem|model|hparams|ranged|metric)|gin\.configurable")
 
 _loaded: set[Path] = set()
 # The folder that each name, made absolute, was imported from.

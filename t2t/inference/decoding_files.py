@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import logging
 import os
 import re
@@ -12,10 +11,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-import tqdm
-
 from t2t import logs, storage
 from t2t.data_generators.tables.cells import Row
+from t2t.data_generators.tables.writing import LINE_BREAKS, TableWriter, as_json
 from t2t.errors import UserError
 from t2t.experiment.run_dir import RunDir
 from t2t.inference import input_rows
@@ -25,15 +23,13 @@ from t2t.inference.input_rows import Line
 from t2t.inference.media_files import MediaFiles
 from t2t.inference.pictures import Painter
 from t2t.inference.predictor import Predictor
-from t2t.inference.runs import directories
+from t2t.inference.runs import Run, directories
 from t2t.search.options import DecodeOptions
 
 _log, _once = logging.getLogger(__name__), logs.said_once(__name__)
 
 # Lines are sorted by length within a window of this many batches, so memory stays flat.
 _WINDOW_BATCHES = 32
-# All that `str.splitlines` takes for the end of a line, and NUL, which makes a file look binary.
-_LINE_BREAKS = re.compile("[\0\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 # Takes a window of rows and the index of its first, and returns the lines to write.
 Job = Callable[[list[Row], int], list[str]]
@@ -50,7 +46,7 @@ def decoding_job(model: Predictor, options: DecodeOptions, flags: Any) -> Job:
     def decode(rows: list[Row], start: int) -> list[str]:
         given = [_input(row, model, flags.chat) for row in rows], options, start, show
         if is_json:
-            return [_as_json(each) for each in model.predictions_of(*given)]
+            return [as_json(each) for each in model.predictions_of(*given)]
         return [model.formatted(each, options) for each in model.outputs_of(*given)]
 
     return decode
@@ -58,16 +54,15 @@ def decoding_job(model: Predictor, options: DecodeOptions, flags: Any) -> Job:
 
 def _input(row: Row, model: Predictor, is_chat: bool) -> Input:
     """A line's one tab parts a pair of texts. One in a table's cell does not."""
+    if isinstance(row.cells[0], tuple):
+        return checked_input(row.cells[0])
     text = "\t".join(row.cells)
     if is_chat:
         return [{"role": "user", "content": text}] if text.strip() else []
     is_pair = model.reader.takes_pairs and isinstance(row, Line) and text.strip().count("\t") == 1
+    if model.reader.given.is_pair and text.strip() and not is_pair:
+        raise UserError(f"Line {row.line} must hold two texts, with one tab between them.")
     return checked_input(text.strip().split("\t")) if is_pair else text
-
-
-def _as_json(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return _LINE_BREAKS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def _texts(rows: list[Row]) -> list[str]:
@@ -86,10 +81,12 @@ def scoring_job(model: Predictor, options: DecodeOptions, source: str) -> Job:
     def score(rows: list[Row], start: int) -> list[str]:
         pairs: dict[int, Any] = {}
         has_inputs = model.reader.has_inputs or model.reader.answers
-        for index, (number, cells) in enumerate(rows):
-            parts: Sequence[str | None] = (
+        for index, (number, cells, _) in enumerate(rows):
+            parts: Sequence[Any] = (
                 cells if cells[1:] else cells[0].split("\t") if has_inputs else [None, *cells]
             )
+            if len(parts) == 3 and model.reader.takes_pairs:
+                parts = tuple(parts[:2]), parts[2]
             if len(parts) == 2:
                 pairs[start + index] = parts
             elif cells[0].strip():
@@ -114,7 +111,10 @@ def run(flags: Any, options: DecodeOptions) -> None:
         raise UserError(f"--decode_to_file would overwrite the input, {source}.")
     if flags.picture_dir and directories(output_dir)[1:]:
         raise UserError("--picture_dir is for one run, and not an ensemble.")
-    model = Predictor(output_dir, flags.checkpoint_path, flags.t2t_usr_dir, flags.rescore_with)
+    if flags.picture_dir and options.split_sentences:
+        raise UserError("--picture_dir does not go with split_sentences.")
+    opened = Run.open(output_dir, flags.checkpoint_path, flags.t2t_usr_dir, options)
+    model = Predictor.of(opened, flags.t2t_usr_dir, flags.rescore_with)
     has_targets = flags.score_file or flags.align
     texts = None if model.coder and not has_targets else model.reader
     (model.coder or model.reader).files = MediaFiles(os.path.dirname(source), flags.skip_bad_files)
@@ -133,7 +133,7 @@ def run(flags: Any, options: DecodeOptions) -> None:
         job = decoding_job(model, options, flags)
     sides = 2 if has_targets and texts and (texts.has_inputs or texts.answers) else 1
     run = RunDir(directories(output_dir)[0])
-    rows = input_rows.table_rows(source, flags.encoding, flags.columns, run, texts, sides)
+    rows, table = input_rows.table_rows(source, flags, run, options.part, sides) or (None, None)
     if rows is None:
         if flags.columns:
             raise UserError("--columns needs a table in a file.")
@@ -144,17 +144,14 @@ def run(flags: Any, options: DecodeOptions) -> None:
     started, count, failures = time.monotonic(), 0, 0
     for each in filter(None, (model, model.rescorer)):
         each.decoding.name_of = lambda key: f"line {chunk[key - count].line}"
-    quiet = interactive or not (destination and logs.shows_progress())
-    with _opened(destination) as file, tqdm.tqdm(unit=" lines", disable=quiet, leave=False) as bar:
+    column = "score" if flags.score_file else "output"
+    writer = TableWriter(table, destination, column) if flags.format == "table" else None
+    bar = logs.progress(shown=bool(destination) and not interactive, unit=" lines", leave=False)
+    with _opened(destination) as file, bar:
         while chunk := list(itertools.islice(rows, window)):
-            for line in job(chunk, count):
-                if escapes and flags.format == "text":
-                    line = line.replace("\\", r"\\").replace("\n", r"\n")
-                if "\n" in line:
-                    _once.warning(
-                        "Line breaks are written as spaces. --escape_newlines keeps them."
-                    )
-                file.write(_LINE_BREAKS.sub(" ", line).encode(errors="replace") + b"\n")
+            lines = job(chunk, count)
+            text = writer.lines(chunk, lines) if writer else _as_lines(lines, flags)
+            file.write(text.encode(errors="replace"))
             file.flush()
             count += len(chunk)
             bar.update(len(chunk))
@@ -165,6 +162,14 @@ def run(flags: Any, options: DecodeOptions) -> None:
         )
     if not interactive:
         _log.info("%d line(s) in %.1f s", count, time.monotonic() - started)
+
+
+def _as_lines(lines: list[str], flags: Any) -> str:
+    if flags.escape_newlines and flags.format == "text":
+        lines = [line.replace("\\", r"\\").replace("\n", r"\n") for line in lines]
+    if any("\n" in line for line in lines):
+        _once.warning("Line breaks are written as spaces. --escape_newlines keeps them.")
+    return "".join(LINE_BREAKS.sub(" ", line) + "\n" for line in lines)
 
 
 def _picture_folder(picture_dir: str) -> Path | None:

@@ -3,24 +3,26 @@
 import dataclasses
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from t2t.data_generators.media_files import media
-from t2t.data_generators.vocabularies import chats, sentences
+from t2t.data_generators.vocabularies import chats, sentences, words
 from t2t.errors import UserError, excerpt
-from t2t.features import SCORED
+from t2t.features import SCORED, normalized
+from t2t.inference import paragraphs
 from t2t.inference.media_files import MediaFiles
 from t2t.models.abilities import Embeds
-from t2t.models.limits import Limits
-from t2t.models.model import Model, is_classifier, is_headless
+from t2t.models.limits import Limits, Paragraph
+from t2t.models.model import Model, is_classifier, is_headless, is_searched, is_tagger, task_of
 from t2t.search.options import DecodeOptions
 
 # For each token that an input may have. It keeps a huge text from being tokenized at all.
 _CHARACTERS_A_TOKEN = 64
+_LONGEST_PARAGRAPH = 2**20  # Characters.
 
 # A text or a path, a pair of texts, or a chat's messages.
 Input = str | tuple[str, str] | chats.Messages
@@ -64,22 +66,35 @@ class InputReader:
 
         self.answers = not inputs and SCORED in model.features and self._reader.first_is_given
         self.takes_chats = self.answers or getattr(self._reader, "has_chat_template", False)
-        self.takes_pairs = isinstance(model, Embeds) and hasattr(self._reader, "encode_pair")
+        is_public_encoder = isinstance(model, Embeds) and self._reader.keeps_end
+        self.takes_pairs = self.given.is_pair or (is_public_encoder and not is_tagger(model))
+        self.has_probabilities = self.is_classifier or task_of(model) == "multi"
 
     def source(self, given: Input, options: DecodeOptions) -> dict[str, Any] | None:
         """An input's features: none for a file that is skipped, and None if it is too long."""
+        if options.split_sentences:
+            return self._paragraph(given, options)
         if isinstance(given, list):
             return self._chat(given, options)
         if isinstance(given, tuple) and not self.takes_pairs:
-            raise UserError("Only a pretrained encoder takes a pair of texts.")
+            raise UserError(
+                "Only a pretrained encoder, or a model that was trained on pairs, takes a pair."
+            )
+        if isinstance(given, str) and self.given.is_pair:
+            raise UserError(
+                f"This model takes pairs of texts, which a tab parts, unlike {excerpt(given)}."
+            )
         if isinstance(given, str) and self.takes_files:
             values = self.files.read(given, lambda path: self.values_of(path, options))
             return {} if values is None else {"inputs": values}
         texts, most = [given] if isinstance(given, str) else given, self._most_characters(options)
         if max(map(len, texts)) > most and not self._decoding.cuts(options):
             return None
+        if isinstance(given, str) and is_tagger(self._model):
+            ids, found = self.words_of(given[:most], options)
+            return {"inputs": ids, SCORED: words.marks(given, len(ids), found)}
         text, *second = (self._prepared(x[:most] if self.has_inputs else x[-most:]) for x in texts)
-        text = self.given.prefix + text
+        text = self._prefix(text, options) + text
         if self.answers:
             return self._chat([{"role": "user", "content": text}], options)
         if not self.has_inputs:
@@ -90,7 +105,43 @@ class InputReader:
             return {"inputs": self._reader.encode_pair(text, *second)}
         return {"inputs": self._reader.encode_with_eos(text)}
 
+    def _paragraph(self, given: Input, options: DecodeOptions) -> Paragraph | None:
+        is_plain = self.has_inputs and not (self.takes_files or self.given.has_sentences)
+        if (
+            not (is_plain and isinstance(given, str) and is_searched(self._model))
+            or self.is_classifier
+        ):
+            raise UserError("split_sentences is for a model that turns one text into another.")
+        if len(given) > _LONGEST_PARAGRAPH:
+            return None
+        # A part's prefix that was typed with the text goes before each sentence.
+        typed = "" if options.part else self._typed_prefix(given)
+        found, gaps = paragraphs.split(given.lstrip().removeprefix(typed) if typed else given)
+        own = dataclasses.replace(options, split_sentences=False)
+        return Paragraph([self.source(typed + each, own) for each in found], gaps)
+
+    def _typed_prefix(self, text: str) -> str:
+        found = (each for each in self.given.parts.values() if text.lstrip().startswith(each))
+        return max(found, key=len, default="")
+
+    def _prefix(self, text: str, options: DecodeOptions) -> str:
+        """Where every part of a mixture had its own, an input with none would be a guess."""
+        prefixes = self.given.parts.values()
+        if prefixes and all(prefixes) and not (options.part or self._typed_prefix(text)):
+            if len({*prefixes}) > 1:
+                raise UserError(
+                    "Each part of this mixture has a prefix. Set the decode hparam part to one "
+                    f"of: {', '.join(self.given.parts)}."
+                )
+            return self.given.prefix + min(prefixes)
+        return self.given.prefix_of(options.part)
+
+    def words_of(self, text: str, options: DecodeOptions) -> tuple[list[int], list[words.Word]]:
+        """A tagger's ids for a text, and its words."""
+        return words.encode(text.translate(self._cases), self._prefix(text, options), self.given)
+
     def _prepared(self, text: str) -> str:
+        text = normalized(text, self.given.normal_form)
         text = text.translate(self._cases) if self._cases else text
         return self.given.trimmed(text) if self.has_inputs or self.answers else text
 
@@ -102,6 +153,8 @@ class InputReader:
             if not self._decoding.cuts(options):
                 return None
             messages = [each | {"content": each["content"][-most:]} for each in messages]
+        form = self.given.normal_form
+        messages = [each | {"content": normalized(each["content"], form)} for each in messages]
         return {"targets": self._reader.encode_chat(messages)}
 
     def of_ids(self, ids: Sequence[int]) -> dict[str, Any]:
@@ -126,7 +179,8 @@ class InputReader:
     def source_unless_blank(self, given: Input, options: DecodeOptions) -> dict[str, Any] | None:
         """No model has seen a blank input, so whatever it said for one would be made up."""
         needs_text = (self.has_inputs and not is_headless(self._model)) or self.answers
-        is_blank = needs_text and not given.strip() if isinstance(given, str) else not given
+        is_text = not isinstance(given, list)
+        is_blank = needs_text and not "".join(given).strip() if is_text else not given  # type: ignore[arg-type]
         return {} if is_blank else self.source(given, options)
 
     def target(self, text: str, options: DecodeOptions, goes_on: bool = False) -> Sequence[int]:
@@ -134,6 +188,7 @@ class InputReader:
         if len(text) > self._most_characters(options):
             return range(len(text))
         vocabulary = self._model.vocabulary_of("targets")
+        text = normalized(text, self._model.features["targets"].normal_form)
         if goes_on:
             return [*vocabulary.encode_rest(text), *vocabulary.end_ids[:1]]
         text = self._model.features["targets"].trimmed(text) if self.has_inputs else text
@@ -159,19 +214,7 @@ class InputReader:
             or not isinstance(text, str)
         ):
             return []
-        text = self.given.trimmed(text).translate(self._cases)
+        text = self.given.trimmed(self._prepared(text))
         text = " ".join(sentences.split(text)) if self.given.has_sentences else text
         parts = dict.fromkeys(getattr(self._reader, "split", str.split)(text))
         return [part for part in parts if unknown in self._reader.encode(part)]
-
-    def tagged_words(self, text: str, tags: Sequence[int]) -> Iterator[tuple[int, int, int, str]]:
-        """For each word that was read: its first token, its start and end in the text, its tag."""
-        if not hasattr(self._reader, "words"):
-            raise UserError("Spans need the tokenizer of a pretrained model.")
-        read = self.given.prefix + self._prepared(text)
-        shift = text.index(self._prepared(text)) - len(self.given.prefix)
-        for token, start, end in self._reader.words(read):
-            if token < len(tags) and start >= len(self.given.prefix):
-                start += len(read[start:end]) - len(read[start:end].lstrip())
-                tag = self._model.vocabulary_of("targets").decode(tags[token : token + 1])
-                yield token, start + shift, end + shift, tag

@@ -1,20 +1,17 @@
 """What the decoder is given: lines, or the rows of a table of the kind that training reads."""
 
-import dataclasses
-import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from t2t import logs, registry
+from t2t import logs
 from t2t.data_generators import tables, text_files
-from t2t.data_generators.tables import cells
+from t2t.data_generators.tables import tag_files
 from t2t.data_generators.tables.cells import Row
-from t2t.data_generators.tables.columns import are_positions
 from t2t.data_generators.tables.table_file import TableFile, TableOptions
+from t2t.experiment import new_tables
 from t2t.experiment.run_dir import RunDir
-from t2t.experiment.saved_settings import SavedSettings
-from t2t.inference.input_reader import InputReader
 
 _log = logs.said_once(__name__)
 
@@ -46,37 +43,17 @@ def _typed_lines() -> Iterator[str]:
 
 
 def table_rows(
-    source: str, encoding: str, columns: str, run: RunDir, model: InputReader | None, count: int
-) -> Iterator[Row] | None:
-    """The first `count` of each row's input and target. None if the file is only lines.
-
-    `model` is None where the inputs are images to code.
-    """
-    if not source or not Path(source).is_file():
+    source: str, flags: Any, run: RunDir, part: str, count: int
+) -> tuple[Iterator[Row], TableFile | None] | None:
+    """The first `count` of each row's input and target, and their table. None if it has lines."""
+    if not source or not (path := Path(source)).is_file():
         return None
-    holds = "recordings" if not model or model.takes_files else "texts"
-    holds = "labels" if model and model.is_classifier and holds == "texts" else holds
-    options = TableOptions(None, None, None, encoding, "--", holds)
-    if columns:
-        given: list = [int(x) if re.fullmatch("[0-9]+", x) else x for x in columns.split(",")]
-        if len(given) == 1 == count:  # No header has a column of this name.
-            given.append(given[0] + 1 if are_positions(given) else "\0")
-        named = dataclasses.replace(options, columns=given)
-        return tables.rows_of(TableFile(Path(source), named, range(count)))
-    sides: Sequence[int] = ((1, 0) if run.reverse else (0, 1))[:count]
-    trained = dataclasses.replace(options, columns=_trained_columns(run))
-    for table in (TableFile(Path(source), each, sides) for each in (trained, options)):
-        if tables.has_header(table):
-            return tables.rows_of(table)
-    # With no header, a TSV file of one cell a row, or of pairs to score, is read as its lines.
-    has_cells = table.suffix == ".tsv" and count == 1 and tables.looks_like_table(table)
-    is_quoted = table.suffix == ".tsv" and cells.is_quoted_tsv(table)
-    is_table = table.suffix in (".csv", *tables.JSON_SUFFIXES) or has_cells or is_quoted
-    return tables.rows_of(table) if is_table else None
-
-
-def _trained_columns(run: RunDir) -> Sequence[str] | None:
-    """The names that the run's own tables were read by."""
-    problem = registry.PROBLEMS.entries().get(run.problem)
-    options = SavedSettings.read(run.path).values.get(problem.__name__ if problem else "", {})
-    return None if are_positions(columns := options.get("columns")) else columns
+    if "targets" in run.features and run.features["targets"].task == "tags":
+        table = TableFile(path, TableOptions(None, None, None, flags.encoding, "--"), [0])
+        if not flags.columns and tag_files.holds_sentences(table):
+            found = tag_files.read(table)
+            rows = (Row(each.line, [" ".join(each.words)], each.json or None) for each in found)
+            return rows, table if table.suffix in tables.JSON_SUFFIXES else None
+    if other := new_tables.table_of(path, run, count, flags.encoding, flags.columns, part):
+        return tables.rows_of(other), other
+    return None

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from t2t.data_generators.vocabularies.words import Word
 from t2t.inference.input_reader import Input, InputReader
 from t2t.models.abilities import ScoresTokens
 from t2t.models.decoding import Decoding, Output
@@ -35,7 +36,12 @@ def described(
         elif is_classifier(model):
             result["probabilities"] = {each.text: math.exp(each.score) for each in outputs}
         elif is_tagger(model) and isinstance(given, str):
-            result["spans"] = _spans(reader, given, best)
+            labels, own = model.vocabulary_of("targets"), reader.words_of(given, options)[1]
+            tags = [labels.decode([each]) for each in best.ids]
+            result["spans"] = _spans(given, own, tags, best.values.max(1))
+            result["token_tags"] = tags[len(model.vocabulary_of("inputs").prefix_ids) :]
+        elif best.notes:
+            result |= best.notes
         elif by_token:
             result |= {"ids": [*best.ids, *best.end], "log_probs": next(log_probs)}
         if not reader.takes_files:
@@ -45,16 +51,22 @@ def described(
     return results
 
 
-def _spans(reader: InputReader, text: str, output: Output) -> list[dict[str, Any]]:
+def _spans(
+    text: str, words: Sequence[Word], tags: Sequence[str], log_probs: np.ndarray
+) -> list[dict[str, Any]]:
     """A word takes its first token's tag. A span ends at `B-`, or where the type changes."""
     spans: list[dict[str, Any]] = []
     is_open = False
-    for token, start, end, tag in reader.tagged_words(text, output.ids):
+    for tokens, start, end in (each for each in words if each.tokens.start < len(tags)):
+        tag = tags[tokens.start]
         has_place = tag[:2] in ("B-", "I-")
         label = tag[2:] if has_place else tag
         if tag != "O" and not (is_open and spans[-1]["label"] == label and tag[:2] != "B-"):
             spans.append({"start": start, "end": end, "label": label, "text": "", "score": []})
         if is_open := tag != "O":
-            spans[-1] |= {"end": end, "text": text[spans[-1]["start"] : end]}
-            spans[-1]["score"].append(math.exp(output.values[token].max()))
-    return [span | {"score": float(np.mean(span["score"]))} for span in spans]
+            spans[-1]["end"] = end
+            spans[-1]["score"].append(math.exp(log_probs[tokens.start]))
+    return [
+        x | {"text": text[x["start"] : x["end"]], "score": float(np.mean(x["score"]))}
+        for x in spans
+    ]

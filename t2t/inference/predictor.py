@@ -1,14 +1,18 @@
 """A trained model that takes and gives text. `t2t.load` returns one."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from t2t import runtime
 from t2t.errors import UserError, excerpt
+from t2t.experiment import usr_dir
+from t2t.features import Vocabulary
 from t2t.inference import predictions
 from t2t.inference.image_coding import ImageCoder
 from t2t.inference.input_reader import Input, InputReader, checked_input
@@ -20,6 +24,8 @@ from t2t.search.beam import length_penalty
 from t2t.search.options import DecodeOptions
 
 __all__ = ["Candidate", "Predictor"]
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Candidate(NamedTuple):
@@ -37,6 +43,16 @@ class Candidate(NamedTuple):
     def probability(self) -> float:
         """Of a class, whose score is the logarithm of this."""
         return math.exp(self.score)
+
+
+def _with_its_weights(method: Method) -> Method:
+    """Runs a method on the weights that `use_ema` asks for."""
+
+    @functools.wraps(method)
+    def call(self: "Predictor", *arguments: Any, **keywords: Any) -> Any:
+        return method(self._under(keywords), *arguments, **keywords)
+
+    return cast(Method, call)
 
 
 class Predictor:
@@ -60,7 +76,18 @@ class Predictor:
         t2t_usr_dir: str | os.PathLike[str] | None = None,
         rescore_with: str | os.PathLike[str] | None = None,
     ) -> None:
-        self.model, self.step, *_ = Run.open(output_dir, checkpoint_path, t2t_usr_dir)
+        run = Run.open(output_dir, checkpoint_path, t2t_usr_dir)
+        self._open(run, t2t_usr_dir, rescore_with)
+
+    @classmethod
+    def of(cls, run: Run, t2t_usr_dir: Any = None, rescore_with: Any = None) -> "Predictor":
+        # For a run that is open already.
+        return cls.__new__(cls)._open(run, t2t_usr_dir, rescore_with)
+
+    def _open(self, run: Run, t2t_usr_dir: Any, rescore_with: Any) -> "Predictor":
+        self.model, self.step, self._run, output_dir = run.model, run.step, run, run.places[0][0]
+        self._usr_dir = t2t_usr_dir and usr_dir.absolute(os.fspath(t2t_usr_dir))
+        self._by_ema: dict[bool, Predictor] = {}
         self.rescorer = Predictor(rescore_with, None, t2t_usr_dir) if rescore_with else None
         for path, each in [(output_dir, self), (rescore_with, self.rescorer)] * bool(rescore_with):
             sides = [each and each.model.features.get(name) for name in ("inputs", "targets")]
@@ -71,6 +98,59 @@ class Predictor:
         self.decoding = Decoding(self.model)
         self.coder = ImageCoder(self.model) if isinstance(self.model, Codes) else None
         self._reader = None if self.coder else InputReader(self.model, self.decoding)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the same checkpoints, which must still be there."""
+        return _reopened, (self._run.places, self._usr_dir, self._rescored_with)
+
+    def __repr__(self) -> str:
+        weights = sum(math.prod(each.shape) for each in self.model.parameters.values())
+        where = " + ".join(path for path, _ in self._run.places)
+        return (
+            f"<t2t {type(self.model).__name__} of {where}, step {self.step}, {weights:,} weights>"
+        )
+
+    @property
+    def hparams(self) -> dict[str, Any]:
+        """Those that it was trained with, by name."""
+        return (
+            self._run.directory.hparam_values()
+            if self._run.directory
+            else self.model.hparams.values()
+        )
+
+    @property
+    def labels(self) -> list[str]:
+        """Its classes or tags, in the order of their ids. Any other model has none."""
+        targets = self.target_vocabulary
+        return list(getattr(targets, "tokens", ())) if targets and targets.task else []
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """That of its inputs, or where those are no text, of its targets."""
+        return (
+            getattr(self.model.features.get("inputs"), "vocabulary", None) or self.target_vocabulary
+        )
+
+    @property
+    def target_vocabulary(self) -> Vocabulary | None:
+        """That of its outputs."""
+        return getattr(self.model.features.get("targets"), "vocabulary", None)
+
+    @property
+    def _rescored_with(self) -> list[str] | None:
+        return [path for path, _ in self.rescorer._run.places] if self.rescorer else None
+
+    def _under(self, decode_hparams: dict[str, Any]) -> "Predictor":
+        """Itself, or the same checkpoint with the weights that `use_ema` asks for."""
+        if "use_ema" not in decode_hparams:
+            return self
+        options = DecodeOptions.create(values={"use_ema": decode_hparams["use_ema"]})
+        if options.use_ema not in self._by_ema:
+            run = Run.reopened(self._run.places, self._usr_dir, options)
+            self._by_ema[options.use_ema] = Predictor.of(run, self._usr_dir, self._rescored_with)
+        return self._by_ema[options.use_ema]
 
     @property
     def reader(self) -> InputReader:
@@ -78,12 +158,14 @@ class Predictor:
             raise UserError("An autoencoder gives one line of codes for each image, and no scores.")
         return self._reader
 
+    @_with_its_weights
     def decode(self, inputs: Iterable[Input], **decode_hparams: Any) -> list[str]:
         """Returns an output for each input. A language model continues each.
 
         Args:
-            inputs: Texts, or for a model of speech, images or video, paths. A pretrained encoder
-                also takes pairs of texts, and a chat model lists of `{"role", "content"}`.
+            inputs: Texts, or for a model of speech, images or video, paths. An encoder that is
+                pretrained, or trained on such, takes pairs of texts, and a chat model lists of
+                `{"role", "content"}`.
             **decode_hparams: Such as `beam_size=4`.
 
         Returns:
@@ -98,6 +180,7 @@ class Predictor:
         found = self._all_or_none(_inputs(inputs), options)
         return [self.formatted(each, options) for each in found]
 
+    @_with_its_weights
     def predict(self, inputs: Iterable[Input], **decode_hparams: Any) -> list[dict[str, Any]]:
         """Returns the best output for each input, with all that is known of it.
 
@@ -108,14 +191,16 @@ class Predictor:
         Returns:
             For each input, its `text` and `score`, and the `input_ids` that the model saw. A model
             that writes token by token adds `ids` and their `log_probs`, the end included. A
-            classifier adds `probabilities` by label, and a tagger `spans`. An encoder with no
-            head gives a `vector` in place of a text and a score.
+            classifier adds `probabilities` by label, with several labels a row also `labels`, a
+            regression its `value`, and a tagger `spans` and `token_tags`. An encoder with no head
+            gives a `vector` in place of a text and a score.
         """
         options, given = DecodeOptions.create(values=decode_hparams), _inputs(inputs)
         results = self.predictions_of(given, options, examples=self._fitting(given, options))
         self.warn()
         return results
 
+    @_with_its_weights
     def embed(self, texts: Iterable[Input], **decode_hparams: Any) -> np.ndarray:
         """Returns a vector for each text, from an encoder of text.
 
@@ -133,6 +218,7 @@ class Predictor:
         width = self.model.hparams.hidden_size
         return np.array([each.values for [each] in found], np.float32).reshape(-1, width)
 
+    @_with_its_weights
     def n_best(self, inputs: Iterable[Input], **decode_hparams: Any) -> list[list[Candidate]]:
         """Returns up to `beam_size` candidates for each input, or a classifier's every class.
 
@@ -147,6 +233,7 @@ class Predictor:
         found = self._all_or_none(_inputs(inputs), options)
         return [[Candidate(each.text, each.score) for each in row] for row in found]
 
+    @_with_its_weights
     def stream(self, one_input: Input, **decode_hparams: Any) -> Iterator[str]:
         """Yields the output in pieces, as it is found. They join to the text that `decode` gives.
 
@@ -163,6 +250,7 @@ class Predictor:
         yield from self.decoding.stream(example, options, 0)
         self.warn()
 
+    @_with_its_weights
     def score(
         self,
         inputs: Iterable[Input],
@@ -237,6 +325,8 @@ class Predictor:
         per_token: bool = False,
     ) -> list[Any]:
         # Each is a key, an input and a target. A language model may have no input.
+        if options.split_sentences:
+            raise UserError("split_sentences is for decoding, and not for scoring.")
         reader, keys = self.reader, []
         examples: list[Example | None] = []
         for key, source, target in pairs:
@@ -257,7 +347,7 @@ class Predictor:
             return candidates[0].text if candidates else ""
         fields = []
         for each in candidates:
-            number = math.exp(each.score) if self.reader.is_classifier else each.score
+            number = math.exp(each.score) if self.reader.has_probabilities else each.score
             fields += [each.text.replace("\t", " "), *[f"{number:.6f}"] * options.write_beam_scores]
         return "\t".join(fields)
 
@@ -298,6 +388,11 @@ class Predictor:
             rows[index].append(output._replace(score=-math.inf if math.isnan(score) else score))
         count = options.beam_size if options.return_beams else 1
         return [sorted(row, key=lambda each: -each.score)[:count] for row in rows]
+
+
+def _reopened(places: Any, t2t_usr_dir: Any, rescore_with: Any) -> Predictor:
+    runtime.import_tensorflow()
+    return Predictor.of(Run.reopened(places, t2t_usr_dir, None), t2t_usr_dir, rescore_with)
 
 
 def _inputs(values: Any) -> list[Input]:

@@ -36,7 +36,7 @@ class SprintNnPythonLayer:
             raise unknown_name("key in the layer's config", key, _KEYS)
         if not given.get("output_dir"):
             raise UserError("The layer's config needs output_dir:<the run directory>.")
-        loaded, _ = RunDir(given["output_dir"]).load_model(*map(given.get, _KEYS[1:]))
+        loaded, _ = RunDir(given["output_dir"]).load_model(given.get(_KEYS[1]), given.get(_KEYS[2]))
         model = require(loaded, ScoresFrames, "RASR's layer")
         if not model.features["inputs"].is_frames or model.hparams.sequence_loss == "segmental":
             raise UserError(f"{given['output_dir']} is not a run that scores frames of speech.")

@@ -9,6 +9,7 @@ from t2t.errors import UserError, excerpt
 from t2t.experiment.run_dir import RunDir
 from t2t.models.ensemble import ensemble_of
 from t2t.models.model import Model
+from t2t.search.options import DecodeOptions
 
 _log = logging.getLogger(__name__)
 
@@ -21,14 +22,37 @@ class Run(NamedTuple):
     model_id: str  # <run>_<step>, with + between an ensemble's.
     problem: str = ""
     directory: RunDir | None = None  # An ensemble has none.
+    # Each member's directory and checkpoint, which `reopened` takes.
+    places: Sequence[tuple[str, Any]] = ()
 
     @classmethod
-    def open(cls, output_dirs: Any, checkpoint_path: Any, t2t_usr_dir: Any) -> "Run":
+    def open(
+        cls,
+        output_dirs: Any,
+        checkpoint_path: Any,
+        t2t_usr_dir: Any,
+        options: DecodeOptions | None = None,
+    ) -> "Run":
+        """Of the options, it reads `use_ema`."""
         paths = directories(output_dirs)
         if paths[1:] and checkpoint_path and not _is_in_each(str(checkpoint_path)):
             raise UserError("For an ensemble, checkpoint_path must be newest, a step or best.")
+        return cls.reopened([(path, checkpoint_path) for path in paths], t2t_usr_dir, options)
+
+    @classmethod
+    def reopened(
+        cls, places: Sequence[tuple[str, Any]], t2t_usr_dir: Any, options: DecodeOptions | None
+    ) -> "Run":
+        paths = [path for path, _ in places]
         runs = [RunDir(path) for path in paths]
-        loaded = [run.load_model(checkpoint_path, t2t_usr_dir) for run in runs]
+        loaded = [
+            run.load_model(checkpoint, t2t_usr_dir, options)
+            for run, (_, checkpoint) in zip(runs, places, strict=True)
+        ]
+        exact = [
+            (os.path.abspath(run.path), os.path.abspath(x.path))
+            for run, (_, x) in zip(runs, loaded, strict=True)
+        ]
         names = (
             f"{run.path.resolve().name}_{x.step}" for run, (_, x) in zip(runs, loaded, strict=True)
         )
@@ -42,6 +66,7 @@ class Run(NamedTuple):
             "+".join(names),
             runs[0].names["problem"],
             None if runs[1:] else runs[0],
+            exact,
         )
 
 

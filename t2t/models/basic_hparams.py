@@ -1,6 +1,7 @@
 """The hparams that the trainer and T2TModel read. Every set starts from these."""
 
 from t2t import registry
+from t2t.data_generators.reading.corpus import IS_NOISE
 from t2t.hparams import Group, HParam, HParams, added
 from t2t.models.encoding import IS_SCALED, EncoderHParams
 
@@ -69,11 +70,32 @@ class Batches(Group, effect="training"):
     """How many batches are shuffled among each other."""
 
 
+class Reading(Group, effect="training"):
+    """Mixtures, and transforms while reading."""
+
+    mixture_weights = added([], minimum=0, item=0.0, lasts=False)
+    """How often each part of a mixture is drawn, in examples and in the parts' order: `[9,1]`."""
+    mixture_temperature = added(1.0, minimum=0.01, lasts=False)
+    """With no weights, a part is drawn by its size to the power of 1 over this."""
+    subword_dropout = added(0.0, minimum=0, below=1, lasts=False)
+    """In training, the chance of each merge of subwords to be left out."""
+    noise = added("none", choices=IS_NOISE, effect="loss", lasts=False)
+    """Makes inputs and targets of plain text, to pretrain as T5 or as BERT does."""
+    noise_density = added(0.15, minimum=1e-4, below=1, effect="loss", needs="noise")
+    """The share of tokens that it hides."""
+    noise_span_length = added(3.0, minimum=1, effect="loss", needs="noise")
+    """The mean length of a corrupted span."""
+
+
 class Training(Group, effect="training"):
     """The training step."""
 
     label_smoothing = HParam(0.1, minimum=0, below=1, effect="loss")
     """The share of the target's probability that goes to the other ids."""
+    class_weights = added([], effect="loss", lasts=False, is_text=True)
+    """Weighs labels in the loss, as in `[spam:5,ham:0.5]`. `[balanced]` goes by their rarity."""
+    ema_decay = added(0.0, minimum=0, below=1, effect="loss")
+    """When above 0, evaluation and decoding use a moving average of the weights with this decay."""
     training_objective = HParam("likelihood", effect="loss")
     """Or `ocd`, for optimal completion distillation."""
     symbol_dropout = HParam(0.0, minimum=0, below=1, before=0.0)
@@ -201,7 +223,7 @@ class Newbob(Group, effect="training", needs="learning_rate_control"):
 def training_hparams() -> HParams:
     """Those that say how to train, and not what."""
     return HParams().include_built_in(
-        Batches, Training, LoraHParams, Optimizers, LearningRate, Newbob
+        Batches, Reading, Training, LoraHParams, Optimizers, LearningRate, Newbob
     )
 
 

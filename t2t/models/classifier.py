@@ -1,4 +1,4 @@
-"""The Transformer's encoder alone: a classifier, a tagger, or a maker of vectors."""
+"""The Transformer's encoder alone: a classifier, a tagger, a regression, or a maker of vectors."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from t2t.layers.dropout import dropout
 from t2t.layers.embedding import Embedding
 from t2t.layers.module import Context
 from t2t.models import encoding, heads
-from t2t.models.model import Model, Outputs
+from t2t.models.model import Model, Outputs, estimates, unmasks
 from t2t.models.transformer import StackEntry, TransformerParts
 
 __all__ = ["TransformerEncoder"]
@@ -47,15 +47,16 @@ class TransformerEncoder(TransformerParts, Model):
 
     Args:
         hparams: Its settings, from a set of the Transformer.
-        features: The fields of an example: inputs, and as the target a class label, or one for
-            each token. With no target it can only `embed`.
+        features: The fields of an example: inputs, and as the target a class label, several, a
+            number, a label for each token, or the tokens that noise has masked. With those or
+            with no target, it can only `embed`.
     """
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
         self.hidden = Dim("hidden_size", hparams.hidden_size)
         name = "embedding" if hparams.shared_embedding_and_softmax_weights else "head"
-        self.head = heads.head_for_text(self, name, self.hidden)
+        self.head = None if unmasks(self) else heads.head_for_text(self, name, self.hidden)
         self._embed_inputs = encoding.input_embedding(self, self.hidden)
         self._pool = choose("class_pooling", hparams.class_pooling, _POOLINGS)
         self.encoder = stacks.Encoder(self, "encoder", self.block_options("encoder"))
@@ -65,18 +66,30 @@ class TransformerEncoder(TransformerParts, Model):
             types = Dim("token_types", hparams.num_token_types)
             self._types = Embedding(self, "token_types", types, self.hidden, scaled=False)
         self._activation = choose("head_activation", hparams.head_activation, _ACTIVATIONS)
-        if self._activation and isinstance(self.head, heads.ClassHead):
+        if self._activation and self.head and not isinstance(self.head, heads.TagHead):
             self._pooler = Dense(self, "pooler", self.hidden, self.hidden)
         self._vector_pool = choose("vector_pooling", hparams.vector_pooling, _POOLINGS)
         self._normalizes = hparams.normalize_vectors
 
     def __call__(self, batch: Batch, context: Context) -> Outputs:
-        smoothing = self.hparams.label_smoothing
-        if isinstance(self.head, heads.TagHead):
-            x = self._encoded(batch, context)
-            return self.head.outputs(x, batch["targets"], smoothing, context)
-        head = self._own_head(heads.ClassHead)
+        # A yes or a no, and a number, are not smoothed.
+        smoothing = 0.0 if estimates(self) else self.hparams.label_smoothing
+        if unmasks(self):
+            x, table = self._encoded(batch, context), self._embed_inputs.table
+            return heads.position_outputs(table, x, batch, smoothing, context)
+        if isinstance(head := self._own_head(heads.Head), heads.TagHead):
+            return head.outputs(self._encoded(batch, context), batch, smoothing, context)
         return head.outputs(self._pooled(batch, context), batch["targets"], smoothing)
+
+    def estimate(self, batch: Batch, context: Context) -> tf.Tensor:
+        """Returns [batch, labels] of probabilities, or for a regression [batch, 1], standardised.
+
+        Args:
+            batch: A `Padded` for the inputs.
+            context: Gives the dtype.
+        """
+        head = self._own_head(heads.LabelSetHead | heads.NumberHead)
+        return head.estimate(self._pooled(batch, context))
 
     def classify(self, batch: Batch, context: Context) -> tf.Tensor:
         """Returns [batch, classes] of log-probabilities.
@@ -106,7 +119,7 @@ class TransformerEncoder(TransformerParts, Model):
         x = tf.cast(self._vector_pool(self._encoded(batch, context)), tf.float32)
         return tf.math.l2_normalize(x, 1) if self._normalizes else x
 
-    def _own_head(self, kind: type) -> Any:
+    def _own_head(self, kind: Any) -> Any:
         if not isinstance(self.head, kind):
             raise UserError("This encoder has no head for that. Fine-tune it on labelled texts.")
         return self.head

@@ -4,16 +4,17 @@ import collections
 import math
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from t2t.errors import UserError
 from t2t.features import SCORED, Padded
-from t2t.models import abilities
-from t2t.models.limits import Example, Limits, fitted
-from t2t.models.model import Model, is_headless, is_searched, is_tagger
+from t2t.models import abilities, one_pass
+from t2t.models.limits import Example, Limits, Paragraph, fitted
+from t2t.models.model import Model, is_searched, one_pass_of
+from t2t.models.one_pass import Output
 from t2t.models.prediction import Graphs
 from t2t.search.base import KEYS_A_SEED, Hypotheses, Progress, SearchRequest
 from t2t.search.options import DecodeOptions
@@ -22,16 +23,6 @@ from t2t.search.options import DecodeOptions
 _TOKENS_A_ROW, _BEAM_A_ROW = 128, 8
 # So much of a prompt is decoded with its continuation, which then keeps the space it starts with.
 _PROMPT_END = 16
-
-
-class Output(NamedTuple):
-    ids: list[int]  # With no prompt and no end of sentence.
-    score: float
-    text: str
-    is_cut: bool  # It met the length limit before its end.
-    end: tuple[int, ...] = ()  # The id that ended it, if one did.
-    given: Any = None  # The example, after any cut.
-    values: Any = None  # A vector, or a tagger's log-probabilities.
 
 
 class Decoding(Limits):
@@ -53,10 +44,10 @@ class Decoding(Limits):
         Its key and the seed fix its sampling.
         """
         options = fitted(self.model, options)
-        if is_headless(self.model):
-            return self.embed(examples, options, keys)
-        if is_tagger(self.model):
-            return self._in_one_pass("tag", self._tagged, examples, options, keys)
+        if any(isinstance(each, Paragraph) for each in examples):
+            return self._paragraphs(examples, options, keys)
+        if method := one_pass_of(self.model):
+            return self._in_one_pass(method, examples, options, keys, before_batch)
         results: list[list[Output]] = [[] for _ in examples]
         for rows, fits in self._batches(examples, options, keys, options.beam_size):
             before_batch()
@@ -74,8 +65,8 @@ class Decoding(Limits):
     def prepare(self, options: DecodeOptions) -> None:
         """Traces what `decode` will need."""
         options = fitted(self.model, options)
-        if is_headless(self.model) or is_tagger(self.model):
-            self._graphs.one_pass("embed" if is_headless(self.model) else "tag", options)
+        if method := one_pass_of(self.model):
+            self._graphs.one_pass(method, options)
         else:
             self._graphs.search(options)
 
@@ -86,7 +77,14 @@ class Decoding(Limits):
 
         It returns what `decode` would.
         """
-        options, said, outputs = fitted(self.model, options), "", []
+        options, said = fitted(self.model, options), ""
+        outputs: list[Output] = []
+        if isinstance(example, Paragraph):
+            for index, sentence in enumerate(example.sentences):
+                yield from filter(None, [example.gap(index, outputs[-1].text if outputs else "")])
+                outputs += (yield from self.stream(sentence, options, key))[:1]
+            yield from filter(None, example.gaps[-1:])
+            return [_joined(example, outputs)]
         if not is_searched(self.model):
             [outputs] = self.decode([example], options, [key])
             yield from (each.text for each in outputs[:1])
@@ -131,6 +129,10 @@ class Decoding(Limits):
 
     def log_probs(self, outputs: Sequence[Output], options: DecodeOptions) -> list[list[float]]:
         """The model's own log-probability, under no rule, of each id of outputs and of its end."""
+        if any(each.sentences for each in outputs):
+            groups = [each.sentences or [each] for each in outputs]
+            own = iter(self.log_probs([x for group in groups for x in group], options))
+            return [[x for _ in group for x in next(own)] for group in groups]
         examples = [after_prompt(each.given, [*each.ids, *each.end]) for each in outputs]
         scores: list[list[float]] = [[] for _ in outputs]
         for rows in batches(examples, options.batch_size, self.model.input_stride):
@@ -143,35 +145,41 @@ class Decoding(Limits):
         self, examples: Sequence[Example | None], options: DecodeOptions, keys: Sequence[int]
     ) -> list[list[Output]]:
         """One output for each example that is not too long. Its `values` are the vector."""
-
-        def output(vector: np.ndarray, example: Example) -> Output:
-            return Output([], 0.0, " ".join(map(str, vector)), False, (), example, vector)
-
         abilities.require(self.model, abilities.Embeds, "Embedding")
-        return self._in_one_pass("embed", output, examples, options, keys)
+        return self._in_one_pass("embed", examples, options, keys)
+
+    def _paragraphs(
+        self, examples: Sequence[Any], options: DecodeOptions, keys: Sequence[int]
+    ) -> list[list[Output]]:
+        """One with a sentence that is too long gets no output."""
+        if options.return_beams:
+            raise UserError("split_sentences gives one output, and no list of the best.")
+        groups = [x.sentences if isinstance(x, Paragraph) else [x] for x in examples]
+        groups = [
+            own if self.fits(x, options) else [None]
+            for x, own in zip(examples, groups, strict=True)
+        ]
+        own_keys = [key for key, group in zip(keys, groups, strict=True) for _ in group]
+        found = iter(self.decode([each for group in groups for each in group], options, own_keys))
+        results = [[each for _ in group for each in next(found)] for group in groups]
+        return [[_joined(x, own)] if own else [] for x, own in zip(examples, results, strict=True)]
 
     def _in_one_pass(
         self,
         method: str,
-        output: Callable[[np.ndarray, Example], Output],
         examples: Sequence[Example | None],
         options: DecodeOptions,
         keys: Sequence[int],
+        before_batch: Callable[[], None] = lambda: None,
     ) -> list[list[Output]]:
         results: list[list[Output]] = [[] for _ in examples]
         for rows, fits in self._batches(examples, options, keys, 1):
-            found = np.array(self._graphs.one_pass(method, options)(self.batch(fits)))
+            before_batch()
+            batch = self.batch([{"inputs": each["inputs"]} for each in fits])
+            found = np.array(self._graphs.one_pass(method, options)(batch))
             for row, values, example in zip(rows, found, fits, strict=True):
-                results[row] = [output(values, example)]
+                results[row] = one_pass.READERS[method](self.model, values, example, options)
         return results
-
-    def _tagged(self, log_probs: np.ndarray, example: Example) -> Output:
-        """The tags of a text's own tokens, without those that its template adds."""
-        first = len(self.model.vocabulary_of("inputs").prefix_ids)
-        own = log_probs[first : len(example["inputs"]) - 1]
-        tags = own.argmax(1).tolist()
-        text = self.model.vocabulary_of("targets").decode(tags)
-        return Output(tags, float(own.max(1).sum()), text, False, (), example, own)
 
     def _to_score(
         self, examples: Sequence[Example | None], options: DecodeOptions, keys: Sequence[int]
@@ -292,6 +300,15 @@ class Decoding(Limits):
             name: Padded.from_rows((x[name] for x in examples), features[name].dtype)
             for name in examples[0]
         }
+
+
+def _joined(paragraph: Paragraph, outputs: Sequence[Output]) -> Output:
+    text = ""
+    for index, each in enumerate(outputs):
+        text += paragraph.gap(index, text) + each.text
+    ids = [x for each in outputs for x in (*each.ids, *each.end)]
+    score, is_cut = math.fsum(x.score for x in outputs), any(x.is_cut for x in outputs)
+    return Output(ids, score, text + paragraph.gaps[-1], is_cut, (), paragraph, sentences=outputs)
 
 
 def after_prompt(example: Example, ids: Sequence[int]) -> Example:

@@ -112,7 +112,8 @@ def _traits(model: Model) -> dict[str, Any]:
         feature = model.features.get(name)
         traits[f"the form of the {name}"] = form(feature)
         vocabulary = feature.vocabulary if feature else None
-        traits[f"the prefix of the {name}"] = feature and feature.prefix
+        traits[f"the prefix of the {name}"] = feature and (feature.prefix, feature.parts)
+        traits[f"the Unicode form of the {name}"] = feature and feature.normal_form
         traits[f"the vocabulary of the {name}"] = vocabulary and vocabulary.fingerprint
     return traits | {
         "the length that inputs are cut to": input_cut(model.hparams, model.features),

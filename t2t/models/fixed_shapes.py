@@ -21,7 +21,9 @@ def are_wanted(model: Model, options: DecodeOptions) -> bool:
             "xla_compile is for a model that writes token by token, with a state that grows only "
             "in attention's caches."
         )
-    is_usual = options.xla_compile == "auto" and is_able and is_ours(model) and backend.prefers_xla()
+    is_usual = (
+        options.xla_compile == "auto" and is_able and is_ours(model) and backend.prefers_xla()
+    )
     return is_usual or options.xla_compile == "true"
 
 

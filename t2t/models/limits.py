@@ -4,15 +4,16 @@ import collections
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from t2t.data_generators.reading.batching import input_cut
 from t2t.errors import UserError
+from t2t.features import SCORED
 from t2t.models.abilities import Steps
-from t2t.models.model import Model, is_classifier
+from t2t.models.model import Model, is_classifier, is_tagger
 from t2t.search.options import RULES, WIDEST_BEAM, DecodeOptions
 
 _log = logging.getLogger(__name__)
@@ -40,6 +41,23 @@ _FAILURES = "refused", "past_positions", "long_targets", "targets_past_positions
 # The ids or values of each feature. For a language model, "targets" is the prompt when decoding.
 # An empty one gets no result. None stands for one that was too long even to tokenize.
 Example = Mapping[str, Any]
+
+
+class Paragraph(dict[str, Any]):
+    """An example that is decoded sentence by sentence. Its own inputs are theirs, end to end.
+
+    Attributes:
+        gaps: The whitespace before each sentence, and after the last.
+    """
+
+    def __init__(self, sentences: Sequence[Example | None], gaps: Sequence[str]) -> None:
+        super().__init__(inputs=[x for each in sentences if each for x in each["inputs"]])
+        self.sentences, self.gaps = sentences, gaps
+
+    def gap(self, index: int, before: str) -> str:
+        """Where the source had none, as Chinese has none, an output with spaces gets one."""
+        needs_space = 0 < index < len(self.sentences) and before[-1:].isascii()
+        return self.gaps[index] or " " * needs_space
 
 
 def fitted(model: Model, options: DecodeOptions) -> DecodeOptions:
@@ -102,6 +120,8 @@ class Limits:
 
     def fits(self, example: Example | None, options: DecodeOptions) -> bool:
         """Whether it will be decoded, and not refused."""
+        if isinstance(example, Paragraph):
+            return all(self.fits(each, options) for each in example.sentences)
         if example is None or self.cuts(options):
             return example is not None
         sequences = (x for name, x in example.items() if self._is_sequence(name))
@@ -117,7 +137,7 @@ class Limits:
             vocabulary = getattr(self.model.features.get(name), "vocabulary", None)
             if name == "inputs" and 0 < (cut := self.trained_cut) < len(ids):
                 notes.add("cut_as_trained")
-                ids = vocabulary.cut(ids, cut) if vocabulary else ids[:cut]
+                ids = self._cut(name, ids, cut) if vocabulary else ids[:cut]
             if self._is_sequence(name) and len(ids) > limit:
                 notes.add("truncated")
                 ids = self._truncated(name, ids, limit, options)
@@ -129,16 +149,24 @@ class Limits:
         return bounded
 
     def _is_sequence(self, name: str) -> bool:
-        return name in self.model.features and self.model.features[name].is_sequence
+        feature = self.model.features.get(name)
+        return bool(
+            feature and feature.is_sequence and not (name == SCORED and is_tagger(self.model))
+        )
+
+    def _cut(self, name: str, ids: Any, length: int) -> Any:
+        vocabulary = self.model.vocabulary_of(name)
+        return (vocabulary.cut_pair if self.model.features[name].is_pair else vocabulary.cut)(
+            ids, length
+        )
 
     def _truncated(self, name: str, ids: Any, limit: int, options: DecodeOptions) -> Any:
         vocabulary = self.model.features[name].vocabulary
         if not vocabulary:
             return ids[:limit]
         if name != "targets":
-            return (
-                vocabulary.cut(ids, limit) if vocabulary.keeps_end else [*ids[: limit - 1], ids[-1]]
-            )
+            keeps_end = vocabulary.keeps_end or self.model.features[name].is_pair
+            return self._cut(name, ids, limit) if keeps_end else [*ids[: limit - 1], ids[-1]]
         if total := (options := fitted(self.model, options)).max_total_length:
             limit = min(limit, total - min(options.output_limit(0), total // 2))
         first = [x for x, y in zip(vocabulary.prefix_ids, ids, strict=False) if x == y]

@@ -10,7 +10,7 @@ from t2t import registry
 from t2t.dims import Dim
 from t2t.distribute.placement import ONE_DEVICE, Parameter, Placement
 from t2t.errors import UserError, unknown_name
-from t2t.features import Batch, Features, Vocabulary
+from t2t.features import SCORED, Batch, Features, Vocabulary
 from t2t.hparams import HParams, UnknownHParamError
 from t2t.layers.losses import Sum
 from t2t.layers.module import Context, Lora, Module, initialized_from, overrides
@@ -152,20 +152,38 @@ class Model(Module):
         return [*words, *rules_for(options, vocabulary.pad_id, vocabulary.end_ids)]
 
 
+def task_of(model: Model) -> str:
+    return model.features["targets"].task if "targets" in model.features else ""
+
+
 def is_classifier(model: Model) -> bool:
-    targets = model.features.get("targets")
-    has_labels = targets and targets.vocabulary and targets.vocabulary.eos_id is None
-    return bool(targets and has_labels and not is_tagger(model))
+    return task_of(model) in ("single", "tags") and not is_tagger(model)
 
 
 def is_tagger(model: Model) -> bool:
-    targets = model.features.get("targets")
-    return bool(targets and targets.is_sequence and isinstance(model, Tags))
+    return task_of(model) == "tags" and isinstance(model, Tags)
+
+
+def estimates(model: Model) -> bool:
+    """Whether it gives several labels at once, or a number."""
+    return task_of(model) in ("multi", "regression")
+
+
+def unmasks(model: Model) -> bool:
+    """Whether it is an encoder that learns to fill in masked tokens."""
+    return SCORED in model.features and not task_of(model) and isinstance(model, Embeds)
 
 
 def is_headless(model: Model) -> bool:
     """Whether all that it gives is a vector."""
-    return "targets" not in model.features and isinstance(model, Embeds)
+    return isinstance(model, Embeds) and ("targets" not in model.features or unmasks(model))
+
+
+def one_pass_of(model: Model) -> str:
+    """The method that gives all of its output, where there is nothing to search."""
+    if is_headless(model):
+        return "embed"
+    return "tag" if is_tagger(model) else "estimate" if estimates(model) else ""
 
 
 def is_searched(model: Model) -> bool:
@@ -237,6 +255,11 @@ def build_model(
         raise
     if not isinstance(model, Model):
         raise UserError(f"The model {name!r} must be a subclass of T2TModel or Model.")
+    is_by_token = task_of(model) == "tags" and SCORED in features
+    if (estimates(model) or is_by_token) and not isinstance(model, Embeds):
+        raise UserError(
+            f"Tags, several labels and numbers need --model=transformer_encoder, and not {name}."
+        )
     model.inventory.is_closed = True
     if lora := model.inventory.lora:
         layers = {x.split("/")[-2] for x in model.parameters if x.endswith("/kernel")}

@@ -8,8 +8,8 @@ import numpy as np
 
 from t2t.errors import UserError, import_extra
 from t2t.models import declarations
-from t2t.models.model import Model, is_classifier, is_tagger
-from t2t.pretrained.families import CLASSIFIER, TAGGER, family_of
+from t2t.models.model import Model, is_tagger, task_of
+from t2t.pretrained.families import CLASSIFIER, PROBLEM_TYPES, TAGGER, family_of
 from t2t.pretrained.family import Config, Family
 from t2t.pretrained.source import RECORD
 from t2t.pretrained.tensors import WHOLE
@@ -28,10 +28,10 @@ def files_of(name: str, model: Model, public: Mapping[str, bytes]) -> dict[str, 
     stated = json.loads(files["config.json"])
     family = family_of(stated)[0]
     stated = {k: x for k, x in stated.items() if k != "torch_dtype"} | {"dtype": "float32"}
-    if is_classifier(model) or is_tagger(model):
-        labels = model.vocabulary_of("targets")
-        names = {index: labels.decode([index]) for index in range(labels.vocab_size)}
-        stated.pop("num_labels", None)
+    if task := task_of(model):
+        names = dict(enumerate(getattr(model.vocabulary_of("targets"), "tokens", ["LABEL_0"])))
+        stated = {k: x for k, x in stated.items() if k not in ("num_labels", "problem_type")}
+        stated |= {"problem_type": PROBLEM_TYPES[task]} if task in PROBLEM_TYPES else {}
         stated["architectures"] = [family.classes + (TAGGER if is_tagger(model) else CLASSIFIER)]
         stated |= {"id2label": names, "label2id": {name: index for index, name in names.items()}}
         files = {k: x for k, x in files.items() if k not in _OF_VECTORS and "/" not in k}
@@ -64,10 +64,19 @@ def _check_same_form(name: str, model: Model, source: Mapping[str, Any]) -> None
         )
 
 
+def _read(model: Model, path: str) -> np.ndarray:
+    """There a regression's head gives the number itself."""
+    value = model.parameters[path].read()
+    if task_of(model) != "regression" or not path.startswith("head/"):
+        return value
+    scale: Any = model.vocabulary_of("targets")
+    return (value * scale.deviation + scale.mean * path.endswith("bias")).astype(np.float32)
+
+
 def _tensors(model: Model, family: Family, config: Config) -> dict[str, np.ndarray]:
     parts: dict[str, dict[int, np.ndarray]] = {}
     for path, weight in family.weights(model.parameters, config).items():
-        value = weight.theirs(model.parameters[path].read())
+        value = weight.theirs(_read(model, path))
         # Transformers shares the tables only where its config ties them.
         is_tied = config["tie_word_embeddings"] and model.hparams.shared_embedding
         first = sorted(weight.names, key=lambda name: not name.startswith("shared"))[:1]

@@ -32,7 +32,12 @@ _ENDINGS = {
 _ONLY = {
     **dict.fromkeys(("auto_map", "quantization_config", "pruned_heads")),
     "add_cross_attention": False,
-    "problem_type": "single_label_classification",
+}
+# By the task of a head.
+PROBLEM_TYPES = {
+    "single": "single_label_classification",
+    "multi": "multi_label_classification",
+    "regression": "regression",
 }
 
 
@@ -52,4 +57,6 @@ def family_of(given: Mapping[str, Any]) -> tuple[Family, Config]:
     for key, value in {**_ONLY, **family.only}.items():
         if config.get(key) not in (None, {}, value):
             raise unsupported(key, config[key])
+    if config.get("problem_type") not in (None, *PROBLEM_TYPES.values()):
+        raise unsupported("problem_type", config["problem_type"])
     return family, config

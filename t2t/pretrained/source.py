@@ -12,13 +12,14 @@ from t2t import registry
 from t2t.data_generators.labelled import label_feature
 from t2t.data_generators.text_problems import text_feature
 from t2t.data_generators.vocabularies import ClassLabels
+from t2t.data_generators.vocabularies.targets import LabelSets, Scale
 from t2t.distribute.layouts import Layout
 from t2t.distribute.planning import Plan
 from t2t.errors import UserError
-from t2t.features import Feature
+from t2t.features import Vocabulary
 from t2t.models.model import build_model
 from t2t.pretrained import generation, sentence_vectors, tokenizing
-from t2t.pretrained.families import CLASSIFIER, TAGGER, family_of
+from t2t.pretrained.families import CLASSIFIER, PROBLEM_TYPES, TAGGER, family_of
 from t2t.pretrained.family import Config, Family, Weight, unsupported
 from t2t.pretrained.hub import Files
 from t2t.pretrained.tensors import Tensors
@@ -85,7 +86,8 @@ class Pretrained(Checkpoint):
         self._check_weights(family)
         record = {"name": self.files.name, "revision": self.files.revision}
         self.state = {"step": 0, "pretrained": record, **describe_model(name, outline)}
-        problem = _PROBLEMS.get(family.kind, "text2class_files")
+        has_tags = "targets" in self.features and self.features["targets"].task == "tags"
+        problem = _PROBLEMS.get(family.kind, "text2tags_files" if has_tags else "text2class_files")
         self.settings = {"model": name, "hparams_set": HPARAMS_SET, "problem": problem}
 
     def _read_features(self, family: Family, config: Config, positions: int) -> dict[str, Any]:
@@ -105,10 +107,13 @@ class Pretrained(Checkpoint):
             return {"default_decode_hparams": generation.decode_hparams(settings, *how)}
         if not (architecture := config["architectures"][0]).endswith((CLASSIFIER, TAGGER)):
             return sentence_vectors.hparams(self.files, positions)
-        tags = Feature(self.features["inputs"].dims, vocabulary=_labels(config), role="target")
-        self.features["targets"] = (
-            tags if architecture.endswith(TAGGER) else label_feature(_labels(config))
-        )
+        self.features["targets"] = targets = label_feature(_labels(config))
+        if architecture.endswith(TAGGER):
+            if targets.task != "single":
+                raise unsupported("problem_type", config["problem_type"])
+            self.features["targets"] = dataclasses.replace(
+                targets, dims=self.features["inputs"].dims
+            )
         return {}
 
     def _sharing(self, family: Family, config: Config) -> dict[str, bool]:
@@ -168,9 +173,13 @@ class Pretrained(Checkpoint):
         return self.files.kept | {RECORD: json.dumps(self.state, indent=2).encode()}
 
 
-def _labels(config: Config) -> ClassLabels:
+def _labels(config: Config) -> Vocabulary:
+    """One output with no `problem_type` may be a number or the logit of a yes."""
     names = {int(index): name for index, name in (config.get("id2label") or {}).items()}
-    count = len(names) or config.get("num_labels", 2)
-    if not 2 <= count <= 2**20:  # One output is a regression.
+    count, kind = len(names) or config.get("num_labels", 2), config.get("problem_type")
+    if kind == PROBLEM_TYPES["regression"] and count == 1:
+        return Scale(0, 1)
+    if kind == PROBLEM_TYPES["regression"] or not 2 <= count <= 2**20:
         raise unsupported("id2label", config.get("id2label"))
-    return ClassLabels([str(names[i]) if names else f"LABEL_{i}" for i in range(count)])
+    labels = [str(names[i]) if names else f"LABEL_{i}" for i in range(count)]
+    return LabelSets(labels) if kind == PROBLEM_TYPES["multi"] else ClassLabels(labels)

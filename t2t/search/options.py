@@ -13,7 +13,7 @@ from t2t.hparams import Group, HParams, hparam
 
 _WORDS = {"early_stopping": ("false", "true", "never"), "xla_compile": ("auto", "false", "true")}
 _OF_A_CALL = {"return_beams", "write_beam_scores", "seed", "max_input_size", "truncate"}
-_OF_A_CALL |= {"batch_size", "precision", "channel", "crops", "xla_compile"}
+_OF_A_CALL |= {"batch_size", "precision", "channel", "crops", "xla_compile", "use_ema"}
 _SAMPLING = ("temperature", "top_k", "top_p")
 # These are only for a search that adds one token at a time.
 RULES = (
@@ -92,6 +92,12 @@ class DecodeOptions(Group):
     run's `max_length` if that is more, or the model's `max_positions` up to 8,192."""
     truncate: bool = hparam(False, effect="outside")
     """A longer input is cut to its start, and a longer prompt to its end."""
+    split_sentences: bool = hparam(False, effect="outside")
+    """A text is decoded sentence by sentence, and keeps the spacing between them."""
+    part: str = hparam("", effect="outside", is_text=True)
+    """The part of a mixture whose prefix goes before each input. Evaluation keeps to it."""
+    use_ema: bool = hparam(True, effect="outside")
+    """Takes the moving average of the weights, where the run has one."""
     temperature: float = hparam(0.0, minimum=0)
     """Above 0, outputs are sampled. With `top_k` or `top_p` its default is 1."""
     top_k: int = hparam(0, minimum=0)

@@ -3,7 +3,8 @@
 It holds `weights/<path>`, `slots/<path>/<name>` and `state`, which is JSON. Nothing is pickled,
 and the zip format's checksums catch damage. One reader serves every use.
 
-Under LoRA it holds only the weights that train. The rest are in one more such file of the run.
+A moving average of the weights is under `average/<path>`. Under LoRA it holds only the weights that
+train. The rest are in one more such file of the run.
 """
 
 import contextlib
@@ -34,7 +35,7 @@ from t2t.models.model import Model
 _log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-WEIGHTS, SLOTS = "weights/", "slots/"
+WEIGHTS, SLOTS, AVERAGE = "weights/", "slots/", "average/"
 FROZEN = "frozen.npz"
 DESCRIPTION = "model", "hparams", "effects", "release", "features", "layouts"
 
@@ -54,7 +55,7 @@ class Checkpoint:
     It gives the weights of a model with no LoRA: any adapters are merged into their matrices.
     """
 
-    _merges = True
+    _merges, _averages = True, False
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -103,6 +104,16 @@ class Checkpoint:
         other._merges = False
         return other
 
+    @property
+    def has_average(self) -> bool:
+        return "average_since" in self.state
+
+    def averaged(self) -> "Checkpoint":
+        """The same with any moving average in place of the weights."""
+        other = copy.copy(self)
+        other._averages = self.has_average
+        return other
+
     def paths(self, group: str = WEIGHTS) -> list[str]:
         names = self._archive.namelist()
         own = [name[len(group) : -len(".npy")] for name in names if name.startswith(group)]
@@ -126,6 +137,8 @@ class Checkpoint:
         return value
 
     def _read(self, path: str, group: str) -> np.ndarray:
+        is_averaged = group == WEIGHTS and f"{AVERAGE}{path}.npy" in self._archive.NameToInfo
+        group = AVERAGE if self._averages and is_averaged else group
         with self._reading(), self._archive.open(f"{group}{path}.npy") as member:
             array = np.lib.format.read_array(member, allow_pickle=False)
             if member.read(1):  # The checksum is tested only at the member's end.

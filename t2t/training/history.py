@@ -26,11 +26,11 @@ class Criterion:
         minimize = options.eval_early_stopping_metric_minimize
         if metric not in available:
             raise unknown_name("eval_early_stopping_metric", metric, available)
-        if minimize is None and metric not in metrics.LOWER_IS_BETTER | metrics.HIGHER_IS_BETTER:
+        if minimize is None and (minimize := metrics.is_minimized(metric)) is None:
             raise UserError(f"Set eval_early_stopping_metric_minimize: is a lower {metric} better?")
         return cls(
             metric,
-            metric in metrics.LOWER_IS_BETTER if minimize is None else minimize,
+            minimize,
             options.eval_early_stopping_metric_delta,
             options.eval_early_stopping_steps,
         )

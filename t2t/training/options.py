@@ -26,6 +26,7 @@ class TrainerOptions:
     local_eval_frequency: int = setting(1000, "Steps between evaluations. 0 turns them off.")
     eval_steps: int = setting(0, "The most batches in an evaluation. 0 means all.")
     decode_hparams: str = setting("", "How evaluation decodes, such as beam_size=1.")
+    eval_metrics: str = setting("", "More metrics to report, such as chrf,ter.")
     eval_early_stopping_metric: str = setting("loss", "Picks the best checkpoint, and stops early.")
     eval_early_stopping_metric_minimize: bool | None = setting(
         None, "Whether lower is better. Default: as the metric's name implies.", bool

@@ -41,14 +41,14 @@ class Newbob:
         kind = hparams.learning_rate_control
         if (is_relative := choose("learning_rate_control", kind, _IS_RELATIVE)) is None:
             return None
-        known = set(available) & (metrics.LOWER_IS_BETTER | metrics.HIGHER_IS_BETTER)
+        known = {name for name in available if metrics.is_minimized(name) is not None}
         if not known:
             raise UserError(f"{kind} needs dev examples, and local_eval_frequency above 0.")
         if hparams.newbob_metric not in known:
             raise unknown_name("newbob_metric", hparams.newbob_metric, known)
         control = cls(
             hparams.newbob_metric,
-            1 if hparams.newbob_metric in metrics.LOWER_IS_BETTER else -1,
+            1 if metrics.is_minimized(hparams.newbob_metric) else -1,
             is_relative,
             is_relative and hparams.newbob_divide_by_old,
             hparams.newbob_threshold,

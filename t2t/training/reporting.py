@@ -1,5 +1,6 @@
 """Progress on the terminal, `metrics.jsonl` and TensorBoard events."""
 
+import collections
 import contextlib
 import json
 import logging
@@ -13,6 +14,7 @@ import tqdm
 
 from t2t import logs, storage
 from t2t.errors import UserError
+from t2t.training import class_reports
 from t2t.training.step import StepResult
 
 _log = logging.getLogger(__name__)
@@ -34,14 +36,10 @@ class Reporter(contextlib.AbstractContextManager):
         self._last_step, self._every = last_step, every
         if is_chief:
             self._forget_after(first_step)
-        self._bar = tqdm.tqdm(
-            total=last_step,
-            initial=first_step,
-            unit="step",
-            dynamic_ncols=True,
-            smoothing=0.02,
-            disable=not logs.shows_progress(),
+        self._bar = logs.progress(
+            total=last_step, initial=first_step, unit="step", dynamic_ncols=True, smoothing=0.02
         )
+        self._counts: collections.Counter[str] = collections.Counter()
         self._window: list[StepResult] = []
         self._seconds = 0.0
         self._warned: set[str] = set()
@@ -60,6 +58,10 @@ class Reporter(contextlib.AbstractContextManager):
                 if json.loads(line)["step"] <= step:
                     kept.append(line + b"\n")
         storage.write_bytes(self._path, b"".join(kept))
+
+    def count(self, counts: Mapping[str, int]) -> None:
+        """The next line of metrics has their sums."""
+        self._counts.update(counts)
 
     def step(
         self, step: int, result: StepResult, rate: float, seconds: float, is_last: bool
@@ -86,7 +88,10 @@ class Reporter(contextlib.AbstractContextManager):
         skipped = {
             f"skipped_{k}": sum(each.skipped[k] for each in self._window) for k in result.skipped
         }
-        self._record(step, "train", values | {"gradient_norm": result.gradient_norm} | skipped)
+        self._record(
+            step, "train", values | {"gradient_norm": result.gradient_norm} | skipped | self._counts
+        )
+        self._counts.clear()
         left = tqdm.tqdm.format_interval(
             (self._last_step - step) * self._seconds / len(self._window)
         )
@@ -102,10 +107,14 @@ class Reporter(contextlib.AbstractContextManager):
         self, step: int, results: Mapping[str, Any], images: Mapping[str, tf.Tensor], started: float
     ) -> None:
         self._record(step, "eval", results, images)
-        shown = (f"{k} {v:.4f}" if isinstance(v, float) else f"{k} {v}" for k, v in results.items())
+        plain = {name: x for name, x in results.items() if not isinstance(x, dict)}
+        shown = (f"{k} {v:.4f}" if isinstance(v, float) else f"{k} {v}" for k, v in plain.items())
         _log.info(
             "eval at step %d  %s  (%.1f s)", step, "  ".join(shown), time.monotonic() - started
         )
+        class_reports.log(results, is_brief=step < self._last_step)
+        if self._is_chief:
+            class_reports.save(images, self._path.parent)
 
     def _record(
         self,

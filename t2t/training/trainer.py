@@ -1,6 +1,7 @@
 """The training loop."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import logging
@@ -14,7 +15,9 @@ from t2t import runtime
 from t2t.data_generators.problem import DatasetSplit
 from t2t.data_generators.reading.batching import Batching
 from t2t.data_generators.reading.corpus import Corpus
+from t2t.data_generators.reading.mixing import MixedStream, shares_of
 from t2t.data_generators.reading.streams import TrainingStream
+from t2t.data_generators.reading.transforms import Transforms
 from t2t.distribute.workers import Workers
 from t2t.errors import Interrupted, UserError, excerpt
 from t2t.models.model import Model, compiles_by_default
@@ -22,6 +25,7 @@ from t2t.training import agreement, checkpoints, resuming, schedules, warm_start
 from t2t.training.checkpoints import Checkpoint
 from t2t.training.hooks import Hook
 from t2t.training.interrupts import deferred_interrupts
+from t2t.training.moving_average import MovingAverage
 from t2t.training.options import TrainerOptions
 from t2t.training.reporting import Reporter
 from t2t.training.stage import Stage
@@ -44,12 +48,22 @@ def _uses_xla(model: Model, options: TrainerOptions) -> bool:
     return wanted
 
 
+def _stream_of(corpus: Corpus, model: Model, seed: int, static_shapes: bool) -> TrainingStream:
+    hparams, is_mixture = model.hparams, bool(corpus.parts())
+    batching = Batching.from_hparams(hparams, model.features, static_shapes)
+    transforms = Transforms.from_hparams(hparams, corpus, batching.max_length)
+    batching = dataclasses.replace(batching, repeats=is_mixture, stretches=bool(transforms))
+    given = corpus, batching, seed, hparams.batch_shuffle_size, transforms
+    return MixedStream(*given, shares_of(corpus, hparams)) if is_mixture else TrainingStream(*given)
+
+
 class _Started(NamedTuple):
     step: int
     epoch: int
     rate: float
     seconds: float
     result: Any
+    drawn: dict[str, int]
 
 
 class Trainer:
@@ -104,18 +118,23 @@ class Trainer:
         self._check_agreement(newest, source)
 
         xla, self._is_mesh = _uses_xla(model, options), model.inventory.placement.is_mesh
-        batching = Batching.from_hparams(model.hparams, model.features, xla or self._is_mesh)
-        shuffling = options.random_seed, model.hparams.batch_shuffle_size
-        self._stream = TrainingStream(corpus, batching, *shuffling)
+        self._stream = _stream_of(corpus, model, options.random_seed, xla or self._is_mesh)
         self._stream.report(model.hparams.max_dropped_share, model.position_limit)
         self._validation = Validation(model_name, model, corpus, options)
         self._rate(1)
         self.update = TrainStep(model, options.random_seed, xla, stage.start)
+        self._average = None
+        if decay := model.hparams.ema_decay:
+            trained = self.update.optimizer.parameters
+            self._average = MovingAverage(trained, decay, model.inventory.placement)
+            self._average.since = stage.start
         if newest and grows:
             self.state = resuming.grown(newest, model, stage, self.state)
         elif newest:
             self.state = resuming.resumed(newest, self.update, self._description, self.state)
             self._validation.take_over(self.state, self._checkpoints.steps())
+            if self._average:
+                self._average.restore(newest)
         elif source:
             warm_start.start(model, source, options.warm_start_mode, is_first_stage=bool(stage.end))
         # After growth, the checkpoint of this step stays the last stage's.
@@ -198,9 +217,11 @@ class Trainer:
             )
             result = self.update.start(batches, state.step + 1, rate)
             state.step, state.position = state.step + 1, positions[-1]
-            seconds = time.monotonic() - started
+            if self._average:
+                self._average.update(state.step)
+            seconds, drawn = time.monotonic() - started, self._stream.take_counts()
             self._unchecked.append(
-                _Started(state.step, state.position.epoch, rate, seconds, result)
+                _Started(state.step, state.position.epoch, rate, seconds, result, drawn)
             )
             periods = _MOST_UNCHECKED if runs_ahead else 1, self._options.log_step_count_steps
             if any(map(self._is_multiple, periods)):
@@ -224,6 +245,7 @@ class Trainer:
             if self._saved and self._saved[0] == each.step - 1:
                 self._prune()
             is_last = each.step == self._last_step
+            self._reporter.count(each.drawn)
             self._reporter.step(each.step, result, each.rate, each.seconds + waited, is_last)
         for each, result in zip(steps, results, strict=True):
             self._count_skipped(each.epoch, result.skipped)
@@ -285,7 +307,9 @@ class Trainer:
             if self._workers.size == 1:  # Several workers stop only where all can agree to.
                 check_interrupt()
 
-        results, state = self._validation(between_batches, self._workers), self.state
+        state = self.state
+        with self._average.in_place(state.step) if self._average else contextlib.nullcontext():
+            results = self._validation(between_batches, self._workers)
         values = {name: results[name] for name in evaluator.metric_names}
         state.history.append({"step": state.step, **values})
         steps = self._checkpoints.steps()
@@ -303,6 +327,11 @@ class Trainer:
         self.state.stopped_early = self._stops_early()
         state, weights = vars(self.state) | self._description, self._model.parameters
         slots = checkpoints.arrays_of(self.update.optimizer.slots, checkpoints.SLOTS)
+        if (average := self._average) and self.state.step > average.since:
+            state["average_since"] = average.since
+            slots = itertools.chain(
+                slots, checkpoints.arrays_of(average.values, checkpoints.AVERAGE)
+            )
         self._watchdog.expect("saving", SLOW_WORK)
         try:
             if lora := self._model.inventory.lora:

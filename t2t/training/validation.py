@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from t2t import metrics, registry
 from t2t.data_generators.problem import DatasetSplit
 from t2t.data_generators.reading.corpus import Corpus
 from t2t.distribute.workers import Workers
@@ -40,7 +41,12 @@ class Validation:
         if not self._evaluated.inventory.placement.is_mesh:
             refuse_peeking(self._evaluated)
         how = DatasetSplit.EVAL, DecodeOptions.create(options.decode_hparams), options.eval_steps
-        evaluator = options.local_eval_frequency and Evaluator(self._evaluated, corpus, *how)
+        watched = options.eval_early_stopping_metric, model.hparams.values().get("newbob_metric")
+        more = [
+            x for x in registry.METRICS.entries() if x in (str(y).split("/")[-1] for y in watched)
+        ]
+        more = [*metrics.names_in(options.eval_metrics), *more]
+        evaluator = options.local_eval_frequency and Evaluator(self._evaluated, corpus, *how, more)
         if evaluator and evaluator.examples:
             self.evaluator = evaluator
             self.criterion = Criterion.create(options, evaluator.metric_names)

@@ -1,6 +1,7 @@
 """Copies weights from a checkpoint into another model, for a warm start or a stage of growth."""
 
 import collections
+import itertools
 import logging
 import re
 from collections.abc import Iterable
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from t2t.data_generators import schema
+from t2t.data_generators.vocabularies import growing
 from t2t.dims import Dim, layouts
 from t2t.errors import UserError, unknown_name
+from t2t.features import VOCABULARIES
 from t2t.layers.module import Lora
 from t2t.models.model import HEAD, Model
 from t2t.training.checkpoints import Checkpoint, describe_model, some
@@ -27,6 +30,7 @@ def start(model: Model, source: Checkpoint, mode: str, is_first_stage: bool = Fa
     """The mode "auto" is "matching" that loses no table and changes no weight's meaning."""
     if mode not in ("auto", *MODES):
         raise unknown_name("copy mode", mode, ("auto", *MODES))
+    source = source.averaged()
     losses = [*_changes_of_meaning(model, source), *_lost_tables(model, source)]
     if "pretrained" in source.state and mode == "auto" and not losses:
         _check_task(model, source)
@@ -87,12 +91,27 @@ def _lost_tables(model: Model, source: Checkpoint) -> list[str]:
     saved, found = source.state["features"], []
     for name, now in schema.describe(model.features).items():
         old, new = saved.get(name, {}).get("vocabulary"), now["vocabulary"]
-        if new and new["kind"] == "labels" and "pretrained" in source.state:
+        is_labels = bool(model.features[name].task)
+        if not (old and new) or old == new or (is_labels and "pretrained" in source.state):
             continue
-        if old and new and old != new and (old["kind"] == "labels") == (new["kind"] == "labels"):
-            what = "other classes" if new["kind"] == "labels" else "another vocabulary"
+        was_labels = bool(VOCABULARIES[old["kind"]].task)
+        if was_labels == is_labels and not _new_rows(model, name, old):
+            what = "other classes" if is_labels else "another vocabulary"
             found.append(f"the {name} have {what} ({old['size']:,} before, {new['size']:,} now)")
     return found
+
+
+def _new_rows(model: Model, name: str, old: Any) -> list[list[int]] | None:
+    """Where a feature's vocabulary grew from the one described, what spelled each new token."""
+    vocabulary = model.features[name].vocabulary
+    return growing.origins(vocabulary, old) if vocabulary and old else None
+
+
+def _with_rows(value: np.ndarray, axis: int, origins: list[list[int]]) -> np.ndarray:
+    """A new token starts as the mean of those that spelled it, or else of all."""
+    mean = value.mean(axis)
+    rows = [value.take(ids, axis).mean(axis) if ids else mean for ids in origins]
+    return np.concatenate([value, np.stack(rows, axis)], axis)
 
 
 def _moved_tables(model: Model, source: Checkpoint) -> dict[str, str]:
@@ -100,12 +119,16 @@ def _moved_tables(model: Model, source: Checkpoint) -> dict[str, str]:
     saved = {k: x["vocabulary"] for k, x in source.state["features"].items()}
     before = {path: saved.get(name) for path, name in _TABLES.items() if path in source.paths()}
     now = schema.describe(model.features)
+
+    def serves(old: Any, name: str) -> bool:
+        return old == now[name]["vocabulary"] or bool(_new_rows(model, name, old))
+
     return {
         path: other
         for path, name in _TABLES.items()
-        if path in model.parameters and name in now and before.get(path) != now[name]["vocabulary"]
+        if path in model.parameters and name in now and not serves(before.get(path), name)
         for other, vocabulary in before.items()
-        if vocabulary == now[name]["vocabulary"]
+        if serves(vocabulary, name)
     }
 
 
@@ -132,7 +155,7 @@ def copy_weights(
 ) -> list[str]:
     """Copies by path, lists what was loaded, skipped and new, and returns what is new.
 
-    A weight over a vocabulary is copied only where that vocabulary is the same, since the rows
+    A weight over a vocabulary is copied only where that is the same or has grown, since the rows
     of another would stand for other tokens.
     """
     if mode not in MODES:
@@ -146,6 +169,11 @@ def copy_weights(
         for name, entry in schema.describe(model.features).items()
         if entry["vocabulary"] not in (None, saved_features.get(name, {}).get("vocabulary"))
     }
+    grown = {
+        model.vocab_dim(name): rows
+        for name, old in itertools.product(model.features, saved_features.values())
+        if (rows := _new_rows(model, name, old["vocabulary"]))
+    }
     loaded, skipped = {}, []
     tables = _moved_tables(model, checkpoint)
     places = destinations(checkpoint.paths(), model.parameters, at_input).items()
@@ -156,7 +184,12 @@ def copy_weights(
             continue
         parameter, value = model.parameters[path], checkpoint.read(source)
         note = "" if source == path else f" (from {source})"
-        if path not in tables and any(changed_dims & layouts.plain_dims(x) for x in parameter.dims):
+        changed = set() if path in tables else set(changed_dims)
+        for axis, dim in enumerate(parameter.dims):
+            if dim in grown and value.shape[axis:][:1] == ((dim.size or 0) - len(grown[dim]),):
+                value, note = _with_rows(value, axis, grown[dim]), f"{note} (with new rows)"
+                changed.discard(dim)
+        if any(changed & layouts.plain_dims(x) for x in parameter.dims):
             reason = "another vocabulary"
         elif mode == "overlap" and value.ndim == len(parameter.dims):
             note += " (the overlap)" * (value.shape != parameter.shape)

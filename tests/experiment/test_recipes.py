@@ -38,6 +38,10 @@ SMALL_RUNS = {
     "sst2_pretrained": ([f"--pretrained={TINY / 'distilbert'}"], {"accuracy"}),
     "multi30k_t5": ([f"--pretrained={TINY / 't5'}"], {"bleu"}),
     "multi30k_tiny": (["--hparams=num_hidden_layers=1"], {"bleu"}),
+    "multi30k_both_ways": (
+        ["--hparams=num_encoder_layers=1,num_decoder_layers=1"],
+        {"bleu", "ende/bleu", "deen/bleu"},
+    ),
     "multi30k_latent": (
         ["--hparams=num_encoder_layers=1,num_decoder_layers=1,num_prior_layers=1"],
         {"bleu", "code_use", "prior_accuracy"},

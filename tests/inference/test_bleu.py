@@ -57,7 +57,7 @@ def test_the_tokenizer_suits_the_script(cli):
     ],
 )
 def test_any_text_equals_itself(text, tokenizer):
-    found = metrics.bleu([text], [[text]])
+    found = metrics.texts.bleu([text], [[text]])
     assert found.score == pytest.approx(100) and f"tok:{tokenizer}" in found.signature
 
 
@@ -65,9 +65,9 @@ def test_a_blank_reference_is_a_missing_one():
     outputs = ["a b c d e", "we saw it"]
     full, second = ["a b c d e", "we saw it from the hill"], ["a b c d f", " "]
     expected = 100 * math.exp(1 - 11 / 8)  # Every n-gram is right, and the output is short.
-    assert metrics.bleu(outputs, [full, second]).score == pytest.approx(expected)
+    assert metrics.texts.bleu(outputs, [full, second]).score == pytest.approx(expected)
 
 
 def test_the_advice_on_tokenized_text_names_our_option(caplog):
-    metrics.bleu(["a b c ."] * 100, [["a b c ."] * 100])
+    metrics.texts.bleu(["a b c ."] * 100, [["a b c ."] * 100])
     assert "tokenize to none" in caplog.text and "force" not in caplog.text

@@ -8,9 +8,7 @@ import http.client
 import http.server
 import io
 import json
-import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -20,7 +18,6 @@ import numpy as np
 import pytest
 from google.protobuf import json_format
 from PIL import Image
-from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
@@ -215,23 +212,6 @@ def test_excess_requests_get_503(served, model):
     assert all(
         reply == good if status == 200 else "full" in reply["error"] for status, reply in answers
     )
-
-
-@pytest.fixture
-def browser(tmp_path):
-    paths = [shutil.which(name) for name in ("chromium", "chromedriver")]
-    if not all(paths):
-        (pytest.fail if os.environ.get("T2T_TEST_NEEDS_BROWSER") else pytest.skip)("needs Chromium")
-    options = webdriver.ChromeOptions()
-    options.binary_location = paths[0]
-    quiet = "gpu", "quic", "background-networking", "component-update", "sync", "dev-shm-usage"
-    arguments = ["--headless", "--no-first-run", "--no-proxy-server", f"--user-data-dir={tmp_path}"]
-    arguments += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    arguments += [f"--disable-{each}" for each in quiet] + ["--no-sandbox"] * (os.geteuid() == 0)
-    for argument in arguments:
-        options.add_argument(argument)
-    with webdriver.Chrome(options, webdriver.ChromeService(paths[1])) as driver:
-        yield driver
 
 
 class Page:

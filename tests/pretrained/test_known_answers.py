@@ -61,7 +61,7 @@ def check_encoded(model, inputs, cases):
             logits = np.log([found["probabilities"][x] for x in expect["probabilities"]])
             assert np.diff(logits) == pytest.approx(np.diff(expect["logits"]), abs=1e-3)
         elif "tags" in expect:
-            assert found["text"].split() == expect["tags"]
+            assert found["token_tags"] == expect["tags"]
             assert found["spans"] == [pytest.approx(x, abs=1e-3) for x in expect["spans"]]
         else:
             assert found["vector"][:8] == pytest.approx(expect["vector"], abs=1e-3)

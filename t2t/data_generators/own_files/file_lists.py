@@ -25,7 +25,7 @@ def entries(option: str, files: Any, allows_pairs: bool) -> list[Entry]:
 
 def matches(pattern: str) -> list[str]:
     """With none it is the pattern itself, which is then named as a file that does not exist."""
-    if os.path.exists(pattern) or not re.search(r"[*?[]", pattern):
+    if os.path.exists(pattern) or pattern.startswith("hf:") or not re.search(r"[*?[]", pattern):
         return [pattern]
     root = pattern
     while root and not os.path.isdir(root):  # A folder's own name may have brackets.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from t2t.data_generators import tables, text_files
+from t2t.data_generators import hub_datasets, tables, text_files
 from t2t.data_generators.own_files import file_lists
 from t2t.data_generators.problem import SPLIT_NAMES, DatasetSplit, Problem, Sample
 from t2t.data_generators.tables import chat_lines
@@ -39,7 +39,14 @@ class FilesProblem(Text2TextProblem):
     encoding: str = "utf-8"
 
     _file_options = (*Text2TextProblem._file_options, "train", "dev", "test")
-    _reading_options = ("encoding", "columns", "delimiter", "quoted")
+    _reading_options = (
+        "encoding",
+        "columns",
+        "delimiter",
+        "quoted",
+        "input_template",
+        *Text2TextProblem._reading_options,
+    )
     _shard_bytes = 2**25
     _takes_pairs = False
 
@@ -50,19 +57,34 @@ class FilesProblem(Text2TextProblem):
             for name, files in given.items()
             if files or name == "train"
         }
+        self._fetched: dict[str, hub_datasets.Source] = {}  # By the file that holds it.
+        self._owner = f"{type(self).__name__}."  # What errors put before an option's name.
+        self._list_files()
+
+    def _list_files(self) -> None:
         self.train, self.dev, self.test = (
             [path for entry in self._entries.get(name, []) for side in entry for path in side]
-            for name in given
+            for name in ("train", "dev", "test")
         )
+
+    def _begin(self, data_dir: Path, tmp_dir: Path) -> None:
+        """A data set of the hub becomes a file."""
+        for side in (x for each in self._entries.values() for entry in each for x in entry):
+            if source := hub_datasets.parse(side[0]):
+                side[0] = hub_datasets.fetch(source, tmp_dir)
+                self._fetched[side[0]] = source
+        self._list_files()
 
     def _samples(self, paths: list[str]) -> Iterable[Sample]:
         """Those of one file, or of two parallel ones."""
         raise NotImplementedError
 
+    def _table_options(self) -> TableOptions:
+        return TableOptions(None, None, None, self.encoding, self._owner)
+
     def _chats(self, path: str) -> Iterator[Sample] | None:
         """A file's chats, if it has those. What the others say decides where one is held out."""
-        how = getattr(self, "columns", None), None, None, self.encoding, f"{type(self).__name__}."
-        if not chat_lines.has_chats(table := TableFile(Path(path), TableOptions(*how))):
+        if not chat_lines.has_chats(table := TableFile(Path(path), self._table_options())):
             return None
         if not self._of_language_model():
             raise UserError(
@@ -90,7 +112,8 @@ class FilesProblem(Text2TextProblem):
         return [{"split": split, "shards": count} for split, count in shards.items()]
 
     def source_files(self, tmp_dir: str) -> Sequence[str]:
-        return [*self.train, *self.dev, *self.test]
+        local = (path for each in self._fetched.values() for path in each.local_files())
+        return [*self.train, *self.dev, *self.test, *local]
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
         if self.dev or dataset_split == DatasetSplit.TEST:
@@ -105,14 +128,16 @@ class PairFilesProblem(FilesProblem):
     columns: Sequence[Any] | None = None
     delimiter: str | None = None
     quoted: bool | None = None
+    input_template: str = ""
 
     _takes_pairs = True
     _holds = "texts"
 
     def _table_options(self) -> TableOptions:
-        owner = f"{type(self).__name__}."
-        settings = self.columns, self.delimiter, self.quoted, self.encoding
-        return TableOptions(*settings, owner, self._holds)
+        is_one = self.input_template and isinstance(self.columns, str)
+        columns: Any = [self.columns] if is_one else self.columns
+        form = self.delimiter, self.quoted, self.encoding
+        return TableOptions(columns, *form, self._owner, self._holds, self.input_template)
 
     def _groups(self, option: str) -> list[list[str]]:
         entries = self._entries.get(option, [])
@@ -127,10 +152,13 @@ class PairFilesProblem(FilesProblem):
             for group in (file_lists.pairs(*entry) if entry[1:] else ([x] for x in entry[0]))
         ]
 
-    def _pairs(self, paths: list[str]) -> Iterable[tuple[str, ...]]:
+    def _pairs(self, paths: list[str]) -> Iterable[tuple[Any, ...]]:
         """A side that is blank is empty."""
         options = self._table_options()
         if paths[1:]:
+            if options.template:
+                raise UserError(f"{options.owner}input_template is for tables, unlike {paths[0]}.")
             rows = text_files.read_parallel(tuple(paths), self.encoding, f"{options.owner}encoding")
             return (tuple(map(str.strip, row)) for row in rows)
-        return (tuple(x.strip() and x for x in row) for row in tables.read_pairs(paths[0], options))
+        rows = tables.read_pairs(paths[0], options)
+        return (tuple("".join(x).strip() and x for x in row) for row in rows)

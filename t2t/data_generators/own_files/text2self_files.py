@@ -1,13 +1,16 @@
 """Users' own plain text for a language model, with no Python."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from t2t import registry
-from t2t.data_generators import text_files
+from t2t.data_generators import tables, text_files
 from t2t.data_generators.own_files.file_problems import FilesProblem
 from t2t.data_generators.problem import DatasetSplit, Sample
+from t2t.data_generators.tables.table_file import TableFile
 from t2t.data_generators.text_problems import Samples, Text2SelfProblem
 from t2t.errors import UserError, choose, excerpt
 from t2t.features import Features
@@ -57,14 +60,15 @@ class Text2SelfFiles(FilesProblem, Text2SelfProblem):
 
     @functools.cached_property
     def _has_chats(self) -> bool:
-        paths = self.source_files("") if self._of_language_model() else []
+        paths = [*self.train, *self.dev, *self.test] if self._of_language_model() else []
         if len(kinds := {self._chats(path) is not None for path in paths}) > 1:
             raise UserError(f"Some of {excerpt(paths, 200)} hold chats, and some plain text.")
         return True in kinds
 
     def generate_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Iterator[Sample]:
         """A paragraph or file can be any size, so with no `dev` the end is held out."""
-        if self.dev or self.unit == "line" or self._has_chats or dataset_split == DatasetSplit.TEST:
+        is_by_row = self.unit == "line" or self._has_chats or bool(self._fetched)
+        if self.dev or is_by_row or dataset_split == DatasetSplit.TEST:
             yield from super().generate_samples(data_dir, tmp_dir, dataset_split)
             return
         total = sum(len(sample["targets"]) for sample in self._read("train"))
@@ -83,5 +87,9 @@ class Text2SelfFiles(FilesProblem, Text2SelfProblem):
             return chats
         owner = type(self).__name__
         texts = choose(f"{owner}.unit", self.unit, _UNITS)
+        if paths[0] in self._fetched:  # A row stands for a file.
+            options = dataclasses.replace(self._table_options(), holds="labels")
+            rows = tables.rows_of(TableFile(Path(paths[0]), options, [0]))
+            return ({"targets": x} for row in rows for x in texts(row.cells[0].splitlines()))
         lines = text_files.read_lines(paths[0], self.encoding, f"{owner}.encoding")
         return ({"targets": text} for text in texts(lines))

@@ -47,6 +47,8 @@ class Batching:
         max_length: Longer examples are left out.
         cuts: The length at which a feature is cut off, by name.
         static_shapes: Pads every batch of the training split to one of a few shapes.
+        repeats: An epoch may hold an example more than once, as in a mixture.
+        stretches: An example's lengths may be other than the stored ones, as under noise.
     """
 
     batch_size: int
@@ -57,12 +59,16 @@ class Batching:
     length_bucket_step: float = 1.1
     cuts: Mapping[str, int] = dataclasses.field(default_factory=dict)
     static_shapes: bool = False
+    repeats: bool = False
+    stretches: bool = False
 
     @classmethod
     def from_hparams(
         cls, hparams: HParams, features: Features, static_shapes: bool = False
     ) -> "Batching":
         cuts = {"inputs": input_cut(hparams, features), "targets": hparams.max_target_seq_length}
+        if _is_aligned(features):
+            cuts = dict.fromkeys(cuts, min(filter(None, cuts.values()), default=0))
         cuts[SEGMENTS] = cuts[SCORED] = cuts["targets"]
         return cls(
             hparams.batch_size,
@@ -90,7 +96,7 @@ class Batching:
         """
         counts = dict.fromkeys(("kept", "cut", "short", "long", "longest"), 0)
         for lengths, count in corpus.length_counts(split):
-            after = {name: min(n, self.cuts.get(name, n)) for name, n in lengths.items()}
+            after = {name: self._most(name, n) for name, n in lengths.items()}
             length = max(after.values(), default=1)
             fate = "short" if length < self.min_length else "kept"
             fate = "long" if length > self.max_length else fate
@@ -108,14 +114,25 @@ class Batching:
         counts = collections.Counter[int]()
         longest = collections.defaultdict[int, collections.Counter](collections.Counter)
         for lengths, count in corpus.length_counts(split):
-            after = {name: min(n, self.cuts.get(name, n)) for name, n in lengths.items()}
+            after = {name: self._most(name, n) for name, n in lengths.items()}
             if self.min_length <= (length := max(after.values(), default=1)) <= self.max_length:
                 counts[bucket := bisect.bisect_left(bounds, length)] += count
                 longest[bucket] |= collections.Counter({name: n or 1 for name, n in after.items()})
+        for bucket, bound in enumerate(bounds if self.stretches else ()):
+            names = (name for name, each in corpus.features.items() if each.is_sequence)
+            longest[bucket] = collections.Counter({x: self._most(x, bound) for x in names})
+        is_full = self.repeats or self.stretches
         return {
-            k: shapes.Shape(min(n, sizes[k]), longest[k], math.ceil(n / sizes[k]))
-            for k, n in sorted(counts.items())
+            k: shapes.Shape(
+                sizes[k] if is_full else min(counts[k], sizes[k]),
+                longest[k],
+                math.ceil(counts[k] / sizes[k]),
+            )
+            for k in sorted(longest)
         }
+
+    def _most(self, name: str, length: int) -> int:
+        return min(length, self.cuts.get(name, length))
 
     def group(self, serialized: tf.data.Dataset, corpus: Corpus) -> tf.data.Dataset:
         """Turns records into (bucket, [records]). At the end, buckets give what they have left."""
@@ -150,10 +167,12 @@ class Batching:
         flat, batch = _parse(chunk, corpus, corpus.features), {}
         for name, feature in corpus.features.items():
             values, lengths = records.padded(flat[name], feature)
-            if feature.is_sequence and name in self.cuts:
+            if feature.is_pair and name in self.cuts:
+                values, lengths = cut_pairs(Padded(values, lengths), self.cuts[name], feature)
+            elif feature.is_sequence and name in self.cuts:
                 # Without its end, a target would teach the model never to stop. A packed row
                 # goes on in another.
-                is_target = name == "targets" and SEGMENTS not in flat
+                is_target = name == "targets" and not (SEGMENTS in flat or _is_aligned(flat))
                 if feature.vocabulary and (is_target or feature.vocabulary.keeps_end):
                     is_last = tf.range(tf.shape(values)[1]) == self.cuts[name] - 1
                     is_cut = (lengths > self.cuts[name])[:, None]
@@ -173,6 +192,29 @@ class Batching:
 
     def _cut(self, name: str, lengths: tf.Tensor) -> tf.Tensor:
         return tf.minimum(lengths, self.cuts[name]) if name in self.cuts else lengths
+
+
+def _is_aligned(features: Mapping[str, Any]) -> bool:
+    """Whether there is a target for each token of the inputs."""
+    return "inputs" in features and SCORED in features
+
+
+def cut_pairs(x: Padded, length: int, feature: Feature) -> Padded:
+    """As the vocabulary's `cut_pair`, for a batch."""
+    vocabulary: Any = feature.vocabulary
+    start, added = len(vocabulary.prefix_ids), len(vocabulary.encode_pair("", ""))
+    first = tf.argmax(x.values == vocabulary.eos_id, 1, tf.int32) - start
+    second, room = x.lengths - first - added, length - added
+    half = (room + tf.cast(first > second, tf.int32)) // 2
+    kept = tf.minimum(first, tf.maximum(room - second, half)) if room >= 2 else first
+    kept = tf.where((x.lengths > length) & (second >= 0), kept, first)[:, None]
+    places, lengths = (
+        tf.range(tf.minimum(tf.shape(x.values)[1], length)),
+        tf.minimum(x.lengths, length),
+    )
+    taken = places + tf.where(places < start + kept, 0, first[:, None] - kept)
+    taken = tf.where(places == lengths[:, None] - 1, x.lengths[:, None] - 1, taken)
+    return Padded(tf.gather(x.values, taken, batch_dims=1), lengths)
 
 
 def _plain(function: Any) -> Any:

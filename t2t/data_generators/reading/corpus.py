@@ -1,5 +1,6 @@
 """A problem's generated data, as its manifest describes it. Reading it needs no Problem."""
 
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -11,13 +12,15 @@ from t2t import storage
 from t2t.data_generators import schema
 from t2t.data_generators.problem import SPLIT_NAMES
 from t2t.data_generators.writing import swap
-from t2t.errors import UserError
-from t2t.features import Feature
+from t2t.dims import Dim
+from t2t.errors import UserError, choose
+from t2t.features import SCORED, SEGMENTS, Feature
 
 FORMAT_VERSION = 1
 
 _KEYS = ("features", "splits", "metrics", "bleu_tokenize", "options", "given_options", "sources")
 _MANIFEST = ".manifest.json"
+IS_NOISE = {"none": False, "span_corruption": True, "masked_tokens": True}
 SWAPPED = {"inputs": "targets", "targets": "inputs"}
 
 
@@ -56,7 +59,14 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 
 class Corpus:
-    """With `reverse`, the stored inputs serve as targets and the stored targets as inputs."""
+    """With `reverse`, the stored inputs serve as targets and the stored targets as inputs.
+
+    Attributes:
+        part: If set, it stands for only this part of a mixture.
+        noise: If set, this kind of noise makes inputs and targets of each stored text.
+    """
+
+    part = noise = ""
 
     def __init__(self, data_dir: Path, problem: str, reverse: bool = False) -> None:
         self.data_dir, self.problem, self.reverse = data_dir, problem, reverse
@@ -97,9 +107,36 @@ class Corpus:
     def stored_features(self) -> dict[str, Feature]:
         return schema.load(self.manifest["features"], self.data_dir)
 
+    def parts(self) -> dict[str, "Corpus"]:
+        """Those of a mixture, in order."""
+        return {name: self._with(part=name) for name in self.manifest.get("parts", ())}
+
+    def under(self, noise: str) -> "Corpus":
+        """It takes the value of that hparam."""
+        if choose("noise", noise, IS_NOISE) and self.stored_features.keys() - {"targets", SEGMENTS}:
+            raise UserError(
+                f"noise is for plain text, as in text2self_files, unlike {self.problem}."
+            )
+        return self._with(noise=noise) if IS_NOISE[noise] else self
+
+    def _with(self, **values: str) -> "Corpus":
+        other = copy.copy(self)
+        vars(other).update(values, stored_features=self.stored_features)
+        vars(other).pop("features", None)
+        return other
+
+    @property
+    def _own(self) -> dict[str, Any]:
+        return self.manifest["parts"][self.part] if self.part else self.manifest
+
     @functools.cached_property
     def features(self) -> dict[str, Feature]:
         stored = self.stored_features
+        if self.noise:
+            targets = stored["targets"]
+            inputs = dataclasses.replace(targets, dims=(Dim("inputs_time"),), role="input")
+            scored = {SCORED: Feature(targets.dims)} if self.noise == "masked_tokens" else {}
+            return {"inputs": inputs, "targets": targets} | scored
         if not self.reverse:
             return stored
         sides = [stored.get(name) for name in SWAPPED]
@@ -107,7 +144,9 @@ class Corpus:
             raise UserError(
                 f"_rev needs sequences of ids as inputs and targets, unlike {self.problem}."
             )
-        if stored["inputs"].prefix:
+        if SCORED in stored:
+            raise UserError(f"_rev cannot make texts of the tags of {self.problem}.")
+        if stored["inputs"].prefix or any(stored["inputs"].parts.values()):
             raise UserError("_rev would have the model write the input_prefix. Leave one out.")
         return {
             name: dataclasses.replace(stored[self.stored_name(name)], role=feature.role)
@@ -117,17 +156,15 @@ class Corpus:
     @property
     def bleu_tokenize(self) -> str:
         """Format 1 may say 13a where nobody chose it."""
-        name = self.manifest["bleu_tokenize"]
-        return (
-            "auto" if name == "13a" and "tokenize" not in self.manifest["given_options"] else name
-        )
+        is_chosen = self.part or "tokenize" in self.manifest["given_options"]
+        return name if (name := self._own["bleu_tokenize"]) != "13a" or is_chosen else "auto"
 
     def stored_name(self, feature: str) -> str:
         return SWAPPED.get(feature, feature) if self.reverse else feature
 
     def split(self, split: str) -> dict[str, Any]:
         """The manifest's entry for a split. One that the problem lacks has no examples."""
-        return self.manifest["splits"].get(split, {"examples": 0, "shards": [], "lengths": []})
+        return self._own["splits"].get(split, {"examples": 0, "shards": [], "lengths": []})
 
     def shards(self, split: str) -> list[tuple[Path, int]]:
         """Each shard that is not empty, with its number of examples."""
@@ -138,6 +175,8 @@ class Corpus:
         """Each combination of sequence lengths, with the number of examples that have it."""
         names = [self.stored_name(n) for n, f in self.stored_features.items() if f.is_sequence]
         rows = self.split(split)["lengths"]
+        if self.noise:  # It makes nothing longer than the text.
+            return [(dict.fromkeys(self.features, row[0]), row[-1]) for row in rows]
         return [(dict(zip(names, row[:-1], strict=True)), row[-1]) for row in rows]
 
     def fingerprint(self, split: str) -> str:
@@ -176,4 +215,7 @@ class Corpus:
             if shared := self.manifest.get("also_in_train", {}).get(split):
                 parts.append(f"{shared:,} with an input that is also in train")
             lines.append(f"{SPLIT_NAMES[split]}: {', '.join(parts)}")
+        for name, part in self.parts().items():
+            counts = (f"{part.split(x)['examples']:,} {word}" for x, word in SPLIT_NAMES.items())
+            lines.append(f"part {name}: {', '.join(counts)} examples")
         return lines

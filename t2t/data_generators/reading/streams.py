@@ -5,8 +5,7 @@ import itertools
 import logging
 import random
 from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,12 +14,13 @@ from t2t.data_generators import records
 from t2t.data_generators.problem import DatasetSplit
 from t2t.data_generators.reading.batching import Batching, reading_error
 from t2t.data_generators.reading.corpus import Corpus
+from t2t.data_generators.reading.transforms import Transforms
 from t2t.errors import UserError
 from t2t.features import SEGMENTS, Batch
 
 _log = logging.getLogger(__name__)
 
-_ROUND_EXAMPLES = 500_000
+ROUND_EXAMPLES = 500_000
 _SHUFFLE_BYTES = 2**26
 _PREFETCH = 4
 
@@ -45,6 +45,7 @@ class TrainingStream:
     batching: Batching
     seed: int
     batch_shuffle_size: int = 512
+    transforms: Transforms | None = None
 
     def report(self, max_dropped_share: float, positions: int = 0) -> None:
         """Says how many examples the hparams leave out, and refuses if that is too many."""
@@ -83,39 +84,54 @@ class TrainingStream:
 
     def batches(self, start: Position) -> Iterator[tuple[Batch, Position]]:
         """Yields each batch from `start` on, with the position after it."""
-        pipeline = tf.function(self._round, autograph=False)
+        pipeline = tf.function(self._round, autograph=False, reduce_retracing=True)
         for epoch in itertools.count(start.epoch):
-            for index, paths in enumerate(self._rounds(epoch)):
-                if (epoch, index) < start[:2]:
-                    continue
+            for index in range(start.round if epoch == start.epoch else 0, self._rounds):
                 skip = start.batch if (epoch, index) == start[:2] else 0
                 seed = random.Random(f"{self.seed} {epoch} {index}").randrange(1, 2**31)
-                dataset = pipeline(
-                    tf.constant([str(path) for path in paths]),
-                    *(tf.constant(number, tf.int64) for number in (seed, skip)),
-                )
-                for count, batch in enumerate(_read(dataset, self.corpus), skip + 1):
-                    yield batch, Position(epoch, index, count)
+                numbers = (tf.constant(number, tf.int64) for number in (seed, skip))
+                dataset = pipeline(self._sources(epoch, index), *numbers)
+                for count, element in enumerate(_read(dataset, self.corpus), skip + 1):
+                    yield self._taken(element), Position(epoch, index, count)
 
-    def _rounds(self, epoch: int) -> list[list[Path]]:
+    def take_counts(self) -> dict[str, int]:
+        """What it has to report of the batches since the last call."""
+        return {}
+
+    @property
+    def _rounds(self) -> int:
+        shards = self.corpus.shards(DatasetSplit.TRAIN)
+        return min(max(sum(n for _, n in shards) // ROUND_EXAMPLES, 1), len(shards))
+
+    def _sources(self, epoch: int, index: int) -> Any:
         shards = self.corpus.shards(DatasetSplit.TRAIN)
         random.Random(f"{self.seed} {epoch}").shuffle(shards)
-        count = min(max(sum(n for _, n in shards) // _ROUND_EXAMPLES, 1), len(shards))
-        return [[path for path, _ in shards[index::count]] for index in range(count)]
+        return tf.constant([str(path) for path, _ in shards[index :: self._rounds]])
 
-    def _round(self, paths: tf.Tensor, seed: tf.Tensor, skip: tf.Tensor) -> tf.data.Dataset:
+    def _records(self, sources: Any) -> tf.data.Dataset:
+        return tf.data.TFRecordDataset(sources)
+
+    def _parse(self, bucket: tf.Tensor, chunk: tf.Tensor) -> Any:
+        return self.batching.parse(bucket, chunk, self.corpus)
+
+    def _taken(self, element: Any) -> Batch:
+        return dict(element)
+
+    def _round(self, sources: Any, seed: tf.Tensor, skip: tf.Tensor) -> tf.data.Dataset:
         split = self.corpus.split(DatasetSplit.TRAIN)
         record_bytes = sum(shard["bytes"] for shard in split["shards"]) // split["examples"]
         buffer = max(min(_SHUFFLE_BYTES // record_bytes, split["examples"]), 1)
-        serialized = tf.data.TFRecordDataset(paths).shuffle(buffer, seed, False)
+        serialized = self._records(sources).shuffle(buffer, seed, False)
+        serialized = self.transforms(serialized, seed) if self.transforms else serialized
         groups = self.batching.group(serialized, self.corpus)
         # This also spreads out the part-filled batches that end a round.
         groups = groups.shuffle(self.batch_shuffle_size, seed + 1, False).skip(skip)
-        parse = tf.autograph.experimental.do_not_convert(self.batching.parse)
-        return groups.map(lambda bucket, chunk: parse(bucket, chunk, self.corpus))
+        return groups.map(tf.autograph.experimental.do_not_convert(self._parse))
 
 
-def one_pass(corpus: Corpus, split: str, batching: Batching) -> Iterator[tuple[Batch, list[str]]]:
+def one_pass(
+    corpus: Corpus, split: str, batching: Batching, transforms: Transforms | None = None
+) -> Iterator[tuple[Batch, list[str]]]:
     """Yields the batches of a dev or test split, each with the texts of its targets."""
     key = records.text_key(corpus.stored_name("targets"))
     spec, vocabulary = tf.io.FixedLenFeature([], tf.string, ""), None
@@ -129,7 +145,9 @@ def one_pass(corpus: Corpus, split: str, batching: Batching) -> Iterator[tuple[B
         return batching.parse(bucket, chunk, corpus), texts
 
     if paths := [str(path) for path, _ in corpus.shards(split)]:
-        dataset = batching.group(tf.data.TFRecordDataset(paths), corpus).map(parse)
+        serialized = tf.data.TFRecordDataset(paths)
+        serialized = transforms(serialized, 0) if transforms else serialized
+        dataset = batching.group(serialized, corpus).map(parse)
         for batch, texts in _read(dataset, corpus):
             if vocabulary:
                 yield batch, [vocabulary.decode(ids) for ids in texts.to_list()]

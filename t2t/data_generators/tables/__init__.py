@@ -11,7 +11,12 @@ from t2t.data_generators import text_files
 from t2t.data_generators.tables.cells import Row, is_quoted_tsv, read_rows
 from t2t.data_generators.tables.columns import are_positions, might_be_header, plain
 from t2t.data_generators.tables.json_lines import first_keys, json_rows
-from t2t.data_generators.tables.table_file import OtherColumns, TableFile, TableOptions
+from t2t.data_generators.tables.table_file import (
+    OtherColumns,
+    TableFile,
+    TableOptions,
+    lacking_for_template,
+)
 from t2t.errors import UserError, excerpt
 
 __all__ = ["TableOptions", "read_pairs"]
@@ -40,7 +45,7 @@ def read_pairs(
 
 
 def rows_of(table: TableFile) -> Iterator[Row]:
-    """The rows that are not blank, each with a cell for each of the table's `sides`."""
+    """The rows that are not blank, each with a cell for each side that was asked for."""
     first = next((line.strip() for line in table.lines() if line.strip()), "")
     is_json = table.suffix in JSON_SUFFIXES or (
         table.suffix not in SUFFIXES and first.startswith('{"')
@@ -85,12 +90,13 @@ def _cell_rows(table: TableFile) -> Iterator[Row]:
     header, found = _header(table, start) or (None, _headless_columns(table, start))
     if header:
         _check_title(table, [row for row in start if row.line < header.line], header, sample)
+    table.header, table.delimiter = header.cells if header else None, delimiter
     widest, others = header.width if header else len(found), OtherColumns(table)
     last = max(found[side] for side in table.sides)
     for row in itertools.chain(start, rows):
         if header and (row.line <= header.line or row.cells == header.cells):
             continue
-        too_wide = row.width > widest and not are_positions(table.options.columns)
+        too_wide = row.width > widest and not are_positions(table.columns)
         if too_wide or len(row.cells) <= last:
             raise table.error(
                 row.line,
@@ -98,7 +104,7 @@ def _cell_rows(table: TableFile) -> Iterator[Row]:
                 f"between them, but found {len(row.cells)}: {excerpt(row.cells)}.",
             )
         others.add(header.cells if header else (), row.cells, found)
-        yield Row(row.line, [row.cells[found[side]] for side in table.sides])
+        yield Row(row.line, table.joined([row.cells[found[x]] for x in table.sides]), row.cells)
     others.check()
 
 
@@ -143,7 +149,7 @@ def _header(table: TableFile, rows: list[Row]) -> tuple[Row, dict[int, int]] | N
         # One usual name alone, far down, is likelier a text.
         if index and row.width == 1:
             continue
-        if not are_positions(table.options.columns) and (found := table.locate(row.cells)):
+        if not are_positions(table.columns) and (found := table.locate(row.cells)):
             return row, found
     return None
 
@@ -152,7 +158,7 @@ def _check_title(table: TableFile, above: list[Row], header: Row, lines: list[st
     """What stands above a header is a title, if it is narrower or an empty row sets it apart."""
     full = [row for row in above if row.width >= header.width]
     is_apart = len(full) < 3 and not "".join(lines[header.line - 2 :][:1]).strip(f'" {_DELIMITERS}')
-    if full and not (table.options.columns or is_apart):
+    if full and not (table.columns or is_apart):
         names = tuple(header.cells[index] for index in (table.locate(header.cells) or {}).values())
         raise table.error(
             header.line,
@@ -164,10 +170,14 @@ def _check_title(table: TableFile, above: list[Row], header: Row, lines: list[st
 
 
 def _headless_columns(table: TableFile, rows: list[Row]) -> dict[int, Any]:
-    first, columns = rows[0], table.options.columns
+    first, columns = rows[0], table.columns
     if are_positions(columns):
         return dict(enumerate(columns or ()))
+    if table.options.template:
+        widest = max(rows[:_ROWS_ABOVE_HEADER], key=lambda row: row.width)
+        raise table.error(widest.line, lacking_for_template(table, widest.cells))
     if columns is not None:
+        columns = table.options.columns
         raise table.error(
             first.line, f"found no header with the columns {columns}: {excerpt(first.cells)}."
         )

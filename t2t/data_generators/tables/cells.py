@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from t2t import logs
 from t2t.data_generators import text_files
@@ -15,7 +15,8 @@ _QUOTED = re.compile(r'(?:[^"]|"")*+')
 
 class Row(NamedTuple):
     line: int
-    cells: list[str]
+    cells: list[Any]
+    whole: Any = None  # Where `cells` are only those asked for: all of them, or a line of JSON.
 
     @property
     def width(self) -> int:

@@ -23,7 +23,7 @@ def has_chats(table: TableFile) -> bool:
     is_json = bool({".json", ".jsonl"} & {each.lower() for each in table.path.suffixes})
     start = "".join(itertools.islice(lines, _LOOKED_AT if is_json else 1))
     has_key = re.search(rf'"({"|".join(_KEYS)})"\s*:\s*\[', start, re.IGNORECASE)
-    return bool(has_key) and (is_json or start[0] in "{[") and not table.options.columns
+    return bool(has_key) and (is_json or start[0] in "{[") and not table.columns
 
 
 def read_chats(table: TableFile) -> Iterator[chats.Messages]:

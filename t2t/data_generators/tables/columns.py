@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from t2t.metrics import UNSPACED
+from t2t.metrics.texts import UNSPACED
 
 # Two names, or two positions counted from 0.
 Columns = Sequence[str] | Sequence[int]
@@ -51,7 +51,11 @@ def locate(
     found = [plain(name) for name in names]
     stems = [re.sub(_QUALIFIED, r"\1\2", name) for name in found]
     tries = [(each, wanted) for wanted in _USUAL[holds] for each in (found, stems)]
-    for header, wanted in [(found, [{plain(str(x))} for x in columns])] if columns else tries:
+    if columns:
+        named = [None if each is None else {plain(str(each))} for each in columns]
+        taken = set().union(*filter(None, named))
+        tries = [(each, [x or wanted[1] - taken for x in named]) for each, wanted in tries[::2]]
+    for header, wanted in tries:
         places = [[i for i, name in enumerate(header) if name in wanted[side]] for side in sides]
         if all(len(each) == 1 for each in places):
             return [each[0] for each in places]

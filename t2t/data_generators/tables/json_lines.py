@@ -2,14 +2,16 @@
 
 import contextlib
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from t2t.data_generators.tables.cells import Row
 from t2t.data_generators.tables.columns import are_positions
-from t2t.data_generators.tables.table_file import OtherColumns, TableFile
+from t2t.data_generators.tables.table_file import OtherColumns, TableFile, lacking_for_template
 from t2t.errors import excerpt
+from t2t.metrics.labels import join_labels
 
 
 def json_rows(table: TableFile) -> Iterator[Row]:
@@ -25,8 +27,7 @@ def json_rows(table: TableFile) -> Iterator[Row]:
             message = f"JSON Lines has one whole object on each line, not {shown} ({cause})."
             raise table.error(number, message) from None
         values = zip(table.sides, _values(table, number, record, others), strict=True)
-        is_label = table.options.holds == "labels"
-        yield Row(number, [_text(table, number, x, is_label and side == 1) for side, x in values])
+        yield Row(number, table.joined([_text(table, number, *each) for each in values]), line)
     others.check()
 
 
@@ -38,14 +39,16 @@ def first_keys(lines: list[str]) -> list[str]:
 
 
 def _values(table: TableFile, number: int, record: Any, others: OtherColumns) -> list[Any]:
-    columns: Any = table.options.columns
+    columns = table.columns
     if isinstance(record, dict):
         names, values = list(record), list(record.values())
         if found := table.locate(names):
             others.add(names, values, found)
             return [values[found[side]] for side in table.sides]
-        if len(values) == len(table.sides) == 1:
+        if len(values) == len(table.sides) == 1 and not table.options.template:
             return values
+        if table.options.template:
+            raise table.error(number, lacking_for_template(table, names))
         raise table.error(
             number,
             f"cannot tell {table.wanted} among the keys {excerpt(names)}. Name them with "
@@ -61,10 +64,15 @@ def _values(table: TableFile, number: int, record: Any, others: OtherColumns) ->
     raise table.error(number, f"each line must be one JSON object, not {excerpt(record)}.")
 
 
-def _text(table: TableFile, number: int, value: Any, is_label: bool) -> str:
+def _text(table: TableFile, number: int, side: int, value: Any) -> str:
+    is_label = table.options.holds == "labels" and side == 1
     if is_label and isinstance(value, float) and value.is_integer():
         value = int(value)  # As pandas writes a column with gaps.
-    if is_label and isinstance(value, int):
+    if is_label and isinstance(value, float) and math.isnan(value):
+        value = None
+    if is_label and isinstance(value, list):
+        value = join_labels([_text(table, number, side, each) for each in value])
+    if isinstance(value, int | float) and (is_label or (table.options.template and side != 1)):
         return json.dumps(value)
     if value is None:
         return ""

@@ -13,6 +13,8 @@ from t2t.features import Vocabulary
 __all__ = ["ByteVocabulary", "CharacterVocabulary", "ClassLabels", "TokenVocabulary"]
 
 UNKNOWN = "<UNK>"
+# No UTF-8 text holds these, so their ids are free.
+SPARE_BYTES = (0xC0, 0xC1, *range(0xF5, 0x100))
 
 # A longer token is never given an id of its own.
 _LONGEST_TOKEN = 256
@@ -150,6 +152,10 @@ class ByteVocabulary(Vocabulary):
     def vocab_size(self) -> int:
         return 258
 
+    @property
+    def mask_ids(self) -> list[int]:
+        return [byte + 2 for byte in SPARE_BYTES]
+
     def encode(self, text: str) -> list[int]:
         return [byte + 2 for byte in utf8(text)]
 
@@ -174,7 +180,7 @@ class ClassLabels(_Listed):
         tokens: The distinct labels.
     """
 
-    kind = "labels"
+    kind, task = "labels", "single"
     pad_id = eos_id = None
     first_id = 0
 

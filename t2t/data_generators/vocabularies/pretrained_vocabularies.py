@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import sentencepiece
@@ -51,26 +51,12 @@ class PretrainedVocabulary(Vocabulary):
     def end_ids(self) -> tuple[int, ...]:
         return tuple(self.facts["end_ids"])
 
-    def encode_pair(self, first: str, second: str) -> list[int]:
-        return self._pair(self.encode(first), self.encode(second))
-
-    def _pair(self, first: list[int], second: list[int]) -> list[int]:
-        between = self.facts.get("between_ids", self.end_ids[:1])
-        return [*self.prefix_ids, *first, *between, *second, self.end_ids[0]]
+    @property
+    def between_ids(self) -> Sequence[int]:
+        return list(self.facts.get("between_ids", self.end_ids[:1]))
 
     def cut(self, ids: Any, length: int) -> list[int]:
-        """It keeps its end. The longer text of a pair loses its last tokens first."""
-        ids, start, room = (
-            [int(x) for x in ids],
-            len(self.prefix_ids),
-            length - len(self._pair([], [])),
-        )
-        if self.eos_id not in ids[:-1] or room < 2:
-            return [*ids[: length - 1], ids[-1]]
-        first = ids[start : ids.index(self.end_ids[0], start)]
-        second = ids[len(self._pair(first, [])) - 1 : -1]
-        kept = min(len(first), max(room - len(second), (room + (len(first) > len(second))) // 2))
-        return self._pair(first[:kept], second[: room - kept])
+        return self.cut_pair(ids, length)
 
 
 class TokenizerVocabulary(PretrainedVocabulary):
@@ -111,6 +97,12 @@ class TokenizerVocabulary(PretrainedVocabulary):
         return str(
             self._tokenizer.decode([int(i) for i in ids if i >= 0], skip_special_tokens=True)
         )
+
+    @functools.cached_property
+    def mask_ids(self) -> Sequence[int]:
+        tokens = "[MASK]", "<mask>", *(f"<extra_id_{index}>" for index in range(100))
+        found = map(self._tokenizer.token_to_id, tokens)
+        return [each for each in found if each is not None and each < self.vocab_size]
 
     def token(self, index: int) -> str:
         return str(self._tokenizer.id_to_token(index))

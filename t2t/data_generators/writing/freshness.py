@@ -15,6 +15,7 @@ from typing import Any
 
 from t2t import registry, storage
 from t2t.data_generators import problem as problems
+from t2t.data_generators.mixtures import Mixture, parts_in
 from t2t.data_generators.problem import Problem, given_options, option_files
 from t2t.data_generators.reading.corpus import Corpus
 from t2t.errors import UserError
@@ -29,12 +30,13 @@ def provenance(problem: Problem, tmp_dir: Path, seed: int) -> dict[str, Any]:
     paths = problem.source_files(str(tmp_dir))
     if paths is not None:
         paths = list(dict.fromkeys(map(str, [*paths, *option_files(problem)])))
+    classes = _user_classes(type(problem).__mro__[1], problem._given)
     return {
         "options": problems.option_values(problem),
         "given_options": given_options(problem),
         "seed": seed,
-        "code": _code_hash(type(problem).__mro__[1]),
-        "modules": _modules_hash(type(problem).__mro__[1]),
+        "code": _hash_of_sources(classes),
+        "modules": _modules_hash(classes),
         "sources": None if paths is None else [_source(Path(path)) for path in paths],
         **_media(problem),
     }
@@ -71,7 +73,9 @@ def _source(path: Path) -> dict[str, Any]:
 
 
 def reads_unlisted_files(problem: Problem, current: dict[str, Any]) -> bool:
-    return current["sources"] is None and bool(_user_classes(type(problem).__mro__[1]))
+    return current["sources"] is None and bool(
+        _user_classes(type(problem).__mro__[1], problem._given)
+    )
 
 
 def opened_sources(paths: Iterable[str]) -> list[dict[str, Any]]:
@@ -87,7 +91,11 @@ def _stamp(path: Path) -> dict[str, int]:
     return {"bytes": status.st_size, "changed_ns": status.st_ctime_ns}
 
 
-def _user_classes(problem_class: type) -> list[type]:
+def _user_classes(problem_class: type, options: Mapping[str, Any] | None = None) -> list[type]:
+    """With the options of a mixture, those of its parts too."""
+    if options and issubclass(problem_class, Mixture):
+        kinds = problem_class, *(kind for kind, _ in parts_in(options).values())
+        return [each for kind in kinds for each in _user_classes(kind)]
     if adapted := getattr(problem_class, "_adapted", None):
         return [c for c in adapted.__mro__[:-1] if not registry.is_built_in(c)]
     return [
@@ -106,13 +114,9 @@ def _hash_of_sources(objects: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
-def _code_hash(problem_class: type) -> str:
-    return _hash_of_sources(_user_classes(problem_class))
-
-
-def _modules_hash(problem_class: type) -> str:
+def _modules_hash(classes: Iterable[type]) -> str:
     """Covers the user's whole package, where the classes' helpers may be."""
-    packages = {cls.__module__.partition(".")[0] for cls in _user_classes(problem_class)}
+    packages = {cls.__module__.partition(".")[0] for cls in classes}
     names = sorted(name for name in sys.modules if name.partition(".")[0] in packages)
     return _hash_of_sources(sys.modules[name] for name in names)
 
@@ -147,7 +151,8 @@ def check_fresh(corpus: Corpus, options: Mapping[str, Any]) -> None:
         problem = registry.problem(corpus.problem, **{**saved["given_options"], **options})
         reason = _changed_options(_saved_options(corpus), given_options(problem))
     problem_class = registry.PROBLEMS[corpus.problem]
-    if saved["code"] != _code_hash(problem_class):
+    classes = _user_classes(problem_class, saved["given_options"])
+    if saved["code"] != _hash_of_sources(classes):
         reason = reason or f"the code of {problem_class.__name__} has changed"
     if not reason and (source := changed_source(corpus)):
         reason = f"{source} has changed"
@@ -164,7 +169,7 @@ def check_fresh(corpus: Corpus, options: Mapping[str, Any]) -> None:
     if changed_media == ["times"]:
         message = "Media files were touched since their data was generated. If that matters: %s."
         _log.warning(message, corpus.remedy)
-    if saved["modules"] != _modules_hash(problem_class):
+    if saved["modules"] != _modules_hash(classes):
         message = "Code beside %s has changed since its data was generated. If that matters: %s."
         _log.warning(message, problem_class.__name__, corpus.remedy)
 
@@ -175,10 +180,11 @@ def _new_source(corpus: Corpus) -> Path | None:
     with contextlib.suppress(UserError):
         if known:
             problem = registry.problem(corpus.problem, **corpus.manifest["given_options"])
-            return next(
-                (Path(x) for x in option_files(problem) if x not in known and os.path.isfile(x)),
-                None,
+            parts = problem.parts.values() if isinstance(problem, Mixture) else ()
+            files = (
+                x for each in (problem, *(x.problem for x in parts)) for x in option_files(each)
             )
+            return next((Path(x) for x in files if x not in known and os.path.isfile(x)), None)
     return None
 
 
@@ -219,6 +225,11 @@ def _changed_options(saved: dict[str, Any], current: dict[str, Any]) -> str | No
     changes = [
         f"{name} was {saved.get(name)!r} and is now {value!r}"
         for name, value in current.items()
-        if saved.get(name) != value
+        if saved.get(name) != value or (name == "parts" and _order(saved[name]) != _order(value))
     ]
     return "; ".join(changes) or None
+
+
+def _order(parts: Any) -> Any:
+    """A mixture's weights go by it."""
+    return list(parts) if isinstance(parts, dict) else None

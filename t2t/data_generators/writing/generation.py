@@ -4,7 +4,6 @@ All is made in a scratch folder, so an error or a kill leaves the old data as it
 """
 
 import contextlib
-import dataclasses
 import filecmp
 import functools
 import itertools
@@ -14,24 +13,26 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-import tqdm
 
-from t2t import logs, metrics, storage
+from t2t import logs, storage
 from t2t.data_generators import records, schema
+from t2t.data_generators.mixtures import Mixture
 from t2t.data_generators.problem import (
     SPLIT_NAMES,
     DatasetSplit,
     Problem,
     Sample,
+    given_options,
     repeatable,
     shard_counts,
     stream_of,
 )
 from t2t.data_generators.reading.corpus import FORMAT_VERSION, Corpus, manifest_path, same_data
+from t2t.data_generators.records import RecordMaker
 from t2t.data_generators.text_problems import Text2TextProblem
 from t2t.data_generators.writing import freshness, opened_files, swap
 from t2t.data_generators.writing.held_out import HeldOut
@@ -39,6 +40,7 @@ from t2t.data_generators.writing.overlap import Overlap
 from t2t.data_generators.writing.shuffling import Shuffler
 from t2t.errors import UserError, unknown_name
 from t2t.features import Feature, Features
+from t2t.metrics.texts import BLEU_TOKENIZERS
 
 _log = logging.getLogger(__name__)
 
@@ -46,8 +48,19 @@ DEFAULT_SEED = 429459
 # The share of training tokens that an inherited vocabulary may lack.
 _MOST_UNKNOWN = 0.1
 
-# Gives the records of a split in order, and leaves their statistics in the maker.
-RecordSource = Callable[[str, records.RecordMaker], Iterable[bytes | None]]
+
+class Piece(NamedTuple):
+    """A split, or in a mixture one part's share of it."""
+
+    split: str
+    part: str = ""
+
+    def __str__(self) -> str:
+        return SPLIT_NAMES[self.split] + f"-{self.part}" * bool(self.part)
+
+
+# Gives the records of a piece in order, and leaves their statistics in the maker.
+RecordSource = Callable[[Piece, RecordMaker], Iterable[bytes | None]]
 
 
 def generate(
@@ -70,12 +83,21 @@ def generate(
             features = job.features()
         check_features(features)
 
-        def made_here(split: str, maker: records.RecordMaker) -> Iterator[bytes | None]:
+        def made_here(piece: Piece, maker: RecordMaker) -> Iterator[bytes | None]:
             with job.watching(provenance):
-                for number, row in enumerate(job.rows(split, features), 1):
-                    yield job.record(maker, split, number, row)
+                yield from job.made(piece, features, maker)
 
         job.replace(features, provenance, made_here)
+
+
+def write_dev_set(problem: Problem, features: Features, folder: Path, tmp_dir: Path) -> None:
+    """Only a problem's dev set, for a model that has these features, in an empty folder."""
+    job, piece = Generation(problem, folder, tmp_dir, DEFAULT_SEED), Piece(DatasetSplit.EVAL)
+    job.scratch, maker = folder, job.maker(piece, features)
+    shards = job.write(piece, 1, maker, job.made(piece, features, maker), Overlap(features))
+    manifest = job.manifest(features, {piece.split: _entry(maker, shards)})
+    manifest |= {"options": {}, "given_options": given_options(problem), "sources": None}
+    storage.write_json(manifest_path(folder, problem.name), manifest)
 
 
 def locked(
@@ -115,6 +137,19 @@ class Generation:
         data_dir.mkdir(parents=True, exist_ok=True)
         tmp_dir.mkdir(parents=True, exist_ok=True)
         problem._begin(data_dir, tmp_dir)
+        self._mixture = problem if isinstance(problem, Mixture) else None
+        self._parts = {
+            name: Generation(part.problem, data_dir, tmp_dir, seed)
+            for name, part in (self._mixture.parts if self._mixture else {}).items()
+        }
+
+    def pieces(self) -> dict[Piece, int]:
+        """With the number of shards in each."""
+        return {
+            Piece(split, name): count
+            for name, job in (self._parts or {"": self}).items()
+            for split, count in shard_counts(job.problem).items()
+        }
 
     def locked(self, wait: bool = False) -> contextlib.AbstractContextManager[None]:
         return locked(self.data_dir, self.problem.name, wait)
@@ -142,16 +177,49 @@ class Generation:
 
     def features(self) -> Features:
         problem = self.problem
-        shard_counts(problem)
-        if problem.bleu_tokenize() not in metrics.BLEU_TOKENIZERS:
-            raise unknown_name("BLEU tokenizer", problem.bleu_tokenize(), metrics.BLEU_TOKENIZERS)
+        self.pieces()
+        for name in (job.problem.bleu_tokenize() for job in (self, *self._parts.values())):
+            if name not in BLEU_TOKENIZERS:
+                raise unknown_name("BLEU tokenizer", name, BLEU_TOKENIZERS)
         features = problem.features(lambda: self.samples(DatasetSplit.TRAIN, "vocabulary"))
         if not features or not all(isinstance(each, Feature) for each in features.values()):
             raise UserError(f"{type(problem).__name__}.features must return a dict of Features.")
-        if prefix := isinstance(problem, Text2TextProblem) and problem.input_prefix:
-            name = "inputs" if "inputs" in features else "targets"
-            return {**features, name: dataclasses.replace(features[name], prefix=prefix)}
-        return features
+        return problem._noted(features) if isinstance(problem, Text2TextProblem) else features
+
+    def manifest(self, features: Features, splits: dict[str, Any]) -> dict[str, Any]:
+        """It writes the vocabularies."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "problem": self.problem.name,
+            "features": schema.save(features, self.scratch, f"vocab.{self.problem.name}"),
+            "metrics": list(self.problem.eval_metrics()),
+            "bleu_tokenize": self.problem.bleu_tokenize(),
+            "splits": splits,
+        }
+
+    def _write_all(self, features: Features, source: RecordSource) -> dict[str, Any]:
+        """Writes the shards, and returns what the manifest says of them."""
+        counts, overlap = self.pieces(), Overlap(features)
+        makers, shards = {piece: self.maker(piece, features) for piece in counts}, {}
+        # Training comes last, so that only the inputs of the others need to be held.
+        for piece in sorted(counts, key=lambda each: each.split == DatasetSplit.TRAIN):
+            made = source(piece, makers[piece])
+            shards[piece] = self.write(piece, counts[piece], makers[piece], made, overlap)
+        overlap.warn(self.problem.name)
+        totals = {piece.split: RecordMaker(features, False) for piece in counts}
+        for piece, maker in makers.items():
+            totals[piece.split].add_statistics(maker.statistics())
+        splits = {
+            split: _entry(total, [x for k in counts if k.split == split for x in shards[k]])
+            for split, total in totals.items()
+        }
+        self._check_unknown(features, splits[DatasetSplit.TRAIN])
+        manifest = self.manifest(totals[DatasetSplit.TRAIN].noted_features(), splits)
+        for name, job in self._parts.items():
+            own = {k.split: _entry(makers[k], shards[k]) for k in counts if k.part == name}
+            part = {"splits": own, "bleu_tokenize": job.problem.bleu_tokenize()}
+            manifest.setdefault("parts", {})[name] = part
+        return manifest | {"also_in_train": overlap.counts()}
 
     def replace(self, features: Features, provenance: dict[str, Any], source: RecordSource) -> None:
         """Writes new data in place of any that is there."""
@@ -161,25 +229,8 @@ class Generation:
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir()
         try:
-            counts, overlap = shard_counts(problem), Overlap(features)
-            # Training comes last, so that only the inputs of the others need to be held.
-            order = sorted(counts, key=lambda split: split == DatasetSplit.TRAIN)
-            makers = {split: self.maker(split, features) for split in order}
-            splits = {x: self._write(x, counts[x], makers[x], source, overlap) for x in order}
-            features = makers[DatasetSplit.TRAIN].with_whitespace()
-            self._check_unknown(features, splits[DatasetSplit.TRAIN])
-            manifest = {
-                "format_version": FORMAT_VERSION,
-                "problem": problem.name,
-                "features": schema.save(features, self.scratch, f"vocab.{problem.name}"),
-                "metrics": list(problem.eval_metrics()),
-                "bleu_tokenize": problem.bleu_tokenize(),
-                "splits": {split: splits[split] for split in counts},
-                "also_in_train": overlap.counts(),
-                **provenance,
-                **freshness.media_contents(problem),
-            }
-            overlap.warn(problem.name)
+            manifest = self._write_all(features, source) | provenance
+            manifest |= freshness.media_contents(problem)
             ours = {str(x) for x in data_dir.glob(f"*{problem.name}*")}
             if opened := freshness.opened_sources(self.opened - ours):
                 manifest["opened"] = opened
@@ -208,7 +259,8 @@ class Generation:
             said = f"The run's vocabulary lacks {lacking} of the tokens in the new {name}"
             if share > _MOST_UNKNOWN:
                 raise UserError(
-                    f"{said}. For a vocabulary of their own, run t2t-datagen with a new "
+                    f"{said}. The problem's option extra_vocab_size adds them in a warm start. For "
+                    "a vocabulary of their own, run t2t-datagen with a new "
                     "--data_dir, and warm start a new run there with --warm_start_mode=matching."
                 )
             _log.warning("%s, and they become <UNK>.", said)
@@ -242,43 +294,51 @@ class Generation:
         shares = {split: count / sum(counts.values()) for split, count in counts.items()}
         return HeldOut((place for place, _ in self._placed()), shares)
 
-    def samples(self, split: str, purpose: str) -> Iterator[Sample]:
+    def samples(self, split: str, purpose: str, part: str = "") -> Iterator[Sample]:
+        """A mixture gives those of one part, or of all."""
+        if mixture := self._mixture:
+            for name in [part] if part else self._parts:
+                yield from (
+                    mixture.shaped(name, x) for x in self._parts[name].samples(split, purpose)
+                )
+            return
+        samples: Iterable[Sample]
         if self.problem.is_generate_per_split:
             samples = self._stream(split)
         else:
             split_of, rows = self._held_out.split_of, enumerate(self._placed())
             samples = (sample for row, (place, sample) in rows if split_of(row, place) == split)
-        quiet = not logs.shows_progress()
-        with tqdm.tqdm(samples, purpose, unit=" samples", disable=quiet, leave=False) as progress:
+        samples = self.problem._cleaned(samples) if split == DatasetSplit.TRAIN else samples
+        with logs.progress(samples, desc=purpose, unit=" samples", leave=False) as progress:
             yield from progress
 
-    def rows(self, split: str, features: Features) -> Iterable[Sample]:
-        return self.problem._rows(self.samples(split, SPLIT_NAMES[split]), features, split)
+    def rows(self, piece: Piece, features: Features) -> Iterable[Sample]:
+        samples = self.samples(piece.split, str(piece), piece.part)
+        if self._mixture:
+            return self._mixture.rows_of(piece.part, samples, features, piece.split)
+        return self.problem._rows(samples, features, piece.split)
 
-    def maker(self, split: str, features: Features) -> records.RecordMaker:
-        skips = getattr(self.problem, "skip_bad_files", False)
-        return records.RecordMaker(features, split != DatasetSplit.TRAIN, skips)
+    def maker(self, piece: Piece, features: Features) -> RecordMaker:
+        skips = getattr(self._parts.get(piece.part, self).problem, "skip_bad_files", False)
+        return RecordMaker(features, piece.split != DatasetSplit.TRAIN, skips)
 
-    def record(
-        self, maker: records.RecordMaker, split: str, number: int, row: Sample
-    ) -> bytes | None:
+    def record(self, maker: RecordMaker, piece: Piece, number: int, row: Sample) -> bytes | None:
         try:
             return maker(row)
         except UserError as error:
-            label = f"{self.problem.name}, {SPLIT_NAMES[split]} sample {number}"
-            raise UserError(f"{label}: {error}") from None
+            raise UserError(f"{self.problem.name}, {piece} sample {number}: {error}") from None
 
-    def _write(
-        self,
-        split: str,
-        shards: int,
-        maker: records.RecordMaker,
-        source: RecordSource,
-        overlap: Overlap,
-    ) -> dict[str, Any]:
-        label = f"{self.problem.name}, {SPLIT_NAMES[split]}"
+    def made(self, piece: Piece, features: Features, maker: RecordMaker) -> Iterator[Any]:
+        rows = enumerate(self.rows(piece, features), 1)
+        return (self.record(maker, piece, number, row) for number, row in rows)
+
+    def write(
+        self, piece: Piece, shards: int, maker: RecordMaker, made: Iterable[Any], overlap: Overlap
+    ) -> list[dict[str, Any]]:
+        """Shuffles records into shards, and returns the manifest's entry for each."""
+        label, split = f"{self.problem.name}, {piece}", piece.split
         shuffler = Shuffler(random.Random(f"{self.seed} {split}"), self.scratch)
-        for record in filter(None, source(split, maker)):
+        for record in filter(None, made):
             shuffler.add(record)
             overlap.add(split, record)
         total = maker.lengths.total()
@@ -293,23 +353,27 @@ class Generation:
             keys = ", ".join(sorted(map(str, maker.ignored_keys)))
             _log.warning("%s: these keys are not features, and are not saved: %s.", label, keys)
         if not total and split == DatasetSplit.TRAIN:
-            raise UserError(f"{self.problem.name} has no training examples.")
+            raise UserError(f"{piece.part or self.problem.name} has no training examples.")
 
         shuffled, entries = iter(shuffler), []
         for index in range(shards):
-            name = f"{self.problem.name}-{SPLIT_NAMES[split]}-{index:05d}-of-{shards:05d}"
+            name = f"{self.problem.name}-{piece}-{index:05d}-of-{shards:05d}"
             size = len(range(index, total, shards))
             entries.append(
                 _write_shard(self.scratch / name, itertools.islice(shuffled, size), size)
             )
-        return {
-            "examples": total,
-            "skipped": dict(+maker.skipped),
-            "tokens": dict(maker.tokens),
-            "unknown_tokens": dict(+maker.unknown_tokens),
-            "shards": entries,
-            "lengths": sorted([*lengths, count] for lengths, count in maker.lengths.items()),
-        }
+        return entries
+
+
+def _entry(maker: RecordMaker, shards: list[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        "examples": maker.lengths.total(),
+        "skipped": dict(+maker.skipped),
+        "tokens": dict(maker.tokens),
+        "unknown_tokens": dict(+maker.unknown_tokens),
+        "shards": shards,
+        "lengths": sorted([*lengths, count] for lengths, count in maker.lengths.items()),
+    }
 
 
 def _write_shard(path: Path, serialized: Iterator[bytes], count: int) -> dict[str, Any]:

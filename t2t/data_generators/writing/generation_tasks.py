@@ -18,7 +18,7 @@ from typing import IO, Any
 
 from t2t import storage
 from t2t.data_generators import schema
-from t2t.data_generators.problem import Problem, Sample, digest_with, shard_counts
+from t2t.data_generators.problem import Problem, Sample, digest_with
 from t2t.data_generators.records import RecordMaker
 from t2t.data_generators.writing import freshness, generation
 from t2t.errors import UserError
@@ -69,16 +69,16 @@ class Tasks:
     def write_part(self, index: int) -> None:
         """The summary comes last, so a task that was killed counts as not run."""
         features, summary = self._features(), {}
-        for split in shard_counts(self._job.problem):
-            maker, digests = self._job.maker(split, features), [0]
-            rows = _digested(self._job.rows(split, features), digests)
-            part = storage.replacing(self._folder / f"{split}-{index}")
+        for piece in self._job.pieces():
+            maker, digests = self._job.maker(piece, features), [0]
+            rows = _digested(self._job.rows(piece, features), digests)
+            part = storage.replacing(self._folder / f"{piece}-{index}")
             with part as file, self._job.watching(self._provenance):
                 for number, row in itertools.islice(enumerate(rows, 1), index, None, self.count):
-                    record = self._job.record(maker, split, number, row) or b""
+                    record = self._job.record(maker, piece, number, row) or b""
                     file.write(_LENGTH.pack(len(record)) + record)
-            summary[split] = {"digest": digests[0], "statistics": maker.statistics()}
-            summary[split]["opened"] = sorted(self._job.opened)
+            own = {"digest": digests[0], "statistics": maker.statistics()}
+            summary[str(piece)] = own | {"opened": sorted(self._job.opened)}
         storage.write_json(self._summary(index), summary)
 
     def missing(self) -> list[int]:
@@ -109,11 +109,11 @@ class Tasks:
         return True
 
     def _woven(self, summaries: list[dict[str, Any]]) -> generation.RecordSource:
-        def records(split: str, maker: RecordMaker) -> Iterator[bytes | None]:
+        def records(piece: generation.Piece, maker: RecordMaker) -> Iterator[bytes | None]:
             for summary in summaries:
-                maker.add_statistics(summary[split]["statistics"])
+                maker.add_statistics(summary[str(piece)]["statistics"])
             with contextlib.ExitStack() as stack:
-                paths = (self._folder / f"{split}-{index}" for index in range(self.count))
+                paths = (self._folder / f"{piece}-{index}" for index in range(self.count))
                 parts = [_read_part(stack.enter_context(path.open("rb"))) for path in paths]
                 yield from itertools.chain.from_iterable(itertools.zip_longest(*parts))
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from t2t.data_generators.reading.batching import input_cut
+from t2t.data_generators.reading.batching import cut_pairs, input_cut
 from t2t.data_generators.vocabularies import graph_tokenizers
-from t2t.errors import UserError
+from t2t.errors import UserError, import_extra
 from t2t.features import Feature, Padded
 from t2t.models.abilities import Codes, class_log_probs
 from t2t.models.limits import fitted
-from t2t.models.model import Model, is_headless, is_tagger
+from t2t.models.model import Model, estimates, is_headless, is_tagger, one_pass_of
 from t2t.models.prediction import predict
 from t2t.search.base import KEYS_A_SEED, SearchRequest
 from t2t.search.options import DecodeOptions
@@ -43,6 +43,8 @@ def padded(feature: Feature, values: tf.Tensor, lengths: tf.Tensor | None = None
 
 def as_trained(model: Model, inputs: Padded) -> Padded:
     limit = input_cut(model.hparams, model.features)
+    if limit and model.features["inputs"].is_pair:
+        return cut_pairs(inputs, limit, model.features["inputs"])
     if limit and getattr(vocabulary := model.features["inputs"].vocabulary, "keeps_end", False):
         is_end = (inputs.lengths > limit)[:, None] & (
             tf.range(tf.shape(inputs.values)[1]) == limit - 1
@@ -71,6 +73,7 @@ class Graphs(tf.Module):
         written, read = (x and x.vocabulary for x in (target, source or target))
         self.writer = written and written.graph_tokenizer()
         self.reader = self.writer if read is written else read and read.graph_tokenizer()
+        self.reader = None if source and source.is_pair else self.reader  # A pair comes as ids.
 
     def signatures(self) -> dict[str, Signature]:
         model, options = self._model(), self._options()
@@ -82,7 +85,7 @@ class Graphs(tf.Module):
                 "serving_default": (self._running("codes", model.codes, feature), specs),
                 "images": (self._running("images", model.images, None), [codes]),
             }
-        if is_headless(model) or is_tagger(model):
+        if one_pass_of(model):
 
             def encoded(*tensors: tf.Tensor) -> Tensors:
                 return one_pass(
@@ -90,8 +93,11 @@ class Graphs(tf.Module):
                 )
 
             return {"serving_default": (encoded, specs)}
-        if options.stop:
-            raise UserError("An export cannot look for stop strings. Leave out that decode hparam.")
+        if options.stop or options.split_sentences:
+            raise UserError(
+                "An export cannot look for stop strings, or split sentences. Leave out that decode "
+                "hparam."
+            )
         if not model.has_text_outputs:
             return {"serving_default": (lambda *x: frame_scores(model, options, *x), specs)}
 
@@ -123,11 +129,14 @@ class Graphs(tf.Module):
     def _texts(self, options: DecodeOptions, texts: tf.Tensor) -> Tensors:
         assert self.reader and self.writer
         texts, feature = graph_tokenizers.repaired(texts), self._model().features.get("inputs")
+        if form := (feature or self._model().features["targets"]).normal_form:
+            texts = import_extra("tensorflow_text", "serve").normalize_utf8(texts, form)
         if feature is None:
             return self._continued(options, self.reader.encode(texts))
         is_blank = (stripped := graph_tokenizers.stripped(texts)) == ""
         texts = texts if "margins" in feature.whitespace else stripped
-        texts = tf.strings.join([feature.prefix, texts]) if feature.prefix else texts
+        if prefix := feature.prefix_of(options.part):
+            texts = tf.strings.join([prefix, texts])
         end = self._model().vocabulary_of("inputs").end_ids[0]
         if feature.has_sentences:
             # A blank input has no sentence, and what is said for it is dropped below.
@@ -262,9 +271,17 @@ def frame_scores(model: Any, options: DecodeOptions, *tensors: tf.Tensor) -> Ten
 
 
 def one_pass(model: Any, options: DecodeOptions, *tensors: tf.Tensor) -> Tensors:
-    """An input's vector, or the scores of its classes, or of its tokens' tags."""
+    """An input's vector, its number, or the scores of its classes, or of its tokens' tags."""
     batch = {"inputs": as_trained(model, padded(model.features["inputs"], *tensors))}
     if is_headless(model):
         return {"vectors": predict(model, options, model.embed, batch)}
+    if estimates(model):
+        found, labels = (
+            predict(model, options, model.estimate, batch),
+            model.vocabulary_of("targets"),
+        )
+        if labels.task == "multi":
+            return {"probabilities": found}
+        return {"values": labels.mean + labels.deviation * found[:, 0]}
     scores = model.tag if is_tagger(model) else functools.partial(class_log_probs, model)
     return {"log_probs": predict(model, options, scores, batch)}

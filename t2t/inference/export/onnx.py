@@ -13,7 +13,7 @@ from t2t.errors import UserError, import_extra
 from t2t.features import Feature, Padded
 from t2t.inference.export import graphs, saved_model
 from t2t.models.abilities import ScoresFrames
-from t2t.models.model import Model, is_classifier, is_headless, is_tagger
+from t2t.models.model import Model, is_classifier, one_pass_of
 from t2t.search.options import DecodeOptions
 
 _OPSET = 18
@@ -59,7 +59,7 @@ def write(model: Model, options: DecodeOptions, model_id: str, folder: Path) -> 
 def _single_pass(model: Model, options: DecodeOptions) -> Callable[..., graphs.Tensors]:
     if isinstance(model, ScoresFrames):
         return lambda *tensors: graphs.frame_scores(model, options, *tensors)
-    if not (is_classifier(model) or is_tagger(model) or is_headless(model)):
+    if not (is_classifier(model) or one_pass_of(model)):
         raise UserError(
             f"ONNX is for classifiers and CTC encoders, and {type(model).__name__} is neither. "
             "Use --format=saved_model."

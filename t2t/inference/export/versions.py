@@ -55,7 +55,10 @@ def _write_for_transformers(run: Run, folder: Path) -> None:
     name = run.directory.names["model"] if run.directory else ""
     public = run_dir.public_files(run.directory.path) if run.directory else {}
     run_dir.write_files(folder, files_of(name, run.model, public))
-    for prefix in filter(None, (each.prefix for each in run.model.features.values())):
+    for form in {each.normal_form for each in run.model.features.values()} - {""}:
+        _log.warning("Transformers does not know that its texts are to be in %s.", form)
+    prefixes = (x.prefix_of(part) for x in run.model.features.values() for part in x.parts or [""])
+    for prefix in filter(None, prefixes):
         _log.warning(
             "Transformers does not know the input_prefix. Put %r before each input.", prefix
         )

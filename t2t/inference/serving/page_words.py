@@ -1,7 +1,7 @@
 """What the page says of its model. All of it comes from the features, and none from the data."""
 
 from t2t.inference.serving.service import Service
-from t2t.models.model import is_headless, is_searched, is_tagger
+from t2t.models.model import estimates, is_headless, is_searched, is_tagger
 
 _CLASSES_SHOWN = 8
 # Built-in problems whose features do not say enough: what a model does, and what to type.
@@ -19,16 +19,18 @@ def of(service: Service) -> dict[str, str]:
     kind = "A .npy file of frames" if given.is_frames and not given.audio else kind
     kind = kind if model.takes_files else "A text" if model.has_inputs else "The start of a text"
     score = "The score is a log-probability, adjusted for length. Nearer to 0 is likelier."
-    if model.is_classifier:
+    if model.has_probabilities:
         labels = service.run.model.vocabulary_of("targets")
-        names = [labels.decode([i]) for i in range(min(labels.vocab_size, _CLASSES_SHOWN))]
+        names = getattr(labels, "tokens", [])[:_CLASSES_SHOWN]
         more = ", …" * (labels.vocab_size > len(names))
         does = f"It chooses among {labels.vocab_size:,} classes: {', '.join(names)}{more}."
         score = "Each class has the probability that the model gives it."
     elif is_headless(service.run.model):
         does, score = "It turns a text into a vector.", ""
+    elif estimates(service.run.model):
+        does, score = "It gives a text a number.", ""
     elif is_tagger(service.run.model):
-        does, score = "It tags each token of a text.", "The score is a log-probability."
+        does, score = "It tags each word of a text.", "The score is a log-probability."
     elif model.takes_chats:
         does, kind = "It answers a message.", "A message"
     elif model.takes_files:
@@ -47,7 +49,7 @@ def of(service: Service) -> dict[str, str]:
         "streams": "yes" * (is_searched(service.run.model) and not model.is_classifier),
         "kind": kind if is_whole or model.takes_files else f"{kind}, or one on each line",
         "takes": "chat" if model.takes_chats else takes,
-        "measure": "Probability" if model.is_classifier else "Score",
+        "measure": "Probability" if model.has_probabilities else "Score",
         "score": score,
         "too_long": service.too_long,
     }

@@ -91,7 +91,9 @@ def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
             )
 
         def reply(found: list[list[Output]]) -> dict[str, Any]:
-            answer = protocol.reply(query, found, own.return_beams, service.reader.is_classifier)
+            answer = protocol.reply(
+                query, found, own.return_beams, service.reader.has_probabilities
+            )
             warnings = [
                 f"Input {index}: {warning}"
                 for index, (given, row) in enumerate(zip(inputs, found, strict=True))

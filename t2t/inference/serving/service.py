@@ -25,7 +25,7 @@ _BOUNDED = {"beam_size": 16, "max_length": 1024, "extra_length": 1024, "min_leng
 _FREE = (
     *("alpha", "temperature", "top_k", "top_p", "seed", "truncate", "insertion_penalty", "channel"),
     *("length_penalty", "early_stopping", "repetition_penalty", "no_repeat_ngram_size"),
-    *("banned_words", "stop", "target_prefix"),
+    *("banned_words", "stop", "target_prefix", "part", "split_sentences"),
 )
 PARAMETERS = (*_BOUNDED, *_FREE)
 _MOST_STREAMS = 64  # Each holds its own cache.
@@ -99,7 +99,8 @@ class Service:
                 f"The model does not know {', '.join(excerpt(x, 30) for x in unknown)}."
             )
         limit = min(self.decoding.limit(options), self.decoding.trained_cut or 2**31)
-        if reader.given.is_sequence and any(len(each) > limit for each in example.values()):
+        read = (x for each in getattr(example, "sentences", [example]) for x in each.values())
+        if reader.given.is_sequence and any(len(each) > limit for each in read):
             warnings.append(f"Only its {'start' if reader.has_inputs else 'end'} was read.")
         return Input(example, warnings)
 
