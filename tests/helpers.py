@@ -12,6 +12,7 @@ import numpy as np
 import soundfile
 import tensorflow as tf
 
+import t2t
 from t2t import registry
 from t2t.data_generators.vocabularies import ClassLabels, TokenVocabulary
 from t2t.dims import Dim

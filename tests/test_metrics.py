@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import re
 import subprocess
 import sys
 
@@ -123,11 +124,11 @@ def test_what_cannot_be_measured_is_named(tmp_path, name, outputs, references, m
 
 def test_the_paired_bootstrap_is_sacrebleus(cli, files, monkeypatch):
     names = "-m", *metrics.SACREBLEU
-    theirs = json.loads(module("sacrebleu", "ref", "-i", "a", "b", *names, "--paired-bs", "-q"))
+    theirs = module("sacrebleu", "ref", "-i", "a", "b", *names, "--paired-bs", "-q", "-f", "text")
     flags = "--reference=ref", "--eval_metrics=bleu,chrf,ter", "--format=json"
     ours = json.loads(cli("compare", *(f"--translation={x}" for x in "aba"), *flags).out)
-    expected = [theirs[1][name]["p_value"] for name in ("BLEU", "chrF2", "TER")]
-    assert list(ours[1]["p_values"].values()) == pytest.approx(expected)
+    expected = list(map(float, re.findall(rb"p = (0\.\d+)\)", theirs)))
+    assert list(ours[1]["p_values"].values()) == pytest.approx(expected, abs=1e-4)
     assert ours[0]["p_values"] == {} and set(ours[2]["p_values"].values()) == {1}
     # Any other metric gets the same test, whether or not it can count by line.
     chrf = t2t.registry.METRICS["chrf"]

@@ -99,7 +99,8 @@ def test_mistakes_are_named(tmp_path, keywords, message):
 def test_a_model_is_handed_to_another_process_at_its_step(trained, monkeypatch):
     monkeypatch.chdir(trained.parent)
     model = t2t.load(trained.name, checkpoint_path=100)
-    program = "import pickle, sys; x = pickle.load(sys.stdin.buffer); print(x.step, *x.score(['red'], ['rot']))"
+    program = "import pickle, sys; x = pickle.load(sys.stdin.buffer)"
+    program += "; print(x.step, *x.score(['red'], ['rot']))"
     done = subprocess.run(
         [sys.executable, "-c", program], input=pickle.dumps(model), capture_output=True, cwd=ROOT
     )

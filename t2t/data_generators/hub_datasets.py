@@ -71,6 +71,10 @@ def _loaded(library: Any, source: Source) -> Any:
         if not (logs.shows_progress() or library.are_progress_bars_disabled()):
             library.disable_progress_bars()
             stack.callback(library.enable_progress_bars)
+        # The library would report each load to a counter of its makers, even of a local folder.
+        counts = library.config.HF_UPDATE_DOWNLOAD_COUNTS
+        stack.callback(setattr, library.config, "HF_UPDATE_DOWNLOAD_COUNTS", counts)
+        library.config.HF_UPDATE_DOWNLOAD_COUNTS = False
         is_saved = any((folder / x).is_file() for x in ("state.json", "dataset_dict.json"))
         if not (folder.is_absolute() and is_saved):
             return library.load_dataset(source.name, source.config, split=source.split)

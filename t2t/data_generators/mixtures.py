@@ -118,6 +118,9 @@ class Mixture(Text2TextProblem):
     def features(self, training_samples: Samples) -> Features:
         """The first part builds the vocabulary from the samples of all. Classes are pooled."""
         first, *others = self._leading
+        for other in () if self._of_language_model() else others:
+            if other._text_keys != first._text_keys:
+                raise _unmixable(first, other, "their texts are on other sides")
         features = dict(first.features(training_samples))
         built = {name: each.vocabulary for name, each in features.items() if each.vocabulary}
         for other in others:
@@ -126,10 +129,7 @@ class Mixture(Text2TextProblem):
             if (task := features["targets"].task) == theirs["targets"].task and task in _LISTED:
                 features["targets"] = theirs["targets"] = _pooled(features, theirs)
             if found := schema.differences(*map(schema.describe, (features, theirs))):
-                raise UserError(
-                    f"{first.name} and {other.name} cannot be mixed: {found[0]}. Parts must be "
-                    "of one kind, but for classes beside texts."
-                )
+                raise _unmixable(first, other, found[0])
         return features
 
     def _noted(self, features: Features) -> Features:
@@ -149,6 +149,13 @@ class Mixture(Text2TextProblem):
         own = [each.eval_metrics() for each in self._leading]
         shared = [name for name in own[0] if all(name in each for each in own)]
         return [*shared, *["exact_match"] * (self._writes_labels and not self._of_language_model())]
+
+
+def _unmixable(first: Any, other: Any, reason: str) -> UserError:
+    return UserError(
+        f"{first.name} and {other.name} cannot be mixed: {reason}. Parts must be of one kind, but "
+        "for classes beside texts."
+    )
 
 
 def _pooled(*sides: Features) -> Feature:

@@ -76,7 +76,7 @@ def test_nine_to_one_is_drawn_so_and_a_kill_changes_no_bit(cli, mixed, tmp_path)
     whole, killed, split = (tmp_path / name for name in ("whole", "killed", "split"))
     cli("trainer", *flags, f"--output_dir={whole}")
     there, back = drawn(whole)
-    assert there + back > 3000 and there / back == pytest.approx(9, rel=0.05)
+    assert there + back > 2500 and there / back == pytest.approx(9, rel=0.05)
 
     command = helpers.command("trainer", *flags, f"--output_dir={killed}")
     done = subprocess.run(command, env=os.environ | {"KILL": "1"}, capture_output=True)

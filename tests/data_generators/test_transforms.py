@@ -157,7 +157,8 @@ def test_a_vocabulary_grows_and_keeps_its_rows(tmp_path, kind):
     ).vocabulary
     assert old.vocab_size < new.vocab_size <= old.vocab_size + 40
     assert new.encode("red grün") == old.encode("red grün")
-    assert new.decode(ids := new.encode("карминный violet")) == "карминный violet"
+    ids = new.encode("карминный violet")
+    assert new.decode(ids) == "карминный violet"
     assert len(ids) == (16 if kind == "character" else 2)
     before, after = (arrays_of(tmp_path / name) for name in ("old", "new"))
     assert_identical(before, {path: after[path][: len(x)] for path, x in before.items()})

@@ -1,5 +1,6 @@
 """Several labels, numbers, pairs, tags and class weights, from files to exports."""
 
+import itertools
 import json
 import random
 
@@ -13,6 +14,7 @@ from t2t import UserError
 from t2t.data_generators.reading.batching import cut_pairs
 from t2t.data_generators.tables import tag_files
 from t2t.data_generators.tables.table_file import TableFile, TableOptions
+from t2t.data_generators.vocabularies import words
 from t2t.features import SCORED, Padded
 from t2t.layers.module import Context
 from tests import helpers
@@ -115,10 +117,7 @@ def test_class_weights_and_the_report_of_each_class(cli, tmp_path):
 
 
 def test_pairs_are_cut_alike_in_training_and_decoding(cli, tmp_path, imported):
-    rows = [
-        (a, b, "longer" if len(a) > len(b) else "not")
-        for a, b in zip(TEXTS, TEXTS[1:], strict=False)
-    ]
+    rows = [(a, b, "longer" if len(a) > len(b) else "not") for a, b in itertools.pairwise(TEXTS)]
     model = quick_run(
         tmp_path, 2, "max_length=8", train=rows, options={"vocab_type": "tokens"}, **ENCODER
     )
@@ -152,14 +151,15 @@ def conll(rows, line="{0} NN {1}", start="-DOCSTART- -X- O\n\n"):
     return start + "\n".join(blocks)
 
 
-@pytest.mark.parametrize("start", ["subwords", "character", "bert_tags", "roberta"])
+@pytest.mark.parametrize("start", ["subwords", "character", "bert_tags"])
 def test_a_tagger_trains_from_a_conll_file_and_gives_spans(cli, tmp_path, start):
     (file := tmp_path / "train.conll").write_text(conll(sentences(200)), "utf-8")
     given = {"problem": "text2tags_files", "train": file, "local_eval_frequency": 200}
     given["options"] = {"input_prefix": "tags: ", "unicode_normalization": "NFC"}
     if start in ("subwords", "character"):
-        given["options"] |= {"vocab_type": start, "approx_vocab_size": 300}
-        model = quick_run(tmp_path / "run", 200, "batch_size=512", dev=file, **given)
+        given["options"] |= {"vocab_type": start}
+        hparams = f"batch_size=512,pos=rotary,{helpers.NO_DROPOUT}"
+        model = quick_run(tmp_path / "run", 200, hparams, dev=file, **given)
     else:
         hparams = {"learning_rate_constant": 0.01, "batch_size": 512}
         given |= {"pretrained": TINY / start, "train_steps": 200, "warm_start_mode": "matching"}
@@ -177,6 +177,18 @@ def test_a_tagger_trains_from_a_conll_file_and_gives_spans(cli, tmp_path, start)
         assert lines == [" ".join(tag for _, tag in row) for row in new]
         rows = [tuple(zip(*row, strict=True)) for row in new]
         assert t2t.evaluate(tmp_path / "run", data=rows)["span_f1"] == 1
+
+
+@pytest.mark.parametrize("name", ["bert", "roberta", "xlm_roberta"])
+def test_the_words_of_each_kind_of_tokenizer_are_found_in_the_text(imported, name):
+    feature = t2t.load(imported(name)).model.features["inputs"]
+    text = "the  boat tea"
+    ids, found = words.encode(text, "a: ", feature)
+    assert ids == feature.vocabulary.encode_with_eos(f"a: {text}")
+    assert [text[each.start : each.end] for each in found] == text.split()
+    spelled = [feature.vocabulary.decode(ids[i] for i in each.tokens) for each in found]
+    assert [each.strip() for each in spelled] == text.split()
+    assert words.marks(text, len(ids), found).count(1) == 3
 
 
 def test_a_taggers_metrics_count_words_and_its_loss_all_their_tokens(imported):

@@ -47,7 +47,8 @@ def test_outputs_stand_side_by_side_as_text(cli, runs, tmp_path, browser):
     assert found[1]["p_values"]["bleu"] < 0.01
     browser.get((tmp_path / "page.html").as_uri())
     rows = browser.execute_script(
-        "return [...document.querySelectorAll('#outputs tr')].map(x => [...x.cells].map(y => y.textContent))"
+        "return [...document.querySelectorAll('#outputs tr')]"
+        ".map(x => [...x.cells].map(y => y.textContent))"
     )
     assert rows[0] == ["line", "source", "reference", *map(str, runs)]
     assert [tuple(row[1:4]) for row in rows[1:]] == list(
