@@ -16,7 +16,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - Tasks: [pretrained.md, data.md, training.md, decoding.md, serving.md, gpu.md, scaling.md, speed.md, tensor2tensor.md]
+  - Tasks: [pretrained.md, data.md, labels.md, mixtures.md, training.md, metrics.md, studies.md, decoding.md, python.md, serving.md, gpu.md, scaling.md, speed.md, tensor2tensor.md]
   - Models: [models.md, universal.md, latents.md, speech.md, vision.md, newbob_growth.md]
   - Extending: [extending.md, ops.md, bridge.md, tour.md, development.md]
   - Reference: [configuration.md, hparams.md, api.md, formats.md, results.md, changelog.md]

@@ -13,6 +13,7 @@ import pytest
 import soundfile
 from PIL import Image
 
+import t2t
 from t2t import registry
 from t2t.search.options import DecodeOptions
 from tests import helpers
@@ -31,6 +32,7 @@ STAND_INS = {
     "sentence-transformers/all-MiniLM-L6-v2": "xlm_roberta",
     "distilbert/distilbert-base-uncased": "distilbert",
 }
+OTHER_TABLES = registry.BOTTLENECKS, registry.METRICS, registry.RANGES
 SHORTER = {"trainer": ["--train_steps=2", "--local_eval_frequency=0"]}
 SHORTER |= {name: ["--decode_hparams=max_length=3"] for name in ("eval", "decoder", "exporter")}
 
@@ -43,6 +45,8 @@ def folder(tmp_path_factory):
     sides = [[pair[side] for pair in pairs] for side in (0, 1)]
     files = {"train.en": sides[0], "train.de": sides[1], "scored.tsv": ["red\trot"]}
     files["labelled.csv"] = ["text,label", *(f"{each},{len(each) % 2}" for each in sides[0])]
+    files["topics.csv"] = ["text,label", *(f"{x},{x.replace(' ', ';')}" for x in sides[0])]
+    files["names.conll"] = ["Ann B-PER\nwent O\n", "Rome B-LOC\n"] * 4
     files["recordings.tsv"] = ["path\ttranscript", *["hello.wav\tred"] * 3]
     files["transcribed.tsv"] = ["hello.wav\tred"]
     soundfile.write(folder / "hello.wav", helpers.tones(["red"]), 8000)
@@ -86,6 +90,8 @@ def run_line(cli, line):
 
 def test_the_code_blocks_run(cli, folder, monkeypatch):
     monkeypatch.chdir(folder)
+    train, short = t2t.train, {"train_steps": 2, "local_eval_frequency": 0}
+    monkeypatch.setattr(t2t, "train", lambda *given, **flags: train(*given, **flags | short))
     blocks = [
         x
         for page in PAGES
@@ -100,7 +106,7 @@ def test_the_code_blocks_run(cli, folder, monkeypatch):
             out = cli("trainer", "--gin_file=docs.gin", "--data_dir=data", "--dry_run").out
             assert "layer_2" in out
         else:
-            for line in code.replace("\\\n", " ").splitlines():
+            for line in re.sub(r"\\?\n +", " ", code).splitlines():
                 run_line(cli, line)
 
 
@@ -117,7 +123,7 @@ def test_links_lead_somewhere(page):
 def test_every_hparam_and_registered_name_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
     names = set(DecodeOptions.create().values())
-    for table in registry.PROBLEMS, registry.MODELS, registry.HPARAMS, registry.BOTTLENECKS:
+    for table in registry.PROBLEMS, registry.MODELS, registry.HPARAMS, *OTHER_TABLES:
         for name, entry in table.entries().items():
             if registry.is_built_in(entry):
                 names |= {name, *(entry().values() if table is registry.HPARAMS else [])}
