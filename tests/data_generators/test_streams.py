@@ -33,7 +33,7 @@ def corpus(tmp_path_factory):
 
 @pytest.fixture(params=[1, 3], ids=["one round", "three rounds"])
 def rounds(request, monkeypatch):
-    monkeypatch.setattr(streams, "_ROUND_EXAMPLES", len(PAIRS) // request.param)
+    monkeypatch.setattr(streams, "ROUND_EXAMPLES", len(PAIRS) // request.param)
     return request.param
 
 

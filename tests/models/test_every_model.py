@@ -346,7 +346,7 @@ if os.environ.get("T2T_TEST_EVERY_WAY"):
 
 def one_update(build, model, placement, xla):
     """The loss, and the weights after a plain step of gradient descent with nothing random."""
-    is_random = re.compile("dropout|spec.*masks|unmasked|jitter|noise|contrastive_loss|crop_height")
+    is_random = re.compile("dropout|spec.*masks|unmasked|jitter|_noise|contrastive_loss|crop_hei")
     calm = {name: 0 for name in model.hparams.values() if is_random.search(name)}
     calm |= {"num_hidden_layers": 1} if "num_hidden_layers" in model.hparams else {}
     model = build(placement=placement, noise=0, values=calm | {"optimizer": "momentum"})

@@ -78,6 +78,13 @@ def test_a_regression_learns_numbers_of_any_scale(cli, tmp_path):
     np.testing.assert_allclose(exported(cli, tmp_path, model, TEXTS[:40]), found, rtol=1e-5)
 
 
+def test_a_total_below_the_numbers_is_named(tmp_path):
+    rows = [(text, 1.5 + index) for index, text in enumerate(TEXTS[:9])]
+    given = {"problem": "text2class_files", "options": {"task": "regression"}, "dev": rows}
+    with pytest.raises(UserError, match="sum of all the others"):
+        quick_run(tmp_path, train=[*rows, ("Total", 49.5)], **given)
+
+
 @pytest.mark.parametrize(("task", "label"), [("multi", ["a", "b"]), ("regression", 70.5)])
 def test_such_heads_go_to_transformers_and_back(cli, tmp_path, task, label):
     rows = [("the boat", label), ("tea", ["a"] if task == "multi" else 20)] * 3
@@ -213,6 +220,8 @@ FORMS = {
     "c.tsv": conll(ROWS, "{1}\tx\t{0}", "Tag\tPOS\tWord\n"),
     "d.conllu": conll(ROWS, "{2}\t{0}\t_\t{1}" + "\t_" * 6, "# text = x\n1-2" + "\t_" * 9 + "\n"),
     "e.csv": 'token;label\n#;O\n"Ann";B-PER\nLee;I-PER\n;\nRome;B-LOC\n',
+    "quoted.tsv": conll(ROWS, '"{0}"\t"{1}"'),
+    "titled.txt": conll(ROWS, "{0}\t{1}", "Names of May\nword\ttag\n"),
     "f.jsonl": "\n".join(
         json.dumps({"id": 1, "Tokens": [a for a, _ in x], "ner_tags": [b for _, b in x]})
         for x in ROWS
@@ -231,7 +240,7 @@ def test_each_form_of_a_file_of_tags_gives_the_same(tmp_path, name):
     ("text", "message"),
     [
         ("Ann B-PER\nLee\n", "line 2: expected 2 cells"),
-        ("Ann\nLee\n", "line 1: expected 2 cells"),
+        ("Ann\nLee\n", "line 2: expected 2 cells"),
         ("1 Ann NN B-PER\n2 Lee NN I-PER\n", "numbers its words"),
         ('{"tokens": ["a", "b"], "tags": ["O"]}', "2 tokens and 1 tags"),
         ('{"text": "a b", "tags": ["O", "O"]}', 'lists of "tokens" and "tags"'),

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from t2t import UserError, registry
 from t2t.layers.module import Context
+from t2t.models import declarations
 from t2t.training.schedules import learning_rate
 from tests.helpers import (
     NO_DROPOUT,
@@ -153,7 +154,12 @@ def test_the_well_known_sets_have_tensor2tensors_values(shared, name):
     hparams, theirs = registry.hparams(name), known["sets"][name]
     ours = hparams.values()
     families = "newbob_", "specaugment_", "contrastive_", "chunk_"
-    assert {name for name in ours.keys() - theirs.keys() if not name.startswith(families)} == {
+    # What later releases add is declared with a default that changes nothing.
+    later = {
+        k for k, x in declarations.built_in().items() if x.since > 1 and ours.get(k) == x.before
+    }
+    own = ours.keys() - theirs.keys() - later
+    assert {name for name in own if not name.startswith(families)} == {
         *("ctc_loss_weight", "learning_rate_control", "subsample_inputs"),
         *("cut_class_inputs", "max_dropped_share"),
         "attention_window",
@@ -165,11 +171,6 @@ def test_the_well_known_sets_have_tensor2tensors_values(shared, name):
         "num_kv_heads",
         "precision",
         "training_objective",
-        *("attention_bias", "attention_output_bias", "ffn_bias", "logits_bias", "head_size"),
-        *("embedding_norm", "query_key_norm", "scale_logits", "scale_queries", "head_activation"),
-        *("max_positions", "train_positions", "num_position_buckets", "num_token_types"),
-        *("rotary_base", "rotary_factor", "rotary_wavelengths", "default_decode_hparams"),
-        *("lora_alpha", "lora_rank", "lora_targets", "normalize_vectors", "vector_pooling"),
     }
     for key in ours.keys() & theirs.keys():
         assert ours[key] in (["none", 0] if theirs[key] is None else [theirs[key]]), key

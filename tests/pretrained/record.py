@@ -257,7 +257,7 @@ def encoded(model, tokenizer, given):
         return expect | {"vector": rounded(vector / vector.norm())}
     logits, names = model(**inputs).logits[0], model.config.id2label
     if logits.ndim == 2:
-        return expect | {"text": " ".join(names[x] for x in logits[1:-1].argmax(1).tolist())}
+        return expect | {"token_tags": [names[x] for x in logits[1:-1].argmax(1).tolist()]}
     shares = dict(zip(names.values(), rounded(logits.softmax(0)), strict=True))
     return expect | {"text": max(shares, key=shares.get), "probabilities": shares}
 

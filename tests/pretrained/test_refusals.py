@@ -28,7 +28,7 @@ CONFIGS = [
     ("qwen3", {"num_hidden_layers": 3, "layer_types": None}, "lacks the weight layers.2."),
     ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
     ("bert", {"hidden_act": "mish"}, "hidden_act = 'mish'"),
-    ("bert", {"problem_type": "multi_label_classification"}, "problem_type"),
+    ("bert", {"problem_type": "ranking"}, "problem_type"),
     ("bert", {"id2label": {"0": "score"}}, "id2label"),
     ("bert", {"num_hidden_layers": 1}, "the weight encoder.layer.1.* has no place for"),
 ]

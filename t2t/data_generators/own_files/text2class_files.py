@@ -4,6 +4,7 @@ import array
 import collections
 import contextlib
 import logging
+import math
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -69,6 +70,12 @@ class Text2ClassFiles(PairFilesProblem, Text2ClassProblem):
             values = array.array("d", map(labels.number, self._given_labels()))
         except UserError as error:
             raise UserError(f"A label of {self.train[-1]}: {error}") from None
+        is_apart = len(values) > 5 and abs(values[-1]) > max(map(abs, values[:-1]))
+        if is_apart and math.isclose(values[-1], math.fsum(values[:-1]), rel_tol=1e-6):
+            raise UserError(
+                f"The last label of {self.train[-1]} is the sum of all the others. If that row is "
+                "a total, remove it. If it is an example, move it."
+            )
         inherited = self._inherited.get("targets")
         return inherited if isinstance(inherited, Scale) else Scale.of(values)
 

@@ -18,6 +18,7 @@ _WORDS = ("tokens", "words", "token", "word", "form")
 _TAGS = ("tags", "ner_tags", "labels", "ner", "tag", "label")
 _LONGEST_SENTENCE = 2**16
 _IN_SPAN = re.compile(r"([BIESLU])(-.+)")
+_QUOTED = re.compile(r'"([^"]|"")*"(\t"([^"]|"")*")+\s*')
 _AS_BIO = str.maketrans("ESLU", "IBIB")
 
 
@@ -83,11 +84,13 @@ def _from_json(table: TableFile) -> Iterator[Sentence]:
 
 
 def _rows(table: TableFile) -> Iterator[tuple[int, list[str]]]:
-    """A row with no cells ends a sentence. Only a CSV file has quotes."""
+    """A row with no cells ends a sentence. Quotes are text, but in CSV and around every cell."""
     lines = itertools.islice(table.lines(), 200)
     start = [x for x in lines if x.strip() and not x.startswith("#")]
-    if table.suffix == ".csv":
-        delimiter = table.options.delimiter or max(",;\t", key="".join(start[:1]).count)
+    is_quoted = 2 * sum(bool(_QUOTED.fullmatch(line)) for line in start) > len(start)
+    if table.suffix == ".csv" or is_quoted:
+        usual = "\t" if is_quoted else max(",;\t", key="".join(start[:1]).count)
+        delimiter = table.options.delimiter or usual
         rows = read_rows(table, table.lines(), delimiter, quoted=True)
         yield from ((row.line, row.cells[: row.width]) for row in rows)
         return
@@ -110,7 +113,10 @@ def _from_columns(table: TableFile) -> Iterator[Sentence]:
         if len(rows) > _LONGEST_SENTENCE:
             message = f"this sentence has over {_LONGEST_SENTENCE:,} words. A blank line ends one."
             raise table.error(rows[0][0], message)
-        if not (rows := [row for row in rows if row[1][0].upper() != "-DOCSTART-"]):
+        if not (rows := [row for row in rows if not row[1][0].upper().startswith("-DOCSTART-")]):
+            continue
+        has_title = rows[0][0] == len(rows[0][1]) == 1 < len(table.sides)
+        if not (rows := rows[has_title:]):
             continue
         if not places:
             places, has_header = _places(table, [cells for _, cells in rows])
