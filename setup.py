@@ -9,11 +9,12 @@ HERE = Path(__file__).parent
 COMMANDS = ["avg_all", "bleu", "datagen", "decoder", "eval", "exporter", "import", "launch", "ops"]
 COMMANDS += ["compare", "server", "sweep", "trainer"]
 EXTRAS = {
-    "audio": ["av>=14.1"],
+    "audio": ["av>=14.1", "soxr>=0.5"],
     "beam": ["apache-beam>=2.60"],
     "datasets": ["datasets>=4.0"],  # Earlier ones run a repository's code.
     # TensorFlow's own packages have no nvcc. What CUDA 13's builds carries its runtime with it.
     "gpu": ["tensorflow[and-cuda]>=2.21,<2.22", "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*"],
+    "lexicon": ["flashlight-text>=0.0.7"],
     "metrics": ["rouge-score>=0.1.2", "scikit-learn>=1.4", "seqeval>=1.2.2"],
     "onnx": ["onnxruntime>=1.20", "tf2onnx>=1.17"],
     "plots": ["matplotlib>=3.8"],
@@ -24,7 +25,12 @@ EXTRAS = {
         "safetensors>=0.5",
         "tokenizers>=0.22,<1",
     ],
-    "serve": ["fastapi>=0.115", "tensorflow-text>=2.21,<2.22", "uvicorn>=0.30"],
+    "serve": [
+        "fastapi>=0.115",
+        "python-multipart>=0.0.18",
+        "tensorflow-text>=2.21,<2.22",
+        "uvicorn>=0.30",
+    ],
     "sweeps": ["optuna>=4.0"],
     "video": ["av>=14.1"],
 }
@@ -67,6 +73,7 @@ setup(
         "numpy>=1.26",
         "pillow>=10.1",
         "pooch>=1.8.2",
+        "rapidfuzz>=3.9",
         "sacrebleu>=2.4,<3",
         "sentencepiece>=0.2.1,<0.3",
         "tensorboard>=2.20",

@@ -15,7 +15,7 @@ from t2t import runtime
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", help="A run of fsdd_connected.gin.")
+    parser.add_argument("run", help="A run of fsdd_word_times.gin or fsdd_connected.gin.")
     parser.add_argument("--tmp_dir", required=True, help="Where its recordings are.")
     parser.add_argument("--split", choices=["eval", "test"], default="test")
     flags = parser.parse_args()
@@ -45,7 +45,8 @@ def main() -> None:
     errors = [abs(a - b) for pair in pairs for a, b in zip(*pair, strict=True)]
     digits = sum(map(len, spans.values()))
     print(f"{inside / digits:.2%} of {digits} digits have their midpoint inside the true span.")
-    print(f"The median error of a start or an end is {1000 * statistics.median(errors):.0f} ms.")
+    mean, median = (1000 * f(errors) for f in (statistics.mean, statistics.median))
+    print(f"A start or an end is off by {mean:.0f} ms on average, with a median of {median:.0f}.")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@
 #include "edit_distance/edit_distance.cu"
 #include "edit_distance/edit_distance_cpu.h"
 #include "lstm/lstm.cu"
+#include "transducer/transducer.cu"
 
 using namespace t2t;
 using std::vector;
@@ -227,6 +228,33 @@ void CheckEditDistance(int batch, int m, int n) {
   Report("edit distance", {batch, m, n}, Error(distances, found), 0, cpu, cuda);
 }
 
+void CheckTransducer(int batch, int time, int labels) {
+  vector<float> steps = Normal(size_t(batch) * time * (labels + 1) * 2, 2);
+  for (float& each : steps) each = -std::abs(each);
+  vector<int> frames = Lengths(batch, time), counts = Lengths(batch, labels);
+  std::swap(counts[1], counts[2]);
+  vector<float> loss(batch), gradient(steps.size());
+  const TransducerBatch host{batch,         time,         labels + 1,  frames.data(),
+                             counts.data(), steps.data(), loss.data(), gradient.data()};
+  vector<Wide> scratch(TransducerScratch(host));
+  const double cpu = Milliseconds([&] {
+    for (int b = 0; b < batch; ++b) TransducerOnCpu(host, b, scratch.data());
+  });
+  Device device;
+  const TransducerBatch all{batch,
+                            time,
+                            labels + 1,
+                            device.Copy(frames),
+                            device.Copy(counts),
+                            device.Copy(steps),
+                            device.Empty<float>(batch),
+                            device.Empty<float>(steps.size())};
+  Wide* cells = device.Empty<Wide>(batch * scratch.size());
+  const double cuda = Milliseconds([&] { TransducerOnCuda(all, cells, nullptr); });
+  const double error = std::max(Error(loss, all.loss), Error(gradient, all.gradient));
+  Report("transducer", {batch, time, labels}, error, 1e-4, cpu, cuda);
+}
+
 void CheckLstmCell(int rows, int units) {
   const int count = rows * units;
   const vector<float> gates = Normal(4 * count, 3), before = Normal(count, 1),
@@ -316,6 +344,8 @@ int main(int count, char** arguments) try {
   CheckAutomaton(4, 6, 600, 530);
   CheckEditDistance(9, 70, 200);
   CheckEditDistance(4, 40, 33000);
+  CheckTransducer(5, 17, 6);
+  CheckTransducer(3, 4, 530);
   CheckLstmCell(3, 7);
   CheckLstmCell(5, 130);
   CheckLstm(3, 5, 7, false);
@@ -326,6 +356,7 @@ int main(int count, char** arguments) try {
     CheckCtc(32, 500 * scale, 64, 100 * scale, true);
     CheckAutomaton(32, 500 * scale, 64, 200 * scale);
     CheckEditDistance(512, 200 * scale, 200 * scale);
+    CheckTransducer(32, 200 * scale, 50 * scale);
     CheckLstmCell(32 * scale, 256);
     CheckLstm(32, 200, 256, scale > 1);
   }

@@ -32,7 +32,7 @@ ALIGNMENT, ALIGNMENT_WEIGHTS = "alignment", "alignment_weights"
 # The bytes of an utterance's name.
 NAME = "name"
 
-_NORMALIZATIONS = ("channels", "utterance", "none")
+_NORMALIZATIONS = ("channels", "utterance", "none", "fixed", "whisper", "waveform")
 _ROLES = ("input", "target", "extra")
 _KINDS = ("tokens", "frames", "image", "video", "numbers")
 _DTYPES = ("int64", "float32", "uint8")
@@ -55,6 +55,7 @@ class Vocabulary(abc.ABC):
         task: For labels, what one example has: a "single" one, "multi"ple, or for "regression" a
             number. Text has none.
         dtype: Of what `encode` gives.
+        languages: If each text starts with a prompt that names its language, their ids by code.
     """
 
     kind: ClassVar[str]
@@ -69,6 +70,7 @@ class Vocabulary(abc.ABC):
     keeps_end = False
     task: ClassVar[str] = ""
     dtype: ClassVar[str] = "int64"
+    languages: Mapping[str, int] = {}
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls) and registry.is_built_in(cls):
@@ -116,6 +118,10 @@ class Vocabulary(abc.ABC):
     def encode_with_eos(self, text: str) -> list[int]:
         end = [] if self.eos_id is None else [self.eos_id]
         return [*self.prefix_ids, *self.encode(text), *end]
+
+    def encode_scored(self, text: str) -> list[int]:
+        # The ids of a text that a user asks the score of.
+        return self.encode_with_eos(text)
 
     def encode_start(self, text: str) -> list[int]:
         # The ids of a prompt, or of the start of a target.
@@ -228,6 +234,8 @@ class Feature:
         is_pair: Whether each example has two texts.
         parts: For a mixture, the name of each part and its own prefix, which follows `prefix`.
         counts: For labels, how often training has each.
+        longest: For recordings, the most frames that training had.
+        arpa: For transcripts, a language model of the training texts, as an ARPA file has it.
     """
 
     dims: tuple[Dim, ...]
@@ -242,6 +250,8 @@ class Feature:
     is_pair: bool = dataclasses.field(default=False, compare=False)
     parts: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
     counts: Sequence[int] = dataclasses.field(default=(), compare=False, repr=False)
+    longest: int = dataclasses.field(default=0, compare=False)
+    arpa: str = dataclasses.field(default="", compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dims", tuple(self.dims))

@@ -29,6 +29,9 @@ def import_tensorflow() -> None:
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        # On one core, a `tf.cond` within a loop would wait for ever for a second thread.
+        if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1:
+            os.environ.setdefault("TF_NUM_INTEROP_THREADS", "2")
         if cpu_has_bfloat16():
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         graph_cache.turn_on(processor())

@@ -55,7 +55,8 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not re.search("every_model|on_devices|test_docs", item.nodeid))
     for item in items if toolchain.find_cxx() is None else []:
         if re.search(
-            r"tests/ops/|test_with_ops|_ctc|speech|topolog|bridge|fsdd|code_blocks", item.nodeid
+            r"tests/ops/|test_with_ops|_ctc|speech|topolog|transducer|an4|bridge|fsdd|code_blocks",
+            item.nodeid,
         ):
             item.add_marker(pytest.mark.skip(reason="needs a C++ compiler"))
 
@@ -156,10 +157,8 @@ def imported(cli, tmp_path_factory):
 
     @functools.cache
     def run(name):
-        path, source = (
-            tmp_path_factory.mktemp(name),
-            Path(__file__).parent / "pretrained/tiny" / name,
-        )
+        path = tmp_path_factory.mktemp(name)
+        source = next(Path(__file__).parent.glob(f"pretrained/tiny*/{name}"))
         cli("import", f"--pretrained={source}", f"--output_dir={path}")
         return path
 

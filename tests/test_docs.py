@@ -31,6 +31,7 @@ STAND_INS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
     "sentence-transformers/all-MiniLM-L6-v2": "xlm_roberta",
     "distilbert/distilbert-base-uncased": "distilbert",
+    "openai/whisper-base": "../tiny_speech/whisper",
 }
 OTHER_TABLES = registry.BOTTLENECKS, registry.METRICS, registry.RANGES
 SHORTER = {"trainer": ["--train_steps=2", "--local_eval_frequency=0"]}

@@ -20,6 +20,7 @@ FLOORS = [
     {"backend"},
     {"layers", "data_generators", "search"},
     {"models"},
+    {"speech"},
     {"training"},
     {"pretrained"},
     {"experiment"},

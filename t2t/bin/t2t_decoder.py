@@ -7,7 +7,7 @@ from t2t.bin.command import Command, entry_point
 from t2t.errors import UserError, unknown_name
 from t2t.search.options import DecodeOptions
 
-_FORMATS = ("text", "json", "table")
+_FORMATS = ("text", "json", "table", "srt", "vtt", "ctm")
 
 
 def _add_flags(command: Command) -> None:
@@ -21,7 +21,7 @@ def _add_flags(command: Command) -> None:
         "format",
         "text",
         "text; json: an object a line, as model.predict gives it; table: the input's, with one "
-        "more column.",
+        "more column; srt or vtt: subtitles of one recording; ctm: the times of words.",
     )
     command.add("chat", False, "Take each line as a user's message to a chat model.")
     command.add("columns", "", "A table's input, and target to score: names, or positions from 0.")
@@ -46,7 +46,8 @@ def main(flags: Command) -> None:
         raise UserError("--align goes with none of --score_file, --rescore_with, --picture_dir.")
     if flags.format not in _FORMATS:
         raise unknown_name("format", flags.format, _FORMATS)
-    if (flags.chat or flags.format == "json") and (flags.score_file or flags.align):
+    usual = "text", "table", *["ctm"] * flags.align
+    if (flags.chat or flags.format not in usual) and (flags.score_file or flags.align):
         raise UserError("--chat and --format are for decoding, and not --score_file or --align.")
     if flags.format == "table" and flags.align:
         raise UserError("--align writes CTM, and no table.")

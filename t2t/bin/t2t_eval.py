@@ -5,10 +5,11 @@ from typing import Any
 
 from t2t import runtime
 from t2t.bin.command import Command, entry_point
-from t2t.errors import UserError
+from t2t.errors import UserError, choose
 from t2t.experiment import usr_dir
 from t2t.search.options import DecodeOptions
 
+_NORMALIZES = {"auto": None, "true": True, "false": False}
 _OF_A_RUN = ("output_dir", "checkpoint_path", "decode_hparams", "eval_file", "eval_use_test_set")
 
 
@@ -23,6 +24,12 @@ def add_flags(command: Command) -> None:
     command.add("picture_dir", "", "Save a classifier's confusion matrix here, as PNG.")
     command.add("translation", "", "A file of outputs to measure, one a line. It needs no run.")
     command.add_reference_flags()
+    command.add(
+        "normalize",
+        "auto",
+        "Whether wer and cer of files ignore case and punctuation: true, false, or auto, which "
+        "does where the two files are written in different styles.",
+    )
     command.add("replay_hparams", "", "Evaluate nothing, and replay Newbob with these hparams.")
     command.add_settings(
         ["server_command", "server_is_rasr", "server_timeout_secs"], with_gin=False
@@ -36,6 +43,8 @@ def evaluate(flags: Command) -> dict[str, Any]:
         raise UserError("Pass --output_dir, the run directory, or --translation and --reference.")
     if flags.eval_file and flags.eval_use_test_set:
         raise UserError("Pass --eval_file or --eval_use_test_set, and not both.")
+    if flags.is_given("normalize"):
+        raise UserError("--normalize is for --translation. Decode to a file, and measure that.")
     if flags.is_given("tokenize") or (flags.columns and not flags.eval_file):
         raise UserError("--tokenize is for --translation, and --columns for --eval_file.")
     options = DecodeOptions.create(*flags.decode_hparams)
@@ -62,7 +71,10 @@ def _of_files(flags: Command) -> dict[str, Any]:
         usr_dir.import_usr_dir(flags.t2t_usr_dir)
     outputs, *references = columns_of([flags.translation, *flags.reference], flags.encoding)
     names = metrics.names_in(flags.eval_metrics) or metrics.OF_FILES
-    return metrics.measure(names, outputs, references, flags.tokenize) | {"examples": len(outputs)}
+    found = metrics.measure(names, outputs, references, flags.tokenize)
+    normalizes = choose("value of --normalize", flags.normalize.lower(), _NORMALIZES)
+    found |= metrics.transcripts.errors(names, outputs, references[0], normalizes=normalizes)
+    return found | {"examples": len(outputs)}
 
 
 @entry_point("t2t-eval", __doc__, add_flags)

@@ -7,6 +7,8 @@ from t2t.bin.command import Command, entry_point
 from t2t.errors import UserError, import_extra
 from t2t.search.options import DecodeOptions
 
+_BODY_OF_SPEECH = 100 * 2**20
+
 
 def _add_flags(command: Command) -> None:
     command.add_run_flags(takes_several=True)
@@ -14,7 +16,7 @@ def _add_flags(command: Command) -> None:
     command.add("host", "127.0.0.1", "The address to listen on. There is no authentication.")
     command.add("port", 8501, "0 takes any free port.")
     command.add("model_name", "t2t", "The name in /v1/models/<name>:predict.")
-    command.add("max_body_bytes", 2**20, "A larger request gets 413.")
+    command.add("max_body_bytes", 2**20, "A larger request gets 413. For speech it is 100 MiB.")
     command.add("max_queue", 1024, "The most inputs that wait. A request beyond that gets 503.")
 
 
@@ -37,5 +39,7 @@ def main(flags: Command) -> None:
 
         run = Run.open(flags.output_dir, flags.checkpoint_path, flags.t2t_usr_dir, options)
         with service.Service(run, flags.decode_hparams, flags.max_queue) as served:
-            app = routes.make_app(served, flags.model_name, flags.max_body_bytes)
+            is_usual = flags.is_given("max_body_bytes") or not served.reader.given.audio
+            most = flags.max_body_bytes if is_usual else _BODY_OF_SPEECH
+            app = routes.make_app(served, flags.model_name, most)
             listening.serve(app, socket)

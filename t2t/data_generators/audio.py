@@ -1,4 +1,4 @@
-"""Recordings to log-mel filter banks."""
+"""Recordings to frames: log-mel filter banks, ours or Whisper's, or the samples themselves."""
 
 import functools
 from pathlib import Path
@@ -7,16 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from t2t.data_generators.media_files.audio_files import RATES, read_channels
-from t2t.errors import BadFileError, UserError, excerpt
+from t2t.errors import BadFileError, UserError, excerpt, import_extra
 from t2t.features import FilterBank
 
 __all__ = ["Waveform"]
 
 _LOWEST_HZ = 20
 # Energies are floored 80 dB below the recording's peak, so that its gain changes nothing.
-_FLOOR = 1e-8
+FLOOR = 1e-8
 # A channel that never leaves the floor must not have its rounding errors blown up.
-_LEAST_DEVIATION = 0.1
+LEAST_DEVIATION = 0.1
+# About those of the log energies of speech, where full scale is 1.
+FIXED_MEAN, FIXED_DEVIATION = -7.0, 3.0
+WHISPER_SECONDS, WHISPER_TAIL = 30, 3
 _FRAMES_TOGETHER = 2048
 
 
@@ -63,24 +66,71 @@ def filter_banks(waveform: Waveform, settings: FilterBank, bins: int) -> np.ndar
         raise UserError(f"A Waveform has samples and a rate in hertz, unlike {excerpt(waveform)}.")
     if not samples.size:
         return np.zeros([0, bins], np.float32)
-    samples = mono(samples, settings.channel).astype(np.float64)
+    samples = mono(samples, settings.channel)
+    if own := _OTHER_FRAMES.get(settings.normalization):
+        if waveform.rate != settings.sample_rate:
+            soxr = import_extra("soxr", "audio")
+            samples = soxr.resample(samples.astype("f"), waveform.rate, settings.sample_rate)
+        return own(samples.astype(np.float64), settings, bins).astype(np.float32)
+    samples = samples.astype(np.float64)
     samples = resampled(samples - samples.mean(), waveform.rate, settings.sample_rate)
-    samples = np.pad(samples, (0, max(settings.window - len(samples), 0)))
-    frames = np.lib.stride_tricks.sliding_window_view(samples, settings.window)[:: settings.hop]
-    hann, filters = np.hanning(settings.window + 1)[:-1], mel_filters(settings, bins)
-    size = 2 * (len(filters) - 1)
-    energies = np.concatenate(
-        [
-            np.abs(np.fft.rfft(frames[start : start + _FRAMES_TOGETHER] * hann, size)) ** 2
-            @ filters
-            for start in range(0, len(frames), _FRAMES_TOGETHER)
-        ]
-    )
-    logs = np.log(np.maximum(energies, max(energies.max() * _FLOOR, 1e-30)))
+    energies = _energies(samples, settings, mel_filters(settings, bins))
+    logs = np.log(np.maximum(energies, max(energies.max() * FLOOR, 1e-30)))
     if settings.normalization != "none":
         axis = 0 if settings.normalization == "channels" else None
-        logs = (logs - logs.mean(axis)) / np.maximum(logs.std(axis), _LEAST_DEVIATION)
+        logs = (logs - logs.mean(axis)) / np.maximum(logs.std(axis), LEAST_DEVIATION)
     return logs.astype(np.float32)
+
+
+def _energies(
+    samples: np.ndarray, settings: FilterBank, filters: np.ndarray, centres: bool = False
+) -> np.ndarray:
+    """With `centres`, each frame first loses its own mean."""
+    samples = np.pad(samples, (0, max(settings.window - len(samples), 0)))
+    frames = np.lib.stride_tricks.sliding_window_view(samples, settings.window)[:: settings.hop]
+    hann, size, parts = np.hanning(settings.window + 1)[:-1], 2 * (len(filters) - 1), []
+    for start in range(0, len(frames), _FRAMES_TOGETHER):
+        some = frames[start : start + _FRAMES_TOGETHER]
+        some = some - some.mean(1, keepdims=True) if centres else some
+        parts.append(np.abs(np.fft.rfft(some * hann, size)) ** 2 @ filters)
+    return np.concatenate(parts)
+
+
+def _fixed(samples: np.ndarray, settings: FilterBank, bins: int) -> np.ndarray:
+    """Each frame depends on its own samples alone, so that a stream can compute it."""
+    energies = _energies(samples, settings, mel_filters(settings, bins), centres=True)
+    return (np.log(energies + FLOOR) - FIXED_MEAN) / FIXED_DEVIATION
+
+
+def _whisper(samples: np.ndarray, settings: FilterBank, bins: int) -> np.ndarray:
+    """Its last frame hears only the zeros that follow, so repeating it pads the recording."""
+    count = -(-len(samples) // settings.hop) + WHISPER_TAIL
+    whole = WHISPER_SECONDS * settings.sample_rate
+    if len(samples) <= whole:
+        count = min(count, whole // settings.hop)
+    padded = np.pad(samples, (0, max(count * settings.hop - len(samples), 0)))
+    logs = whisper_logs(np.pad(padded, settings.window // 2, "reflect"), settings, bins)[:count]
+    return whisper_scaled(logs, logs.max())
+
+
+def whisper_logs(samples: np.ndarray, settings: FilterBank, bins: int) -> np.ndarray:
+    return np.log10(np.maximum(_energies(samples, settings, mel_filters(settings, bins)), 1e-10))
+
+
+def whisper_scaled(logs: np.ndarray, peak: float) -> np.ndarray:
+    return (np.maximum(logs, peak - 8) + 4) / 4
+
+
+def _samples(samples: np.ndarray, settings: FilterBank, bins: int) -> np.ndarray:
+    """A frame is one hop of normalised samples, and then how many of those are real."""
+    samples = np.pad(samples, (0, max(settings.window - len(samples), 0)))
+    samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-7)
+    rows = np.pad(samples, (0, -len(samples) % settings.hop)).reshape(-1, settings.hop)
+    counts = np.minimum(len(samples) - settings.hop * np.arange(len(rows)), settings.hop)
+    return np.column_stack([rows, counts])
+
+
+_OTHER_FRAMES = {"fixed": _fixed, "whisper": _whisper, "waveform": _samples}
 
 
 def resampled(samples: np.ndarray, rate: float, new_rate: int) -> np.ndarray:
@@ -97,6 +147,8 @@ def resampled(samples: np.ndarray, rate: float, new_rate: int) -> np.ndarray:
 @functools.cache
 def mel_filters(settings: FilterBank, bins: int) -> np.ndarray:
     """[frequencies, bins]: triangles on HTK's mel scale, from 20 Hz to half the rate."""
+    if settings.normalization == "whisper":
+        return _slaney_filters(settings, bins)
     size = 2 ** (settings.window - 1).bit_length()
     mels = _mel(np.fft.rfftfreq(size, 1 / settings.sample_rate))
     corners, width = np.linspace(_mel(_LOWEST_HZ), mels[-1], bins + 2, retstep=True)
@@ -111,3 +163,12 @@ def mel_filters(settings: FilterBank, bins: int) -> np.ndarray:
 
 def _mel(hertz: Any) -> Any:
     return 1127 * np.log1p(hertz / 700)
+
+
+def _slaney_filters(settings: FilterBank, bins: int) -> np.ndarray:
+    """Triangles of equal area, on a scale that is linear up to 1 kHz and logarithmic above."""
+    hertz, step = np.fft.rfftfreq(settings.window, 1 / settings.sample_rate), np.log(6.4) / 27
+    mels = np.linspace(0, 15 + np.log(hertz[-1] / 1000) / step, bins + 2)
+    corners = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp((mels - 15) * step))
+    sides = np.lib.stride_tricks.sliding_window_view(corners, 3)
+    return np.stack([np.interp(hertz, x, [0, 2 / (x[2] - x[0]), 0]) for x in sides], 1)

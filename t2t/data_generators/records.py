@@ -128,6 +128,10 @@ class RecordMaker:
             name: dataclasses.replace(feature, whitespace=tuple(x for k, x in usual if k == name))
             for name, feature in self._features.items()
         }
+        sequences = [name for name, feature in features.items() if feature.is_sequence]
+        for place, name in (each for each in enumerate(sequences) if features[each[1]].audio):
+            longest = max((lengths[place] for lengths in self.lengths), default=0)
+            features[name] = dataclasses.replace(features[name], longest=longest)
         if self.labels and (targets := features["targets"]).vocabulary:
             counts = [self.labels[index] for index in range(targets.vocabulary.vocab_size)]
             counts += [self.lengths.total()] * (targets.task == "multi")

@@ -10,8 +10,10 @@ from typing import Any
 from t2t import storage
 from t2t.data_generators import vocabularies
 from t2t.data_generators.vocabularies import (  # noqa: F401
+    lexicons,
     old_vocabularies,
     pretrained_vocabularies,
+    speech_vocabularies,
     targets,
 )
 from t2t.dims import Dim
@@ -19,7 +21,7 @@ from t2t.errors import UserError, choose
 from t2t.features import VOCABULARIES, Feature, Features, FilterBank, Vocabulary
 
 # Fields of a Feature that are saved where they are set, and do not change what its values mean.
-_NOTES = ("prefix", "normal_form", "is_pair", "parts", "counts")
+_NOTES = ("prefix", "normal_form", "is_pair", "parts", "counts", "longest")
 
 
 def describe(features: Features) -> dict[str, Any]:
@@ -59,6 +61,9 @@ def save(features: Features, directory: Path, prefix: str) -> dict[str, Any]:
         schema[name] |= {key: value for key in _NOTES if (value := getattr(feature, key))}
         if feature.audio and feature.audio.channel is not None:
             schema[name]["audio"]["channel"] = feature.audio.channel
+        if feature.arpa:
+            schema[name]["arpa"] = f"{prefix}.{name}.arpa"
+            storage.write_bytes(directory / schema[name]["arpa"], feature.arpa.encode())
         if vocabulary := feature.vocabulary:
             key = vocabulary.kind, vocabulary.fingerprint
             if key not in files:
@@ -69,7 +74,8 @@ def save(features: Features, directory: Path, prefix: str) -> dict[str, Any]:
 
 
 def vocabulary_files(schema: Mapping[str, Any]) -> set[str]:
-    return {entry["vocabulary"]["file"] for entry in schema.values() if entry["vocabulary"]}
+    files = {entry["vocabulary"]["file"] for entry in schema.values() if entry["vocabulary"]}
+    return files | {entry["arpa"] for entry in schema.values() if "arpa" in entry}
 
 
 def load(schema: Mapping[str, Any], directory: Path) -> dict[str, Feature]:
@@ -90,6 +96,8 @@ def load(schema: Mapping[str, Any], directory: Path) -> dict[str, Feature]:
         audio = FilterBank(**entry["audio"]) if "audio" in entry else None
         rest = entry["role"], audio, tuple(entry.get("whitespace", ())), entry.get("kind", "")
         notes = {key: entry[key] for key in _NOTES if key in entry}
+        if "arpa" in entry:
+            notes["arpa"] = (directory / Path(entry["arpa"]).name).read_text("utf-8")
         features[name] = Feature(dims, entry["dtype"], vocabulary, *rest, **notes)
     return features
 

@@ -19,7 +19,7 @@ import gin
 from gin.config_parser import BindingStatement
 
 from t2t import registry
-from t2t.data_generators.problem import Problem
+from t2t.data_generators.problem import Problem, missing_options
 from t2t.data_generators.reading.corpus import Corpus, is_adopted, problems_in
 from t2t.errors import UserError
 from t2t.experiment import (
@@ -155,6 +155,15 @@ class Configuration:
         if self._chooses_steps:
             self._own_steps = public_runs.steps_for(self.hparams(overrides), corpus)
             self.experiment = dataclasses.replace(self.experiment, train_steps=self._own_steps)
+
+    def fit_problem(self, hparams: HParams) -> None:
+        """A model that is made for streams gets frames that a stream can compute."""
+        options, kind = self.problem_options, self.problem_class
+        is_new = self.experiment.generate_data and not (
+            self.origin or missing_options(kind, options)
+        )
+        if is_new and hparams.values().get("attention_chunk") and hasattr(kind, "mel_bins"):
+            options.setdefault("normalization", "fixed")
 
     def values_of_own_set(self) -> dict[str, Any]:
         """What the user's code puts in the hparam set. A run records it, to tell a later edit."""

@@ -41,6 +41,10 @@ def evaluate(flags: Any, options: DecodeOptions, server: Server | None) -> dict[
     more = [x for x in saved if x in registry.METRICS.entries()] + metrics.names_in(
         flags.eval_metrics
     )
+
+    def other_model(path: str) -> Model:
+        return RunDir(path).load_model(None, flags.t2t_usr_dir, None)[0]
+
     split = DatasetSplit.TEST if flags.eval_use_test_set else DatasetSplit.EVAL
     with tempfile.TemporaryDirectory() as folder:
         if flags.eval_file:
@@ -52,7 +56,7 @@ def evaluate(flags: Any, options: DecodeOptions, server: Server | None) -> dict[
             model.features |= {k: x for k, x in corpus.features.items() if k == SCORED}
         else:
             corpus = _own_data(run, flags.data_dir, model)
-        evaluator = Evaluator(model, corpus, split, options, flags.eval_steps, more)
+        evaluator = Evaluator(model, corpus, split, options, flags.eval_steps, more, other_model)
         if not evaluator.examples:
             name = flags.eval_file or corpus.problem
             raise UserError(f"{name} has 0 {SPLIT_NAMES[split]} examples to evaluate.")

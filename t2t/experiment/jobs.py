@@ -160,6 +160,7 @@ def _train(
     path = Path(experiment.output_dir)
     with workers.connecting():
         placement = devices.start(workers, layout, local)
+    config.fit_problem(make_hparams())
     corpus = _corpus(config, experiment.generate_data) if workers.is_chief else None
     workers.gather()
     corpus = (corpus or _corpus(config, generates=False)).under(make_hparams().noise)
@@ -224,6 +225,7 @@ def dry_run(config: Configuration, hparams_overrides: Sequence[str]) -> Iterator
     plan = Plan(layout) if (layout := _layout(hparams)) else None
     # It generates data that is missing, and replaces none.
     is_missing = not has_data(data_dir_of(config), config.problem_name)
+    config.fit_problem(hparams)
     corpus = _corpus(config, experiment.generate_data and is_missing).under(hparams.noise)
     config.fit_steps(corpus, hparams_overrides)
     experiment, hparams = config.experiment, config.hparams(hparams_overrides)

@@ -1,6 +1,7 @@
 """Decodes or scores what a file, a pipe or a person gives: one line out for each row in."""
 
 import contextlib
+import dataclasses
 import itertools
 import logging
 import os
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from t2t import logs, storage
+from t2t.data_generators.media_files import media
 from t2t.data_generators.tables.cells import Row
 from t2t.data_generators.tables.writing import LINE_BREAKS, TableWriter, as_json
 from t2t.errors import UserError
@@ -25,6 +27,7 @@ from t2t.inference.pictures import Painter
 from t2t.inference.predictor import Predictor
 from t2t.inference.runs import Run, directories
 from t2t.search.options import DecodeOptions
+from t2t.speech import subtitles
 
 _log, _once = logging.getLogger(__name__), logs.said_once(__name__)
 
@@ -48,6 +51,31 @@ def decoding_job(model: Predictor, options: DecodeOptions, flags: Any) -> Job:
         if is_json:
             return [as_json(each) for each in model.predictions_of(*given)]
         return [model.formatted(each, options) for each in model.outputs_of(*given)]
+
+    return decode
+
+
+def timing_job(model: Predictor, options: DecodeOptions, kind: str) -> Job:
+    """CTM has the words of any number of recordings, and subtitles are those of one."""
+    if model.coder or not model.reader.transcribes:
+        raise UserError(f"--format={kind} is for a model that transcribes recordings.")
+    options, ctm, seen = dataclasses.replace(options, word_times=True), subtitles.Ctm(), list[str]()
+
+    def decode(rows: list[Row], start: int) -> list[str]:
+        paths, lines = _texts(rows), list[str]()
+        seen.extend(filter(str.strip, paths if kind != "ctm" else ()))
+        if seen[1:]:
+            raise UserError(f"--format={kind} takes one recording. For several, use json or ctm.")
+        examples = [model.reader.source_unless_blank(path, options) for path in paths]
+        found = model.outputs_of(paths, options, start, examples=examples)
+        for path, example, outputs in zip(paths, examples, found, strict=True):
+            for words in (each.notes["words"] for each in outputs[:1]):
+                if kind == "ctm":
+                    lines += ctm.lines(media.typed_path(path), words)
+                else:
+                    cues = subtitles.cues(words, getattr(example, "seconds", 2.0**31))
+                    lines += subtitles.subtitles(cues, kind)
+        return lines
 
     return decode
 
@@ -129,6 +157,8 @@ def run(flags: Any, options: DecodeOptions) -> None:
         job = lambda rows, start: aligner.lines(_texts(rows), start)  # noqa: E731
     elif flags.score_file:
         job = scoring_job(model, options, name)
+    elif flags.format in subtitles.FORMATS:
+        job = timing_job(model, options, flags.format)
     else:
         job = decoding_job(model, options, flags)
     sides = 2 if has_targets and texts and (texts.has_inputs or texts.answers) else 1

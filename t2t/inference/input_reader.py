@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from t2t.data_generators.media_files import media
 from t2t.data_generators.vocabularies import chats, sentences, words
 from t2t.errors import UserError, excerpt
@@ -16,9 +14,10 @@ from t2t.features import SCORED, normalized
 from t2t.inference import paragraphs
 from t2t.inference.media_files import MediaFiles
 from t2t.models.abilities import Embeds
-from t2t.models.limits import Limits, Paragraph
+from t2t.models.limits import Limits, Paragraph, transcribes
 from t2t.models.model import Model, is_classifier, is_headless, is_searched, is_tagger, task_of
 from t2t.search.options import DecodeOptions
+from t2t.speech.recordings import Recording
 
 # For each token that an input may have. It keeps a huge text from being tokenized at all.
 _CHARACTERS_A_TOKEN = 64
@@ -58,7 +57,7 @@ class InputReader:
             raise UserError(f"A line of text cannot give all of these inputs: {', '.join(inputs)}.")
         self.has_inputs, self.is_classifier = bool(inputs), is_classifier(model)
         self.given = model.features["inputs" if inputs else "targets"]
-        self.takes_files = self.given.is_media
+        self.takes_files, self.transcribes = self.given.is_media, transcribes(model)
         self._reader: Any = model.vocabulary_of(
             "inputs" if inputs and not self.takes_files else "targets"
         )
@@ -85,8 +84,7 @@ class InputReader:
                 f"This model takes pairs of texts, which a tab parts, unlike {excerpt(given)}."
             )
         if isinstance(given, str) and self.takes_files:
-            values = self.files.read(given, lambda path: self.values_of(path, options))
-            return {} if values is None else {"inputs": values}
+            return self.files.read(given, lambda path: self.of_file(path, options)) or {}
         texts, most = [given] if isinstance(given, str) else given, self._most_characters(options)
         if max(map(len, texts)) > most and not self._decoding.cuts(options):
             return None
@@ -164,12 +162,17 @@ class InputReader:
             raise UserError(f"This model takes no such ids. It has {size:,}.")
         return {"inputs" if self.has_inputs else "targets": list(ids)}
 
-    def values_of(self, path: Path, options: DecodeOptions) -> np.ndarray:
+    def of_file(self, source: Path | bytes, options: DecodeOptions) -> dict[str, Any]:
+        """Only a recording to transcribe may be given as its file's contents."""
         feature = self.given
         if feature.audio and options.channel >= 0:
             audio = dataclasses.replace(feature.audio, channel=options.channel)
             feature = dataclasses.replace(feature, audio=audio)
-        return media.values_of(path, feature)
+        if isinstance(source, Path) and (source.suffix.lower() == ".npy" or not self.transcribes):
+            return {"inputs": media.values_of(source, feature)}
+        recording = Recording.read(source, feature, self._decoding.limit(options))
+        is_cut = options.truncate and len(recording["inputs"]) > self._decoding.limit(options)
+        return {**recording} if is_cut else recording
 
     def _most_characters(self, options: DecodeOptions) -> int:
         return (
@@ -192,7 +195,7 @@ class InputReader:
         if goes_on:
             return [*vocabulary.encode_rest(text), *vocabulary.end_ids[:1]]
         text = self._model.features["targets"].trimmed(text) if self.has_inputs else text
-        return vocabulary.encode_with_eos(text)
+        return vocabulary.encode_scored(text)
 
     def limit_in_words(self, options: DecodeOptions) -> str:
         """The most that an input may hold, such as "1,023 characters"."""

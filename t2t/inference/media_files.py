@@ -5,13 +5,14 @@ import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
-
-import numpy as np
+from typing import TypeVar
 
 from t2t.data_generators.media_files import media
 from t2t.errors import BadFileError, UserError
 
 _log = logging.getLogger(__name__)
+
+Values = TypeVar("Values")
 
 
 @dataclasses.dataclass
@@ -22,7 +23,7 @@ class MediaFiles:
     skips_bad_files: bool = False
     _skipped: int = 0
 
-    def read(self, line: str, reader: Callable[[Path], np.ndarray]) -> np.ndarray | None:
+    def read(self, line: str, reader: Callable[[Path], Values]) -> Values | None:
         """None for a file that is skipped."""
         path, beside = media.typed_path(line), media.typed_path(line, self.folder)
         if not os.path.exists(path) and os.path.exists(beside):

@@ -23,7 +23,7 @@ def described(
 ) -> list[dict[str, Any]]:
     """An input with no output, such as a blank one, gets an empty text and no score."""
     model, results = decoding.model, []
-    by_token = isinstance(model, ScoresTokens) and not is_classifier(model)
+    by_token = isinstance(model, ScoresTokens) and not (is_classifier(model) or reader.transcribes)
     log_probs = iter(decoding.log_probs([x[0] for x in found if x and by_token], options))
     for given, outputs in zip(inputs, found, strict=True):
         if not outputs:
@@ -41,6 +41,7 @@ def described(
             result["spans"] = _spans(given, own, tags, best.values.max(1))
             result["token_tags"] = tags[len(model.vocabulary_of("inputs").prefix_ids) :]
         elif best.notes:
+            result |= {"ids": [*best.ids, *best.end]} if "log_probs" in best.notes else {}
             result |= best.notes
         elif by_token:
             result |= {"ids": [*best.ids, *best.end], "log_probs": next(log_probs)}

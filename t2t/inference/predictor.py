@@ -16,12 +16,13 @@ from t2t.features import Vocabulary
 from t2t.inference import predictions
 from t2t.inference.image_coding import ImageCoder
 from t2t.inference.input_reader import Input, InputReader, checked_input
-from t2t.inference.runs import Run
+from t2t.inference.runs import Run, model_of
 from t2t.models.abilities import Codes
-from t2t.models.decoding import Decoding, Output, after_prompt
+from t2t.models.decoding import Output, after_prompt
 from t2t.models.limits import Example, fitted
 from t2t.search.beam import length_penalty
 from t2t.search.options import DecodeOptions
+from t2t.speech.transcribing import Transcriber, decoding_for
 
 __all__ = ["Candidate", "Predictor"]
 
@@ -95,7 +96,7 @@ class Predictor:
                 raise UserError(
                     f"--rescore_with needs two text-to-text runs, and {path} is not one."
                 )
-        self.decoding = Decoding(self.model)
+        self.decoding = decoding_for(self.model, functools.partial(model_of, t2t_usr_dir))
         self.coder = ImageCoder(self.model) if isinstance(self.model, Codes) else None
         self._reader = None if self.coder else InputReader(self.model, self.decoding)
         return self
@@ -193,7 +194,8 @@ class Predictor:
             that writes token by token adds `ids` and their `log_probs`, the end included. A
             classifier adds `probabilities` by label, with several labels a row also `labels`, a
             regression its `value`, and a tagger `spans` and `token_tags`. An encoder with no head
-            gives a `vector` in place of a text and a score.
+            gives a `vector` in place of a text and a score. A model of speech adds `words`, each
+            with its `start` and `end` in seconds, and Whisper the `language`.
         """
         options, given = DecodeOptions.create(values=decode_hparams), _inputs(inputs)
         results = self.predictions_of(given, options, examples=self._fitting(given, options))
@@ -234,15 +236,24 @@ class Predictor:
         return [[Candidate(each.text, each.score) for each in row] for row in found]
 
     @_with_its_weights
-    def stream(self, one_input: Input, **decode_hparams: Any) -> Iterator[str]:
+    def stream(
+        self, one_input: Any, sample_rate: int | None = None, **decode_hparams: Any
+    ) -> Iterator[str]:
         """Yields the output in pieces, as it is found. They join to the text that `decode` gives.
 
         Args:
-            one_input: One of those that `decode` takes.
+            one_input: One of those that `decode` takes, or sound as an iterable of float arrays.
+            sample_rate: Of such sound. A model with an `attention_chunk` answers as it arrives, and
+                any other when it has ended.
             **decode_hparams: With `beam_size=1` each token comes at once. A wider search yields
                 what all its hypotheses agree on.
         """
         options = DecodeOptions.create(values=decode_hparams).seeded()
+        if sample_rate is not None:
+            if not isinstance(self.decoding, Transcriber):
+                raise UserError("sample_rate is for a model that transcribes recordings.")
+            yield from self.decoding.listen(one_input, sample_rate, options)
+            return
         if self.coder or self.rescorer:
             yield from self.decode([one_input], **decode_hparams)
             return
@@ -315,6 +326,7 @@ class Predictor:
     ) -> list[dict[str, Any]]:
         # It takes what `outputs_of` does.
         options = dataclasses.replace(options, return_beams=self.reader.is_classifier)
+        options = dataclasses.replace(options, word_times=self.reader.transcribes)
         found = self.outputs_of(texts, options, *others, **how)
         return predictions.described(self.decoding, self.reader, texts, found, options)
 

@@ -70,6 +70,10 @@ class Run(NamedTuple):
         )
 
 
+def model_of(t2t_usr_dir: Any, output_dir: str) -> Model:
+    return Run.open(os.path.expanduser(output_dir), None, t2t_usr_dir).model
+
+
 def directories(given: Any) -> list[str]:
     """A name with commas is several, unless a directory has that very name."""
     names = [given] if isinstance(given, str | os.PathLike) else given

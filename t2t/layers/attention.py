@@ -119,6 +119,8 @@ class Attention(Module):
         self, queries: tf.Tensor, memory: KeysValues, span: Span, is_step: bool, context: Context
     ) -> tf.Tensor:
         drop, heatmaps = draw(self.options.attention_dropout, context), context.notes.heatmaps
+        if self._kind == "self_attention" and not context.notes.shows_self_attention:
+            heatmaps = None
 
         def formula(q: tf.Tensor, k: tf.Tensor, v: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
             q = q if self.options.scale_queries else q * self._head**0.5

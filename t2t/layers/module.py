@@ -215,6 +215,7 @@ class Notes:
     updates: list[tuple[tf.Variable, tf.Tensor]] = dataclasses.field(default_factory=list)
     code_counts: list[tuple[str, tf.Tensor]] = dataclasses.field(default_factory=list)
     heatmaps: list[Heatmap] | None = None  # Layers add theirs only where a list is given.
+    shows_self_attention: bool = True
     encoded: list[Any] = dataclasses.field(default_factory=list)  # For auxiliary losses.
 
 

@@ -35,6 +35,9 @@ class BlockOptions(AttentionOptions):
         recurrence: With it, a stack applies its blocks again and again.
         recomputes: Whether the backward pass runs each block again, to save memory.
         distance_bias: Takes whether it is causal. Its layer is `by_distance` for all the blocks.
+        block: Makes a block in place of `Block`, from the same arguments.
+        chunk: When above 0, an encoder's position sees no further than the end of its chunk.
+        past_chunks: It then attends to so many earlier chunks too.
     """
 
     depth: int
@@ -47,6 +50,9 @@ class BlockOptions(AttentionOptions):
     recurrence: RecurrenceOptions | None = None
     recomputes: bool = False
     distance_bias: Callable[[Module, str, bool], Callable[[], tf.Tensor]] | None = None
+    block: Callable[..., "Block"] | None = None
+    chunk: int = 0
+    past_chunks: int = 0
 
 
 class Memory(NamedTuple):
@@ -77,7 +83,9 @@ class Block(Module):
         if has_memory:
             self.cross_attention = options.cross_attention(self, "cross_attention", options)
             self.cross_norm = options.norm(self, "cross_attention_norm")
-        self.feed_forward = options.feed_forward(self, "feed_forward", causal)
+        self.feed_forward = options.feed_forward(
+            self, "feed_forward", causal or bool(options.chunk)
+        )
         self.feed_forward_norm = options.norm(self, "feed_forward_norm")
 
     def __call__(
@@ -132,7 +140,8 @@ class _Stack(Module):
             shared = options.distance_bias(self, "distance_bias", self._is_causal)
             options = dataclasses.replace(options, by_distance=shared)
         self.options, kind = options, (options, self._is_causal, has_memory)
-        self.blocks = [Block(self, f"layer_{index}", *kind) for index in range(options.depth)]
+        block = options.block or Block
+        self.blocks = [block(self, f"layer_{index}", *kind) for index in range(options.depth)]
         self.recurrence = options.recurrence and Recurrence(
             self, "recurrence", options.hidden, options.recurrence
         )
@@ -183,9 +192,39 @@ class Encoder(_Stack):
             context: Gives dropout its seeds.
             memory: What `remember` returned, if it has one.
         """
-        span = Span.up_to(x.lengths)
-        values, _ = self._run(x.values, span, memory, State.start(), context.over(x.mask))
+        values, _ = self._run(x.values, self._span(x), memory, State.start(), context.over(x.mask))
         return Padded(values, x.lengths)
+
+    def _span(self, x: Padded) -> Span:
+        if not (size := self.options.chunk):
+            return Span.up_to(x.lengths)
+        start = tf.range(tf.shape(x.values)[1])[None] // size * size
+        end = tf.minimum(start + size, x.lengths[:, None])
+        return Span(
+            tf.maximum(tf.minimum(start - size * self.options.past_chunks, end - 1), 0), end
+        )
+
+    def go_on(
+        self, x: tf.Tensor, pasts: list[tf.Tensor], context: Context
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """Encodes the next chunks of one sequence, of which only the very last may be short.
+
+        Args:
+            x: [1, time, hidden], like the first result.
+            pasts: What each block was last given, and at first [1, 0, hidden]. The new ones are
+                returned too. They reach as far back as its attention and its filters together.
+            context: Gives the dtype.
+        """
+        slots = (each for path, each in self.inventory.slots.items() if path.endswith("/past"))
+        first, size = f"{self.blocks[0].path}/", self.options.chunk
+        taps = [each.dims[1].size or 0 for each in slots if each.path.startswith(first)]
+        reach, kept = size * (self.options.past_chunks + sum(-(-n // size) for n in taps)), []
+        for block, past in zip(self.blocks, pasts, strict=True):
+            whole = tf.concat([past, x], 1)
+            kept.append(whole[:, tf.maximum(tf.shape(whole)[1] - reach, 0) :])
+            span = self._span(Padded(whole, tf.shape(whole)[1:2]))
+            x = block(whole, span, (), State.start(), context)[0][:, tf.shape(past)[1] :]
+        return (x if self.norm is None else self.norm(x, context)), kept
 
 
 class Decoder(_Stack):

@@ -44,6 +44,13 @@ class Path(NamedTuple):
         return Padded(labels.to_tensor(), tf.cast(labels.row_lengths(), tf.int32))
 
 
+class Emissions(NamedTuple):
+    """In place of a path, where one frame may have several labels."""
+
+    frames: tf.Tensor  # [batch, labels]
+    score: tf.Tensor  # [batch]
+
+
 class Prior(Module):
     """The running mean of the posteriors. Dividing by it stops silence from taking every frame."""
 
@@ -91,7 +98,7 @@ class Topology(Module, abc.ABC):
         """[batch]: the log of the sum over a transcript's paths, or -inf if it has none."""
 
     @abc.abstractmethod
-    def align(self, scores: Padded, labels: Padded) -> Path:
+    def align(self, scores: Padded, labels: Padded) -> Path | Emissions:
         """A transcript's best path."""
 
     @abc.abstractmethod
@@ -102,7 +109,7 @@ class Topology(Module, abc.ABC):
 class Ctc(Topology):
     def __init__(self, parent: Module, name: str, alphabet: Alphabet) -> None:
         super().__init__(parent, name, alphabet)
-        self.classes, self.bias = self.vocab, _ruled_out(self.vocab, [self.end])
+        self.classes, self.bias = self.vocab, ruled_out(self.vocab, [self.end])
 
     def log_total(self, scores: Padded, labels: Padded) -> tf.Tensor:
         loss, skipped = ops.ctc_loss_and_skipped(
@@ -131,7 +138,7 @@ class Hmm(Topology):
         super().__init__(parent, name, alphabet)
         self.states, self.classes = states, self.vocab * Dim("hmm_states", states)
         unused = *range(1, states), *range(self.end * states, (self.end + 1) * states)
-        self.bias = _ruled_out(self.classes, unused)
+        self.bias = ruled_out(self.classes, unused)
 
     def automaton(self, labels: Padded, marks: bool = False, loop_penalty: Any = None) -> Automaton:
         """An edge emits the class of the state that it leaves. A label is entered from a gate.
@@ -185,7 +192,7 @@ class Segments(Topology):
     def __init__(self, parent: Module, name: str, alphabet: Alphabet, longest: int) -> None:
         super().__init__(parent, name, alphabet)
         self.longest, self.classes = longest, 3 * self.vocab
-        self.bias = _ruled_out(self.classes, [])
+        self.bias = ruled_out(self.classes, [])
         self.length_model = self.param("length_model", [Dim("length", longest)], zeros)
 
     def normalized(self, logits: tf.Tensor) -> tf.Tensor:
@@ -268,5 +275,5 @@ def without_end(targets: Padded, end: int | None) -> Padded:
     return Padded(targets.values, targets.lengths - tf.cast(has_end, tf.int32))
 
 
-def _ruled_out(classes: Dim, which: Any) -> np.ndarray:
+def ruled_out(classes: Dim, which: Any) -> np.ndarray:
     return _NEVER * np.isin(np.arange(classes.size or 0), list(which)).astype(np.float32)

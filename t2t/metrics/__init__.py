@@ -7,7 +7,7 @@ from typing import Any
 
 from t2t import registry
 from t2t.errors import UserError, excerpt
-from t2t.metrics import labels, texts
+from t2t.metrics import labels, texts, transcripts  # noqa: F401
 from t2t.metrics.texts import SACREBLEU, Lines
 
 # These come from a pass with the true previous tokens given.

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 from sacrebleu.metrics import BLEU, CHRF, TER
 
-from t2t import logs, runtime
+from t2t import logs
 from t2t.errors import import_extra, unknown_name
 from t2t.registry import register_metric
 
@@ -140,18 +141,8 @@ def character_error_rate(outputs: Lines, references: Lines) -> np.ndarray:
 
 
 def _edits(outputs: Lines, references: Lines, split: Callable[[str], list[str]]) -> np.ndarray:
-    # TensorFlow's own op is fast enough here, and keeps evaluation free of a compiler.
-    runtime.import_tensorflow()
-    import tensorflow as tf
-
-    def ragged(texts: Lines) -> tf.RaggedTensor:
-        rows = [split(text) for text in texts]
-        flat = tf.constant([token for row in rows for token in row], tf.string)
-        return tf.RaggedTensor.from_row_lengths(flat, [len(row) for row in rows])
-
-    truth = ragged(references)
-    edits = tf.edit_distance(ragged(outputs).to_sparse(), truth.to_sparse(), normalize=False)
-    return np.stack([edits, truth.row_lengths()], 1)
+    pairs = zip(map(split, outputs), map(split, references), strict=True)
+    return np.array([(Levenshtein.distance(*pair), len(pair[1])) for pair in pairs])
 
 
 @_by_line("exact_match", minimize=False)

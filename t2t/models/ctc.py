@@ -14,8 +14,10 @@ from t2t.hparams import HParams
 from t2t.layers import stacks, topologies
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
+from t2t.layers.frames import FrameEmbedding
 from t2t.layers.losses import Sum
-from t2t.layers.module import Context
+from t2t.layers.module import Context, overrides
+from t2t.layers.transducer import Transducer
 from t2t.models import encoding, lstm, transformer
 from t2t.models.basic_hparams import batch_frames
 from t2t.models.model import Model, Outputs
@@ -25,6 +27,8 @@ from t2t.search.options import DecodeOptions
 
 __all__ = [
     "CtcModel",
+    "conformer_ctc_speech",
+    "conformer_transducer_speech",
     "lstm_ctc_speech",
     "lstm_ctc_tiny",
     "transformer_ctc_speech",
@@ -81,7 +85,9 @@ class CtcModel(Model):
             context: Says whether this is training, and gives seeds.
         """
         embedded = self._embed_inputs(batch["inputs"], context)
-        x = self._around(lambda x: self.body(x, context), embedded, context)
+        return self._logits(self._around(lambda x: self.body(x, context), embedded, context))
+
+    def _logits(self, x: Padded) -> Padded:
         logits = tf.cast(self.head(x.values), tf.float32)
         logits = tf.reshape(logits, [tf.shape(logits)[0], -1, self.loss.classes.size])
         if self.has_text_outputs:
@@ -89,7 +95,12 @@ class CtcModel(Model):
         return Padded(logits, x.lengths * self.hparams.upsample_inputs)
 
     def frame_scores(self, batch: Batch, context: Context) -> Padded:
+        if isinstance(self.loss.topology, Transducer):
+            raise UserError("A transducer's frames have no scores of their own, without labels.")
         return self.loss.log_probs(self.frame_logits(batch, context))
+
+    def search_scores(self, batch: Batch, context: Context) -> Padded:
+        return self._log_probs_and_scores(batch, context)[1]
 
     def use_server(self, server: Server | None) -> None:
         self.loss.server = server
@@ -98,15 +109,14 @@ class CtcModel(Model):
         return topologies.without_end(batch["targets"], self.topology.end)
 
     def _log_probs_and_scores(self, batch: Batch, context: Context) -> tuple[Padded, Padded]:
-        log_probs = self.frame_scores(batch, context)
+        log_probs = self.loss.log_probs(self.frame_logits(batch, context))
         return log_probs, self.loss.scores(log_probs, context)
 
     def __call__(self, batch: Batch, context: Context) -> Outputs:
         log_probs, scores = self._log_probs_and_scores(batch, context)
         outputs = self.loss(log_probs, scores, batch)
-        if not self.has_text_outputs:
+        if context.training or not self.has_text_outputs:
             return outputs
-        # A traced training step does not ask for the metrics, so it does not compute them.
         targets, labels = batch["targets"], self._labels(batch)
         exact, _ = encoding.transcript_loss(self.topology.log_total(log_probs, labels), targets)
         [(found, _)] = self.topology.search(scores, 1, 0.0)
@@ -122,8 +132,10 @@ class CtcModel(Model):
         log_probs, _ = self._log_probs_and_scores(batch, context)
         return self.topology.log_total(log_probs, self._labels(batch))
 
-    def align(self, batch: Batch, context: Context) -> topologies.Path:
+    def align(self, batch: Batch, context: Context) -> topologies.Path | topologies.Emissions:
         """Returns the best path that spells the targets: `labels`, `closes` and `score`.
+
+        A transducer gives the `frames` of the labels, and the `score`.
 
         Args:
             batch: A `Padded` for the inputs and for the targets.
@@ -140,8 +152,10 @@ class CtcModel(Model):
             raise UserError("A CTC model can neither sample nor keep to a min_length.")
         log_probs, scores = self._log_probs_and_scores(batch, context)
         beam, penalty, rows = options.beam_size, options.insertion_penalty, []
-        for labels, exists in self.topology.search(scores, beam, penalty):
-            room = tf.shape(scores.values)[1] + 1
+        searched = self.topology.search(scores, beam, penalty)
+        widest = tf.reduce_max([tf.shape(labels.values)[1] for labels, _ in searched])
+        for labels, exists in searched:
+            room = tf.maximum(tf.shape(scores.values)[1], widest) + 1
             ids = tf.pad(labels.values, [[0, 0], [0, room - tf.shape(labels.values)[1]]])
             ids = tf.cast(ids, tf.int32) + tf.one_hot(labels.lengths, room, self.topology.end, 0)
             score = tf.where(exists, self.topology.log_total(log_probs, labels), -math.inf)
@@ -173,10 +187,33 @@ class TransformerCtc(transformer.TransformerParts, CtcModel):
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
         self.encoder = stacks.Encoder(self, "encoder", self.block_options("encoder"))
+        self._entry = None
+        if hparams.pos == "conv":
+            self._entry = transformer.StackEntry(self, "encoder_entry", self.encoder.options)
+        usual = hparams.default_decode_hparams or "beam_size=1" * self.is_causal
+        self.decode_defaults = DecodeOptions.defaults_in(usual)
 
     def body(self, inputs: Padded, context: Context) -> Padded:
-        x = self._stack_input(inputs.values, 0, context)
+        x = self._stack_input(inputs.values, 0, context.over(inputs.mask), self._entry)
         return self.encoder(Padded(x, inputs.lengths), context)
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether `go_on` gives what the whole recording would."""
+        is_ours = not overrides(self, TransformerCtc, "body", "frame_logits")
+        is_local = isinstance(self._embed_inputs, FrameEmbedding) and not self.hparams.chunk_size
+        return is_ours and is_local and self.encoder.options.chunk > 0
+
+    def go_on(
+        self, frames: tf.Tensor, start: tf.Tensor, pasts: list[tf.Tensor], context: Context
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        # The scores of the next chunks, from position `start`, and the encoder's next `pasts`.
+        # Before and after their frames stand those of one more position, or zeros.
+        embedded = self._embed_inputs(Padded(frames, tf.shape(frames)[1:2]), context)
+        x = self._stack_input(embedded.values[:, 1:-1], start, context)
+        x, pasts = self.encoder.go_on(x, pasts, context)
+        log_probs = self.loss.log_probs(self._logits(Padded(x, tf.shape(x)[1:2])))
+        return self.loss.scores(log_probs, context).values, pasts
 
 
 @registry.register_hparams
@@ -221,4 +258,23 @@ def transformer_ctc_speech() -> HParams:
     hparams.hidden_size, hparams.filter_size = 192, 768
     hparams.subsample_inputs, hparams.upsample_inputs = 3, 1
     hparams.learning_rate_constant = 0.002
+    return hparams
+
+
+@registry.register_hparams
+def conformer_ctc_speech() -> HParams:
+    """8 Conformer blocks of width 144, and an output for every 3 frames."""
+    hparams = transformer_ctc_speech()
+    hparams.encoder_block, hparams.ffn_layer = "conformer", "dense_silu_dense"
+    hparams.num_hidden_layers = 8
+    hparams.hidden_size, hparams.filter_size = 144, 576
+    return hparams
+
+
+@registry.register_hparams
+def conformer_transducer_speech() -> HParams:
+    """The same under a transducer, for streams: an output for every 4 frames, in chunks of 8."""
+    hparams = conformer_ctc_speech()
+    hparams.sequence_loss, hparams.ctc_loss_weight = "transducer", 0.3
+    hparams.subsample_inputs, hparams.attention_chunk = 4, 8
     return hparams

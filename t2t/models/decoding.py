@@ -185,7 +185,7 @@ class Decoding(Limits):
         self, examples: Sequence[Example | None], options: DecodeOptions, keys: Sequence[int]
     ) -> Iterator[tuple[list[int], list[Example]]]:
         examples, keys = list(examples), keys or range(len(examples))
-        most = fitted(self.model, options).max_input_size
+        most = min(fitted(self.model, options).max_input_size, self.model.position_limit or 2**31)
         note = "targets_past_positions" if self.is_at_positions(options) else "long_targets"
         for index, example in enumerate(examples):
             if example and len(example["targets"]) > most:

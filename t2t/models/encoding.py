@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -9,26 +10,40 @@ from t2t import ops
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
 from t2t.features import Padded
-from t2t.hparams import Group, HParam, HParams
+from t2t.hparams import Group, HParam, HParams, added
 from t2t.layers.contrastive import MaskedContrastive
 from t2t.layers.embedding import Embedding, InputEmbedding
 from t2t.layers.frames import FrameEmbedding, SpecAugment
 from t2t.layers.losses import Sum
 from t2t.layers.module import Context
+from t2t.layers.speech_convolutions import MelConvolutions, WaveConvolutions
 from t2t.layers.topologies import Alphabet
 from t2t.models.model import Model
 from t2t.ops.libraries import require
 
 Encoder = Callable[[Padded], Padded]
 IS_SCALED = {"sqrt_depth": True, "none": False}
+_FRONTENDS = {"dense": FrameEmbedding, "conv_mel": MelConvolutions, "conv_wave": WaveConvolutions}
 
 
 class EncoderHParams(Group, effect="training"):
     """Frames, chunks and the contrastive loss.
 
-    The first five are for inputs of frames. The others work for text too.
+    Chunks and the contrastive loss work for text too.
     """
 
+    frontend = added("dense", choices=_FRONTENDS, effect="weights")
+    """What turns frames into positions: two `dense` layers, Whisper's `conv_mel`, or for frames of
+    samples, the `conv_wave` of wav2vec 2.0."""
+    input_window = added(0, minimum=0, below=2**16, effect="loss", needs="frontend")
+    """When above 0, `conv_mel` pads each recording to so many frames. Whisper has learned 3,000.
+    Fine-tuning on short recordings is many times faster with 0."""
+    wave_channels = added(512, minimum=1, effect="size", needs="frontend")
+    """The width of the convolutions of `conv_wave`."""
+    wave_bias = added(False, effect="weights", needs="frontend")
+    """They have biases."""
+    wave_layer_norms = added(False, effect="weights", needs="frontend")
+    """Each has a layer norm. Otherwise the first has a norm over time."""
     subsample_inputs = HParam(4, minimum=1, below=65, effect="weights")
     """Frames for each position of the encoder, which also sees as many on either side."""
     specaugment_time_masks = HParam(2, minimum=0, below=101)
@@ -64,9 +79,7 @@ def _table(model: Model, name: str, vocab: Dim, hidden: Dim, bias: bool = False)
     return Embedding(model, name, vocab, hidden, scaled=scaled, bias=bias)
 
 
-def input_embedding(
-    model: Model, hidden: Dim, of_targets: Embedding | None = None
-) -> InputEmbedding | FrameEmbedding:
+def input_embedding(model: Model, hidden: Dim, of_targets: Embedding | None = None) -> Any:
     """For frames, or for ids, which share the targets' table where the hparams allow."""
     hparams, feature, table = model.hparams, model.features.get("inputs"), of_targets
     if not (feature and feature.is_frames):
@@ -74,12 +87,23 @@ def input_embedding(
         if not (table and table.vocab == vocab and _shares_table(hparams)):
             table = _table(model, "input_embedding", vocab, hidden)
         return InputEmbedding(model, "inputs", table, feature, hparams.symbol_dropout)
+    kind = choose("frontend", hparams.frontend, _FRONTENDS)
+    has_samples = bool(feature.audio and feature.audio.normalization == "waveform")
+    if has_samples != (kind is WaveConvolutions):
+        raise UserError("frontend=conv_wave and the option normalization = 'waveform' go together.")
+    if has_samples:
+        model.input_stride, width = WaveConvolutions.stride, Dim("wave", hparams.wave_channels)
+        how = hparams.wave_bias, hparams.wave_layer_norms
+        return WaveConvolutions(model, "inputs", width, hidden, *how)
     masks = SpecAugment(
         hparams.specaugment_time_masks,
         hparams.specaugment_time_share,
         hparams.specaugment_channel_masks,
         hparams.specaugment_channel_share,
     )
+    if kind is MelConvolutions:
+        model.input_stride, model.frame_limit = MelConvolutions.stride, hparams.input_window
+        return MelConvolutions(model, "inputs", feature.dims[1], hidden, model.frame_limit, masks)
     model.input_stride = hparams.subsample_inputs
     return FrameEmbedding(model, "inputs", feature.dims[1], hidden, model.input_stride, masks)
 

@@ -43,6 +43,7 @@ class Ensemble(Model):
         super().__init__(members[0].hparams, members[0].features)
         self.members, self.input_stride = members, members[0].input_stride
         self.position_limit = min(filter(None, (x.position_limit for x in members)), default=0)
+        self.frame_limit = min(filter(None, (x.frame_limit for x in members)), default=0)
         self.skips_padding = all(x.skips_padding for x in members)
         self.decode_defaults = members[0].decode_defaults
         self.inventory.packed = {}

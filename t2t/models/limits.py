@@ -12,7 +12,7 @@ import numpy as np
 from t2t.data_generators.reading.batching import input_cut
 from t2t.errors import UserError
 from t2t.features import SCORED
-from t2t.models.abilities import Steps
+from t2t.models.abilities import ScoresFrames, Steps
 from t2t.models.model import Model, is_classifier, is_tagger
 from t2t.search.options import RULES, WIDEST_BEAM, DecodeOptions
 
@@ -66,6 +66,7 @@ def fitted(model: Model, options: DecodeOptions) -> DecodeOptions:
     if not isinstance(model, Steps) or is_classifier(model):
         for name in (x for x in RULES if getattr(options, x) != options.declared[x].default):
             raise UserError(f"The decode hparam {name} is for models that write token by token.")
+    _check_speech(model, options)
     changes = {"max_input_size": _input_size(model, options)}
     if positions:
         changes["max_total_length"] = min(options.max_total_length or positions, positions)
@@ -73,6 +74,27 @@ def fitted(model: Model, options: DecodeOptions) -> DecodeOptions:
     if "beam_size" in options.unset and is_list and is_classifier(model):
         changes["beam_size"] = min(model.vocab_dim("targets").size or 0, WIDEST_BEAM)
     return dataclasses.replace(options, **changes)  # type: ignore[arg-type]
+
+
+def transcribes(model: Model) -> bool:
+    """Whether it turns recordings into text."""
+    inputs, targets = map(model.features.get, ("inputs", "targets"))
+    is_text = targets and targets.is_sequence and targets.vocabulary and not targets.task
+    return bool(inputs and inputs.audio and is_text and model.has_text_outputs)
+
+
+def _check_speech(model: Model, options: DecodeOptions) -> None:
+    is_speech, by_frames = transcribes(model), isinstance(model, ScoresFrames)
+    is_whisper = is_speech and model.vocabulary_of("targets").kind == "whisper"
+    for names, is_able, kind in (
+        (("language", "task", "timestamps"), is_whisper, "Whisper"),
+        (("lexicon", "hotwords"), is_speech and by_frames, "a CTC or HMM model of recordings"),
+        (("ctc_weight",), is_speech and not by_frames, "a model of recordings with a decoder"),
+        (("lm", "word_times"), is_speech, "a model of recordings"),
+    ):
+        for name in names * (not is_able):
+            if getattr(options, name) != options.declared[name].default:
+                raise UserError(f"The decode hparam {name} is for {kind}.")
 
 
 def _room(model: Model) -> int:
@@ -176,6 +198,8 @@ class Limits:
 def _input_size(model: Model, options: DecodeOptions) -> int:
     """By default an input may be as long as in training."""
     size, positions = options.max_input_size, model.position_limit
+    if most := model.frame_limit // model.input_stride:
+        return most if "max_input_size" in options.unset else min(size, most)
     if "max_input_size" in options.unset:
         trained = math.ceil(model.hparams.max_length / model.input_stride)
         size = max(size, trained, min(positions, LONGEST_BY_DEFAULT))

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from t2t import registry
+from t2t.data_generators.vocabularies.speech_vocabularies import WhisperVocabulary
 from t2t.dims import Dim
 from t2t.distribute.placement import ONE_DEVICE, Parameter, Placement
 from t2t.errors import UserError, unknown_name
@@ -15,6 +16,7 @@ from t2t.hparams import HParams, UnknownHParamError
 from t2t.layers.losses import Sum
 from t2t.layers.module import Context, Lora, Module, initialized_from, overrides
 from t2t.models.abilities import Classifies, Embeds, Steps, Tags
+from t2t.models.whisper_rules import WhisperRules
 from t2t.search import loop, strategy
 from t2t.search.base import Hypotheses, Search, SearchRequest
 from t2t.search.options import DecodeOptions
@@ -63,6 +65,7 @@ class Model(Module):
     has_text_outputs = True
     has_dynamic_shapes = False  # In training, some depend on values.
     position_limit = 0  # When above 0, the longest sequence that it can take.
+    frame_limit = 0  # When above 0, the most frames, of which `position_limit` then says nothing.
     skips_padding = False  # Its stepper takes prompts with -1 before them, to make them as long.
     decode_defaults: Sequence[tuple[str, Any]] = ()  # Decode hparams, by name.
 
@@ -149,6 +152,8 @@ class Model(Module):
         """
         vocabulary = self.vocabulary_of("targets")
         words = word_rules(options, vocabulary)
+        if isinstance(vocabulary, WhisperVocabulary):
+            words = [WhisperRules(vocabulary, options), *words]
         return [*words, *rules_for(options, vocabulary.pad_id, vocabulary.end_ids)]
 
 
@@ -221,6 +226,10 @@ def search_of(
 def forced_ids(model: Model, options: DecodeOptions) -> list[int]:
     """What each output must start with."""
     vocabulary, text = model.vocabulary_of("targets"), options.target_prefix
+    if text and isinstance(vocabulary, WhisperVocabulary):
+        if vocabulary.languages and not options.language:
+            raise UserError("With target_prefix, Whisper needs the decode hparam language.")
+        return [*vocabulary.prompt(options.language, options.task), *vocabulary.encode(text)]
     if text:
         is_prompted = "inputs" not in model.features
         return vocabulary.encode_rest(text) if is_prompted else vocabulary.encode_start(text)

@@ -9,11 +9,13 @@ from t2t.bridge.server import Server
 from t2t.dims import Dim
 from t2t.errors import UserError, choose
 from t2t.features import ALIGNMENT, ALIGNMENT_WEIGHTS, NAME, Batch, Padded
-from t2t.hparams import Group, HParam
+from t2t.hparams import Group, HParam, added
 from t2t.layers import served, topologies
+from t2t.layers.dense import Dense
 from t2t.layers.losses import Sum
 from t2t.layers.module import Context
 from t2t.layers.topologies import without_end
+from t2t.layers.transducer import Transducer
 from t2t.models.encoding import alphabet, transcript_loss
 from t2t.models.model import Model, Outputs
 from t2t.ops.libraries import require
@@ -26,6 +28,9 @@ _TOPOLOGIES: dict[str, _Maker] = {
     "framewise": lambda model, vocab: topologies.Hmm(model, "hmm", vocab, 1),
     "segmental": lambda model, vocab: topologies.Segments(
         model, "segments", vocab, model.hparams.max_segment_length
+    ),
+    "transducer": lambda model, vocab: Transducer(
+        model, "transducer", vocab, model.hparams.joint_size, model.hparams.predictor_labels
     ),
 }
 _SERVED = {"none": "", "loss": "loss", "automaton": "automaton"}
@@ -42,6 +47,10 @@ class SequenceLossHParams(Group, effect="weights", needs="sequence_loss"):
     """The states in a row for each token, under `full_sum` and `viterbi`."""
     max_segment_length = HParam(32, minimum=1, below=1025)
     """The most outputs that a token or a silence spans, under `segmental`."""
+    joint_size = added(256, minimum=1, effect="size")
+    """The width of the predictor and the joint network, under `transducer`."""
+    predictor_labels = added(2, minimum=1, below=17)
+    """The last labels that its predictor sees."""
     label_prior_scale = HParam(0.0, minimum=0, effect="loss", before=0.0)
     """Training and searches divide each posterior by its running mean to this power."""
     served = HParam("none", choices=_SERVED, effect="loss", before="none", lasts=False)
@@ -65,7 +74,7 @@ class SequenceLoss:
         self._model, self._kind = model, hparams.sequence_loss
         make = choose("sequence_loss", self._kind, _TOPOLOGIES)
         self._served = choose("value of served", hparams.served, _SERVED)
-        model.has_dynamic_shapes |= bool(self._served)
+        model.has_dynamic_shapes |= bool(self._served) or self._kind == "transducer"
         self._check()
         self.topology = None
         if hparams.num_frame_classes:
@@ -73,13 +82,16 @@ class SequenceLoss:
         else:
             self.topology = make(model, alphabet(model))
             self.classes = self.topology.classes
-        self._prior = None
-        if self._kind != "segmental" and (scale := hparams.label_prior_scale):
+        self._prior = self._ctc = None
+        if self._kind == "transducer" and "ctc_loss_weight" in hparams and hparams.ctc_loss_weight:
+            self._ctc = topologies.Ctc(model, "ctc", alphabet(model))
+            self._ctc_head = Dense(self._ctc, "head", self.classes, self._ctc.classes)
+        if self._kind not in ("segmental", "transducer") and (scale := hparams.label_prior_scale):
             self._prior = topologies.Prior(model, "prior", self.classes, scale)
 
     def _check(self) -> None:
         features, is_framewise = self._model.features, self._kind == "framewise"
-        if self._served and self._kind in ("framewise", "segmental"):
+        if self._served and self._kind in ("framewise", "segmental", "transducer"):
             raise UserError(f"served={self._served} does not go with sequence_loss={self._kind}.")
         if self._model.hparams.num_frame_classes and not (self._served or is_framewise):
             raise UserError("num_frame_classes needs sequence_loss=framewise, or a served loss.")
@@ -119,7 +131,12 @@ class SequenceLoss:
             targets = Padded(tf.zeros(tf.shape(scores.mask), tf.int64), scores.lengths)
             labels = Padded(targets.values, 0 * scores.lengths)
         loss, skipped = transcript_loss(self._log_total(scores, labels, batch), targets)
-        return Outputs({self._kind: loss}, skipped={"unalignable": skipped})
+        losses = {self._kind: loss}
+        if self._ctc:
+            logits = Padded(self._ctc_head(scores.zero_padded) + self._ctc.bias, scores.lengths)
+            (total, count), _ = transcript_loss(self._ctc.log_total(logits, labels), targets)
+            losses["ctc"] = Sum(self._model.hparams.ctc_loss_weight * total, count)
+        return Outputs(losses, skipped={"unalignable": skipped})
 
     def _log_total(self, scores: Padded, labels: Padded, batch: Batch) -> tf.Tensor:
         if self._served:

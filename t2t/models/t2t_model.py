@@ -203,6 +203,8 @@ class T2TModel(Model):
         targets, memory = batch["targets"], self._memory(batch, context)
         starts = _segment_starts(batch[SEGMENTS]) if SEGMENTS in batch else None
         known = targets.zero_padded
+        if self.vocabulary_of("targets").languages:
+            known = self._with_languages(known, memory, context)
         ids = tf.concat([0 * known[:, :1], known[:, :-1]], 1)  # A GPU cannot pad int64.
         previous, context = self._embed_previous(ids, 0, starts, context.over(targets.mask))
         result = self.body(previous, memory, State.start(), context)
@@ -212,6 +214,16 @@ class T2TModel(Model):
                 f"[batch, time, {self.hidden.size}] and the state."
             )
         return result[0]
+
+    def _with_languages(self, ids: tf.Tensor, memory: Any, context: Context) -> tf.Tensor:
+        """Where a text starts with the start id, the likeliest language takes its place."""
+        vocabulary = self.vocabulary_of("targets")
+        plain = Context(dtype=context.dtype, static_shapes=context.static_shapes)
+        first, plain = self._embed_previous(ids[:, :1], 0, None, plain)
+        logits = self.head.logits(self.body(first, memory, State.start(), plain)[0][:, 0])
+        codes = tf.constant([*vocabulary.languages.values()], ids.dtype)
+        detected = tf.gather(codes, tf.argmax(tf.gather(logits, codes, axis=1), 1))
+        return tf.where(ids == vocabulary.start_id, detected[:, None], ids)
 
     def _predict(
         self, batch: Batch, context: Context, smoothing: float
@@ -227,7 +239,9 @@ def scored_mask(model: Model, batch: Batch) -> tf.Tensor:
     mask = batch["targets"].mask
     if SCORED in batch:
         mask &= batch[SCORED].values > 0
-    if model.vocabulary_of("targets").first_is_given:
+    if (vocabulary := model.vocabulary_of("targets")).languages:
+        mask &= batch["targets"].values != vocabulary.start_id
+    if vocabulary.first_is_given:
         starts = _segment_starts(batch[SEGMENTS]) if SEGMENTS in batch else 0
         mask &= tf.range(tf.shape(mask)[1]) != starts
     return mask

@@ -15,6 +15,7 @@ from t2t.errors import UserError, choose
 from t2t.features import Batch, Features, Padded
 from t2t.hparams import Group, HParam, HParams, added
 from t2t.layers import positions, stacks, topologies
+from t2t.layers.conformer import ConformerBlock
 from t2t.layers.convolution import SeparableTransition
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
@@ -22,6 +23,7 @@ from t2t.layers.experts import MixtureOfExperts
 from t2t.layers.feed_forward import FeedForward, Widths
 from t2t.layers.module import Context, Module, glorot, overrides, zeros
 from t2t.layers.norm import BatchNorm, LayerNorm, RMSNorm
+from t2t.layers.speech_convolutions import ConvPositions
 from t2t.models import encoding
 from t2t.models.basic_hparams import Sizes, basic_params1, batch_frames
 from t2t.models.model import Model, Outputs
@@ -50,10 +52,12 @@ _FEED_FORWARDS: dict[str, Callable] = {
 _POSITIONS: dict[str, Callable] = {
     "timing": positions.AttentionPositions,
     "emb": positions.AttentionPositions,
+    "conv": positions.AttentionPositions,
     "rotary": positions.RotaryPositions,
     "none": positions.AttentionPositions,
 }
 _IS_RELATIVE = {"dot_product": False, "dot_product_relative": True, "bucketed": False}
+_IS_CONFORMER = {"transformer": False, "conformer": True}
 _IS_PRE_NORM = {("n", "da"): True, ("none", "dan"): False}
 
 
@@ -100,7 +104,14 @@ class TransformerHParams(Group, effect="weights"):
     layer_postprocess_sequence = HParam("da")
     """`da` for pre-norm, or `dan` for post-norm."""
     pos = HParam("timing", choices=_POSITIONS)
-    """How positions are told apart. `timing` adds sinusoids, and `emb` learned vectors."""
+    """How positions are told apart. `timing` adds sinusoids, `emb` learned vectors, and in an
+    encoder `conv` a convolution of the embeddings."""
+    position_taps = added(128, minimum=1, below=1025, needs="pos")
+    """The width of that convolution."""
+    position_groups = added(16, minimum=1, needs="pos")
+    """Its groups of channels."""
+    max_input_positions = added(0, minimum=0, below=2**24, effect="size", needs="pos")
+    """When above 0, an encoder of frames has so many vectors, in place of `max_positions`."""
     max_positions = added(0, minimum=0, below=2**24, effect="size")
     """When above 0, no input, target, or prompt with its output may be longer. `pos=emb` has so
     many vectors."""
@@ -122,6 +133,14 @@ class TransformerHParams(Group, effect="weights"):
     """The ranges of distances."""
     attention_window = HParam(0, minimum=0, below=2**31, before=0)
     """When above 0, a decoder's position attends to at most this many."""
+    encoder_block = added("transformer", choices=_IS_CONFORMER)
+    """A `conformer` block has a convolution too, and two halves of a feed-forward layer."""
+    conv_kernel_size = added(15, minimum=3, below=1025, needs="encoder_block")
+    """The taps of that convolution, which is an odd number."""
+    attention_chunk = added(0, minimum=0, below=2**16)
+    """When above 0, an encoder is causal by chunks of so many positions, and can take a stream."""
+    attention_past_chunks = added(4, minimum=0, below=1025, needs="attention_chunk")
+    """The earlier chunks that a position attends to, beside its own."""
     use_target_space_embedding = HParam(True)
     """Adds one learned vector to the encoder's input."""
     class_pooling = HParam("mean")
@@ -137,7 +156,8 @@ class TransformerHParams(Group, effect="weights"):
     default_decode_hparams = added("", effect="loss", is_text=True)
     """How it decodes where nothing else is asked for, as in `'beam_size=2,alpha=1'`."""
     ctc_loss_weight = HParam(0.0, minimum=0, effect="loss", before=0.0)
-    """Adds a CTC loss on the encoder of `transformer`. Decoding does not use it."""
+    """Adds a CTC loss on the encoder of `transformer`, for the decode hparam `ctc_weight`, or on
+    that of a transducer, which then learns sooner."""
     initializer_gain = HParam(1.0, minimum=0, effect="training")
     """Scales the initial variance of the blocks' matrices."""
     layer_prepostprocess_dropout = HParam(0.1, minimum=0, below=1, effect="training")
@@ -161,7 +181,8 @@ class TransformerParts:
             stack: "encoder" or "decoder".
         """
         depth = getattr(self.hparams, f"num_{stack}_layers") or self.hparams.num_hidden_layers
-        return options_from(self.hparams, self.hidden, depth)
+        options = options_from(self.hparams, self.hidden, depth)
+        return _for_encoder(options, self.hparams) if stack == "encoder" else options
 
     def add_positions(self, x: tf.Tensor, start: Any, context: Context) -> tf.Tensor:
         """Returns embeddings with their positions, which under `pos=timing` are sinusoids.
@@ -178,7 +199,7 @@ class TransformerParts:
     def _stack_input(
         self, x: tf.Tensor, start: Any, context: Context, entry: "StackEntry | None" = None
     ) -> tf.Tensor:
-        if entry is None and self.hparams.pos == "emb":
+        if entry is None and self.hparams.pos in ("emb", "conv"):
             raise UserError(f"{type(self).__name__} has no learned positions. Set another pos.")
         x = self.add_positions(x, start, context)
         x = x if entry is None else entry(x, start, context)
@@ -190,11 +211,18 @@ class StackEntry(Module):
 
     def __init__(self, model: Model, name: str, options: stacks.BlockOptions) -> None:
         super().__init__(model, name)
-        hparams, self.positions = model.hparams, None
+        hparams, inputs = model.hparams, model.features.get("inputs")
+        self.positions: Callable[..., tf.Tensor] | None = None
         model.position_limit = count = hparams.max_positions
-        if 0 < count < longest_example(hparams):
+        if hparams.pos == "emb" and inputs and inputs.is_frames and hparams.max_input_positions:
+            most = hparams.max_input_positions * model.input_stride
+            if model.frame_limit > most:
+                raise UserError(f"input_window is past the model's {most:,} frames.")
+            model.frame_limit = model.frame_limit or most
+            count = hparams.max_input_positions if name == "encoder_entry" else count
+        if 0 < (most := model.frame_limit or count) < longest_example(hparams):
             raise UserError(
-                f"max_length ({longest_example(hparams):,}) is past the model's {count:,} "
+                f"max_length ({longest_example(hparams):,}) is past the model's {most:,} "
                 "positions. Lower it, and cut longer examples with max_input_seq_length and "
                 "max_target_seq_length."
             )
@@ -202,8 +230,16 @@ class StackEntry(Module):
             if not count:
                 raise UserError("pos=emb needs max_positions above 0.")
             size = hparams.hidden_size**-0.5 if hparams.multiply_embedding_mode == "none" else 1.0
-            how = options.hidden, size, hparams.train_positions
+            trains = hparams.train_positions and not (model.frame_limit and name == "encoder_entry")
+            how = options.hidden, size, trains
             self.positions = positions.LearnedPositions(self, "positions", count, *how)
+        if hparams.pos == "conv":
+            if name != "encoder_entry" or options.chunk:
+                raise UserError("pos=conv looks ahead, so it is for neither decoders nor chunks.")
+            taps, groups = hparams.position_taps, hparams.position_groups
+            if hparams.hidden_size % groups:
+                raise UserError(f"position_groups ({groups}) must divide hidden_size.")
+            self.positions = ConvPositions(self, "position_filter", options.hidden, taps, groups)
         self.norm = options.norm(self, "norm") if hparams.embedding_norm else None
 
     def __call__(self, x: tf.Tensor, start: Any, context: Context) -> tf.Tensor:
@@ -224,7 +260,7 @@ class Transformer(TransformerParts, T2TModel):
 
     def __init__(self, hparams: HParams, features: Features) -> None:
         super().__init__(hparams, features)
-        self.input_bias, self._ctc = None, None
+        self.input_bias, self.ctc = None, None
         if self.has_inputs:
             self.encoder = stacks.Encoder(self, "encoder", self.block_options("encoder"))
             self._encoder_entry = StackEntry(self, "encoder_entry", self.encoder.options)
@@ -235,8 +271,8 @@ class Transformer(TransformerParts, T2TModel):
                 if not features["targets"].is_sequence:
                     raise UserError("ctc_loss_weight needs sequences as targets.")
                 self.uses_custom_ops = True
-                self._ctc = topologies.Ctc(self, "ctc", encoding.alphabet(self))
-                self._ctc_head = Dense(self._ctc, "head", self.hidden, self._ctc.classes)
+                self.ctc = topologies.Ctc(self, "ctc", encoding.alphabet(self))
+                self._ctc_head = Dense(self.ctc, "head", self.hidden, self.ctc.classes)
         options = self.block_options("decoder")
         self.decoder = stacks.Decoder(self, "decoder", options, self.has_inputs)
         self._decoder_entry = StackEntry(self, "decoder_entry", options)
@@ -260,15 +296,20 @@ class Transformer(TransformerParts, T2TModel):
 
     def __call__(self, batch: Batch, context: Context) -> Outputs:
         outputs = super().__call__(batch, context)
-        if self._ctc is None:
+        if self.ctc is None:
             return outputs
-        encoded, targets = context.notes.encoded[-1], batch["targets"]
-        logits = tf.cast(self._ctc_head(encoded.values), tf.float32) + self._ctc.bias
-        labels = topologies.without_end(targets, self._ctc.end)
-        totals = self._ctc.log_total(Padded(logits, encoded.lengths), labels)
+        targets = batch["targets"]
+        labels = topologies.without_end(targets, self.ctc.end)
+        totals = self.ctc.log_total(self.ctc_logits(context), labels)
         (total, count), skipped = encoding.transcript_loss(totals, targets)
         context.add_loss("ctc", self.hparams.ctc_loss_weight * total, count)
         return dataclasses.replace(outputs, skipped={"unalignable": skipped})
+
+    def ctc_logits(self, context: Context) -> Padded:
+        # Of the inputs that were last encoded under this context.
+        assert self.ctc
+        values, lengths = context.notes.encoded[-1]
+        return Padded(tf.cast(self._ctc_head(values), tf.float32) + self.ctc.bias, lengths)
 
     def body(
         self, targets: tf.Tensor, memory: stacks.Memory | None, state: State, context: Context
@@ -276,6 +317,17 @@ class Transformer(TransformerParts, T2TModel):
         x = self._stack_input(targets, state.position, context, self._decoder_entry)
         x, state = self.decoder(x, memory, state, context)
         return (x * self._logit_scale if self._logit_scale else x), state
+
+
+def _for_encoder(options: stacks.BlockOptions, hparams: HParams) -> stacks.BlockOptions:
+    if chunk := hparams.attention_chunk:
+        past = hparams.attention_past_chunks
+        options = dataclasses.replace(options, chunk=chunk, past_chunks=past)
+    if not choose("encoder_block", hparams.encoder_block, _IS_CONFORMER):
+        return options
+    if not (options.pre_norm and (taps := hparams.conv_kernel_size) % 2):
+        raise UserError("encoder_block=conformer needs pre-norm, and an odd conv_kernel_size.")
+    return dataclasses.replace(options, block=functools.partial(ConformerBlock, taps=taps))
 
 
 def options_from(

@@ -26,6 +26,7 @@ from t2t.ops.ranges import ranges_to_dense
 from t2t.ops.recurrent import lstm
 from t2t.ops.recurrent_2d import lstm_2d
 from t2t.ops.sparse_targets import SparseTargets
+from t2t.ops.transducer import transducer_joint_loss, transducer_loss
 
 __all__ = [
     "Automaton",
@@ -49,6 +50,8 @@ __all__ = [
     "optimal_completion_edit_distance_per_successor",
     "ranges_to_dense",
     "segmental_forward_backward",
+    "transducer_joint_loss",
+    "transducer_loss",
     "unchunk",
     "viterbi",
 ]

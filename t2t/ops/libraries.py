@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 BUILT_IN = {
     name: loader.Library(name, tuple(sorted((toolchain.KERNELS / name).glob("*.c[cu]"))))
-    for name in ("automata", "ctc", "edit_distance", "lstm", "layers")
+    for name in ("automata", "ctc", "edit_distance", "lstm", "transducer", "layers")
 }
 
 _TWINS = contextvars.ContextVar("twins", default=False)

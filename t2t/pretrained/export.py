@@ -49,13 +49,13 @@ def _check_same_form(name: str, model: Model, source: Mapping[str, Any]) -> None
         key
         for key in sorted(now.keys() & before.keys())
         if now[key] != before[key] and not key.startswith("lora_")
-        if declarations.effect_of(key, {}) in ("weights", "size")
+        if declarations.effect_of(key, {}) in ("weights", "size") or key == "input_window"
     ]
     for side in "inputs", "targets":
         old, new = source["features"].get(side), model.features.get(side)
         is_head = side == "targets" and name == "transformer_encoder"
         own = new and new.vocabulary and new.vocabulary.fingerprint
-        if not is_head and own != (old and old["vocabulary"]["sha256"]):
+        if not is_head and own != (old and old["vocabulary"] and old["vocabulary"]["sha256"]):
             changed.append(f"the vocabulary of the {side}")
     if changed:
         raise UserError(
@@ -80,7 +80,7 @@ def _tensors(model: Model, family: Family, config: Config) -> dict[str, np.ndarr
         # Transformers shares the tables only where its config ties them.
         is_tied = config["tie_word_embeddings"] and model.hparams.shared_embedding
         first = sorted(weight.names, key=lambda name: not name.startswith("shared"))[:1]
-        for name in first if is_tied else weight.names:
+        for name in first if is_tied or weight.has_aliases else weight.names:
             stored = name[1:] if name.startswith("/") else family.prefix + name
             parts.setdefault(stored, {})[weight.third or 0] = value
     return {name: np.concatenate([x[i] for i in sorted(x)], -1) for name, x in parts.items()}

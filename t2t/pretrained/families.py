@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from t2t.errors import UserError, excerpt
-from t2t.pretrained import encoder_families, language_families, seq2seq_families
+from t2t.pretrained import encoder_families, language_families, seq2seq_families, speech_families
 from t2t.pretrained.family import Config, Family, unsupported
 
 FAMILIES = {
@@ -21,6 +21,8 @@ FAMILIES = {
     "distilbert": encoder_families.DISTILBERT,
     "roberta": encoder_families.ROBERTA,
     "xlm-roberta": encoder_families.XLM_ROBERTA,
+    "whisper": speech_families.WHISPER,
+    "wav2vec2": speech_families.WAV2VEC2,
 }
 CLASSIFIER, TAGGER = "ForSequenceClassification", "ForTokenClassification"
 # What the name of a class of Transformers may end in.
@@ -28,6 +30,8 @@ _ENDINGS = {
     "seq2seq": ("Model", "ForConditionalGeneration", "MTModel", "WithLMHeadModel"),
     "language model": ("Model", "ForCausalLM", "LMHeadModel"),
     "encoder": ("Model", "ForMaskedLM", "ForPreTraining", CLASSIFIER, TAGGER),
+    "speech to text": ("Model", "ForConditionalGeneration"),
+    "ctc": ("ForCTC",),
 }
 _ONLY = {
     **dict.fromkeys(("auto_map", "quantization_config", "pruned_heads")),

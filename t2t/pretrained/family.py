@@ -33,7 +33,8 @@ class Weight(NamedTuple):
         third: Which third of the last axis is ours, if it holds a query, a key and a value.
         skipped: So many of its first rows are never read.
         unread: So many of its last are not.
-        as_row: It has one more axis than ours, of size 1.
+        as_row: It has so many more axes before ours, of size 1.
+        has_aliases: Its names are spellings of one, and an export writes only the first.
         divisor: Ours is theirs over this.
         made: Makes it for a shape, if it is not stored.
     """
@@ -43,7 +44,8 @@ class Weight(NamedTuple):
     third: int | None = None
     skipped: int = 0
     unread: int = 0
-    as_row: bool = False
+    as_row: int = 0
+    has_aliases: bool = False
     divisor: float = 1
     made: Callable[[tuple[int, ...]], np.ndarray] | None = None
 
@@ -53,7 +55,7 @@ class Weight(NamedTuple):
         return (*[1] * self.as_row, *(reversed(shape) if self.transposed else shape))
 
     def ours(self, x: np.ndarray) -> np.ndarray:
-        x = x[0] if self.as_row else x.T if self.transposed else x
+        x = x[(0,) * self.as_row] if self.as_row else x.T if self.transposed else x
         x = x[self.skipped : len(x) - self.unread]
         x = x if self.third is None else np.split(x, 3, -1)[self.third]
         return np.ascontiguousarray(x if self.divisor == 1 else x / np.float32(self.divisor))
@@ -62,7 +64,7 @@ class Weight(NamedTuple):
         """Thirds are still to be joined."""
         padding = [(self.skipped, self.unread), *[(0, 0)] * (x.ndim - 1)]
         x = np.pad(x * np.float32(self.divisor), padding)
-        return np.ascontiguousarray(x[None] if self.as_row else x.T if self.transposed else x)
+        return np.ascontiguousarray((x.T if self.transposed else x)[(None,) * self.as_row])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,7 +72,7 @@ class Family:
     """The checkpoints of one `model_type`.
 
     Attributes:
-        kind: "seq2seq", "language model" or "encoder".
+        kind: "seq2seq", "language model", "encoder", "speech to text" or "ctc".
         classes: What its classes in Transformers start with.
         defaults: For what a config leaves out.
         only: The one value of each of these keys that t2t can honour.

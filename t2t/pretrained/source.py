@@ -18,7 +18,7 @@ from t2t.distribute.planning import Plan
 from t2t.errors import UserError
 from t2t.features import Vocabulary
 from t2t.models.model import build_model
-from t2t.pretrained import generation, sentence_vectors, tokenizing
+from t2t.pretrained import generation, sentence_vectors, speech_features, tokenizing
 from t2t.pretrained.families import CLASSIFIER, PROBLEM_TYPES, TAGGER, family_of
 from t2t.pretrained.family import Config, Family, Weight, unsupported
 from t2t.pretrained.hub import Files
@@ -29,6 +29,9 @@ from t2t.training.checkpoints import WEIGHTS, Checkpoint, describe_model, some
 FOLDER, RECORD = "pretrained", "t2t.json"
 HPARAMS_SET = "transformer_base"
 _PROBLEMS = {"seq2seq": "text2text_files", "language model": "text2self_files"}
+_SPEECH = {"speech to text": speech_features.of_whisper, "ctc": speech_features.of_wav2vec2}
+_PROBLEMS |= dict.fromkeys(_SPEECH, "speech_files")
+_MODELS = {"encoder": "transformer_encoder", "ctc": "transformer_ctc"}
 _DEEPEST, _LONGEST_IN_TRAINING = 1024, 1024
 # What no family has, unless its own table says so.
 _PLAIN = {
@@ -74,12 +77,14 @@ class Pretrained(Checkpoint):
         if max(x for key, x in values.items() if key.endswith("_layers")) > _DEEPEST:
             raise UserError(f"it has over {_DEEPEST:,} layers.")
         values["learning_rate_constant"] = family.rate
-        values["max_length"] = min(values.get("max_positions") or 2**31, _LONGEST_IN_TRAINING)
+        longest = min(values.get("max_positions") or 2**31, _LONGEST_IN_TRAINING)
+        values.setdefault("max_length", longest)
         values |= self._read_features(family, config, values.get("max_positions", 0))
         self._tensors = Tensors(self.files, family.prefix)
-        hparams = registry.hparams(HPARAMS_SET)
+        hparams_set = "transformer_ctc_speech" if family.kind == "ctc" else HPARAMS_SET
+        hparams = registry.hparams(hparams_set)
         hparams.inherit_values(values | self._sharing(family, config))
-        name = "transformer_encoder" if family.kind == "encoder" else "transformer"
+        name = _MODELS.get(family.kind, "transformer")
         outline = build_model(name, hparams, self.features, placement=Plan(Layout({}, {})))
         self._shapes = {path: each.shape for path, each in outline.parameters.items()}
         self._weights = family.weights(self._shapes, config)
@@ -88,10 +93,13 @@ class Pretrained(Checkpoint):
         self.state = {"step": 0, "pretrained": record, **describe_model(name, outline)}
         has_tags = "targets" in self.features and self.features["targets"].task == "tags"
         problem = _PROBLEMS.get(family.kind, "text2tags_files" if has_tags else "text2class_files")
-        self.settings = {"model": name, "hparams_set": HPARAMS_SET, "problem": problem}
+        self.settings = {"model": name, "hparams_set": hparams_set, "problem": problem}
 
     def _read_features(self, family: Family, config: Config, positions: int) -> dict[str, Any]:
         """Returns the hparams that say how it predicts."""
+        if family.kind in _SPEECH:
+            self.features, hparams = _SPEECH[family.kind](self.files, config)
+            return hparams
         file = "generation_config.json"
         own = {} if family.kind == "encoder" else self.files.json(file)
         ids = {k: x for k, x in config.items() if k.endswith("token_id") and "forced" not in k}
@@ -118,7 +126,7 @@ class Pretrained(Checkpoint):
 
     def _sharing(self, family: Family, config: Config) -> dict[str, bool]:
         """Tables are one where the config ties them, and the file has no two that differ."""
-        if family.kind == "encoder":
+        if family.kind in ("encoder", "ctc"):
             return {"shared_embedding_and_softmax_weights": False}
         stored = {
             layer: name

@@ -31,10 +31,8 @@ def vocabularies(
         facts["start_id"] = generation["decoder_start_token_id"]
     if config["model_type"] == "marian":
         return _marian(files, config, settings, facts)
-    tokenizer = _tokenizer(files, config, settings)
-    special = {
-        k: _content(x) for k, x in settings.items() if re.fullmatch(r"[a-z]+_token", k) and x
-    }
+    tokenizer = tokenizer_of(files, config, settings)
+    special = {k: content(x) for k, x in settings.items() if re.fullmatch(r"[a-z]+_token", k) and x}
     before, between, after = _template(tokenizer)
     if config["model_type"] == "m2m_100":
         before, after = _languages(tokenizer, settings, facts), facts["end_ids"][:1]
@@ -51,10 +49,10 @@ def vocabularies(
     facts |= {"end_ids": list(dict.fromkeys(after + ends)), "tokenizer": tokenizer.to_str()}
     facts |= {"prefix_ids": before, "between_ids": between, "unknown_id": _unknown_id(tokenizer)}
     sides = {"seq2seq": ["inputs", "targets"], "encoder": ["inputs"]}.get(family.kind, ["targets"])
-    return dict.fromkeys(sides, _checked(TokenizerVocabulary.of(facts)))
+    return dict.fromkeys(sides, checked(TokenizerVocabulary.of(facts)))
 
 
-def _checked(vocabulary: PretrainedVocabulary) -> PretrainedVocabulary:
+def checked(vocabulary: PretrainedVocabulary) -> PretrainedVocabulary:
     special = *vocabulary.end_ids, *vocabulary.prefix_ids, *vocabulary.facts.get("empty_ids", ())
     for each in (*special, vocabulary.start_id or 0):
         if not (isinstance(each, int) and 0 <= each < vocabulary.vocab_size):
@@ -62,11 +60,11 @@ def _checked(vocabulary: PretrainedVocabulary) -> PretrainedVocabulary:
     return vocabulary
 
 
-def _content(token: Any) -> str:
+def content(token: Any) -> str:
     return str(token["content"] if isinstance(token, Mapping) else token)
 
 
-def _tokenizer(files: Files, config: Config, settings: Mapping[str, Any]) -> Any:
+def tokenizer_of(files: Files, config: Config, settings: Mapping[str, Any]) -> Any:
     library = import_extra("tokenizers", "pretrained")
     try:
         if data := files.read("tokenizer.json"):
@@ -163,7 +161,7 @@ def _marian(
         if max(ids.values()) >= (own := {**facts, **own})["size"]:
             raise UserError(f"{file} has more ids than the model.")
         try:
-            found[name] = _checked(MarianVocabulary.of(own))
+            found[name] = checked(MarianVocabulary.of(own))
         except (RuntimeError, OSError):
             raise UserError(f"{side}.spm is not a SentencePiece model.") from None
     return found

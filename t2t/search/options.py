@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import os
 import re
 import secrets
 from collections.abc import Iterable, Mapping
@@ -11,9 +12,11 @@ from typing import Any
 from t2t.errors import UserError, excerpt, unknown_name
 from t2t.hparams import Group, HParams, hparam
 
-_WORDS = {"early_stopping": ("false", "true", "never"), "xla_compile": ("auto", "false", "true")}
+_WORDS: dict[str, tuple[str, ...]] = {"task": ("transcribe", "translate")}
+_WORDS |= {"early_stopping": ("false", "true", "never"), "xla_compile": ("auto", "false", "true")}
 _OF_A_CALL = {"return_beams", "write_beam_scores", "seed", "max_input_size", "truncate"}
 _OF_A_CALL |= {"batch_size", "precision", "channel", "crops", "xla_compile", "use_ema"}
+_OF_A_CALL |= {"word_times", "lexicon", "lm"}
 _SAMPLING = ("temperature", "top_k", "top_p")
 # These are only for a search that adds one token at a time.
 RULES = (
@@ -22,6 +25,7 @@ RULES = (
 )
 # The most strings in each list, and the most characters in one.
 _LISTS = {"stop": (64, 1000), "banned_words": (10_000, 100), "banned_ids": (10_000, 1000)}
+_LISTS |= {"hotwords": (10_000, 100)}
 _PRECISIONS = ("float32", "bfloat16", "int8")
 _DEFAULT_EXTRA_LENGTH = 100
 _DEFAULT_INPUT_SIZE = 1024
@@ -117,6 +121,27 @@ class DecodeOptions(Group):
     """The nats that a CTC or HMM model's search charges for each token."""
     channel: int = hparam(-1, minimum=-1, effect="outside")
     """The one channel of a recording to take, from 0. By default it is the run's choice."""
+    language: str = hparam("", is_text=True)
+    """For Whisper, the code of what is spoken, such as `de`. By default it detects that."""
+    task: str = hparam("transcribe", choices=_WORDS["task"])
+    """Whisper can also `translate` into English."""
+    timestamps: bool = hparam(False)
+    """Whisper marks segments with times, as it always does past 30 seconds unless it is tuned."""
+    word_times: bool = hparam(False, effect="outside")
+    """Finds when each word is spoken. `predict` and the formats with times set it."""
+    lexicon: str = hparam("", effect="outside", is_text=True)
+    """A file with a word and its tokens on each line. A CTC or HMM model writes only those."""
+    lm: str = hparam("", effect="outside", is_text=True)
+    """A language model: for a CTC or HMM model an ARPA file, and for one with a decoder a run. By
+    default it is the run's own, from `ngram_order`, which `none` turns off."""
+    lm_weight: float = hparam(0.5, minimum=0, below=100)
+    """Multiplies its log-probabilities."""
+    hotwords: tuple[str, ...] = hparam((), effect="outside", is_text=True)
+    """Words that a CTC or HMM model is to expect, such as names."""
+    hotword_weight: float = hparam(5.0, below=1000, effect="outside")
+    """The nats that each of them gains."""
+    ctc_weight: float = hparam(0.0, minimum=0, below=1)
+    """The share of the CTC head in the score of a `transformer` with a `ctc_loss_weight`."""
     crops: int = hparam(1)
     """With 14, `resnet` averages the probabilities of several crops."""
     unset: frozenset[str] = frozenset()
@@ -211,7 +236,10 @@ class DecodeOptions(Group):
 def _parsed(texts: Iterable[str], values: Mapping[str, Any]) -> HParams:
     values = dict(values)
     values |= {k: str(values[k]) for k in _WORDS if isinstance(values.get(k), bool)}
-    values |= {k: [values[k]] for k in ("stop", "banned_words") if isinstance(values.get(k), str)}
+    values |= {k: os.fspath(x) for k, x in values.items() if isinstance(x, os.PathLike)}
+    values |= {"language": ""} if values.get("language", "") is None else {}
+    lists = "stop", "banned_words", "hotwords"
+    values |= {k: [values[k]] for k in lists if isinstance(values.get(k), str)}
     if isinstance(ids := values.get("banned_ids"), list | tuple):
         values["banned_ids"] = [str(each) for each in ids]
     try:
@@ -220,7 +248,7 @@ def _parsed(texts: Iterable[str], values: Mapping[str, Any]) -> HParams:
         hparams.override(values)
     except UserError as error:
         raise UserError(f"In the decode hparams: {error}") from None
-    hparams.inherit_values({name: hparams.values()[name].lower() for name in _WORDS})
+    hparams.inherit_values({name: hparams.values()[name].lower() for name in (*_WORDS, "language")})
     return hparams
 
 

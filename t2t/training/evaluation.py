@@ -22,12 +22,12 @@ from t2t.errors import UserError, choose, unknown_name
 from t2t.features import SCORED, Batch, batch_signature
 from t2t.layers.module import Context
 from t2t.models.abilities import Classifies, Steps
-from t2t.models.decoding import Decoding
-from t2t.models.limits import Example
+from t2t.models.limits import Example, transcribes
 from t2t.models.model import Model, checked_outputs, is_tagger, task_of
 from t2t.models.prediction import traced
 from t2t.ops.libraries import named_failures
 from t2t.search.options import DecodeOptions
+from t2t.speech.transcribing import OpenModel, decoding_for
 from t2t.training import class_reports
 
 _log = logging.getLogger(__name__)
@@ -58,6 +58,7 @@ class Evaluator:
         options: DecodeOptions,
         max_batches: int = 0,
         more_metrics: Sequence[str] = (),
+        open_model: OpenModel | None = None,
     ) -> None:
         if options.split_sentences:
             raise UserError("split_sentences is for the decoder. Measure its output with t2t-eval.")
@@ -68,9 +69,9 @@ class Evaluator:
         batching = Batching.from_hparams(model.hparams, model.features)
         positions = max(_LONGEST_EXAMPLE, options.max_input_size)
         longest = max(batching.max_length, positions * model.input_stride)
-        longest = min(longest, model.position_limit or longest)
+        longest = min(longest, model.frame_limit or model.position_limit or longest)
         self._batching = dataclasses.replace(batching, min_length=0, max_length=longest)
-        self._decoding = Decoding(model)
+        self._decoding = decoding_for(model, open_model)
         self._decoding.name_of = lambda key: f"example {key + 1}"
         signature = [batch_signature(model.features)]
         self._sums, (_, given, _, codes, _) = traced(model, options, self._traced, signature)
@@ -236,6 +237,8 @@ class Evaluator:
             pairs = zip(map(str.split, outputs), map(str.split, references), strict=True)
             outputs = [" ".join(a + ["O"] * (len(b) - len(a))) for a, b in pairs]
         found = metrics.measure(self._decodes, outputs, [references], corpus.bleu_tokenize, several)
+        if transcribes(self._model):
+            found |= metrics.transcripts.errors(self._decodes, outputs, references, is_speech=True)
         if self._task in ("single", "multi"):
             found |= metrics.labels.by_class(outputs, references, several)
         return found

@@ -119,7 +119,9 @@ class Trainer:
 
         xla, self._is_mesh = _uses_xla(model, options), model.inventory.placement.is_mesh
         self._stream = _stream_of(corpus, model, options.random_seed, xla or self._is_mesh)
-        self._stream.report(model.hparams.max_dropped_share, model.position_limit)
+        self._stream.report(
+            model.hparams.max_dropped_share, model.frame_limit or model.position_limit
+        )
         self._validation = Validation(model_name, model, corpus, options)
         self._rate(1)
         self.update = TrainStep(model, options.random_seed, xla, stage.start)

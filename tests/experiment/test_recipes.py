@@ -3,10 +3,11 @@
 import gzip
 
 import pytest
+import soundfile
 
 from t2t.experiment.configuration import Configuration
 from tests import helpers
-from tests.pretrained.checkpoints import TINY
+from tests.pretrained.checkpoints import TINY, TINY_SPEECH
 
 SMALL_RUNS = {
     "algorithmic_reverse_universal": (
@@ -22,10 +23,10 @@ SMALL_RUNS = {
     "sst2_encoder": ([], {"accuracy"}),
     "fashion_mnist_vq": ([], {"psnr", "mse", "code_use", "code_perplexity"}),
     "fsdd_ctc": (["--gin_param=LayerByLayer.steps=1", "--hparams=num_hidden_layers=2"], {"wer"}),
-    "fsdd_connected": (
-        ["--hparams=num_hidden_layers=1,sequence_loss=framewise"],
-        {"wer", "frame_accuracy"},
-    ),
+    "fsdd_word_times": (["--hparams=num_hidden_layers=1"], {"wer", "frame_accuracy"}),
+    "an4_conformer": (["--hparams=num_hidden_layers=1"], {"wer", "deletions"}),
+    "an4_transducer": (["--hparams=num_hidden_layers=1"], {"wer"}),
+    "an4_whisper": ([f"--pretrained={TINY_SPEECH / 'whisper'}"], {"wer"}),
     "fashion_mnist_resnet_lars": (["--hparams=layer_sizes=[1],filter_sizes=[4,4]"], {"accuracy"}),
     "moving_digits_video": (
         [
@@ -57,6 +58,15 @@ def downloads(tmp_path_factory):
     helpers.write_mnist(folder / "mnist")
     helpers.write_fsdd(folder)
     files = {"tinyshakespeare/input.txt": [source for source, _ in pairs]}
+    files["an4/etc/an4.dic"] = ["A AH", "RED R EH D"]
+    for part, speakers in ("train", "ab"), ("test", "c"):
+        files[f"an4/etc/an4_{part}.fileids"] = [f"{part}/{x}/one-{x}" for x in speakers]
+        files[f"an4/etc/an4_{part}.transcription"] = [f"<s> RED </s> (one-{x})" for x in speakers]
+        for x in speakers:
+            (folder / f"an4/wav/{part}/{x}").mkdir(parents=True)
+            soundfile.write(
+                folder / f"an4/wav/{part}/{x}/one-{x}.wav", helpers.tones(["red"]), 8000
+            )
     for part in "train", "dev", "test":
         files[f"sst2/stsa.binary.{part}"] = [f"{len(a) % 2} {a}" for a, _ in pairs]
     for stem in "train", "val", "test_2016_flickr":

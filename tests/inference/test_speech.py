@@ -92,11 +92,11 @@ def test_recordings_of_one_name_stay_apart_in_the_ctm(cli, folder, run, tmp_path
     assert [line.split()[0] for line in done.lines] == ["new_one", "new_one-2"]
 
 
-def test_a_long_recording_is_refused_and_a_channel_can_be_chosen(cli, folder, run, tmp_path):
+def test_a_long_recording_is_cut_at_a_pause_and_a_channel_can_be_chosen(cli, folder, run, tmp_path):
     soundfile.write(tmp_path / "two.wav", np.stack([tones(["red"]), tones(["grey"])], 1), 8000)
     lines = f"{tmp_path}/two.wav\n{folder}/new one.FLAC\n".encode()
-    done = cli.attempt("decoder", run, "--decode_hparams=channel=1,max_input_size=20", stdin=lines)
-    assert (done.status, done.lines) == (1, ["grey", ""]) and "no output: line 2" in done.err
+    done = cli("decoder", run, "--decode_hparams=channel=1,max_input_size=20", stdin=lines)
+    assert done.lines == ["grey", "grey red"]
 
 
 def test_only_speech_is_aligned(cli, trained):

@@ -105,8 +105,15 @@ CASES = {
         "specaugment_channel_masks=0",
         "features": helpers.speech_features(),
     },
+    "transformer_ctc/a causal Conformer under a transducer": {
+        "base": "conformer_transducer_speech",
+        "overrides": "hidden_size=24,filter_size=24,num_hidden_layers=1,subsample_inputs=2,"
+        "attention_chunk=3,conv_kernel_size=3,joint_size=16,specaugment_channel_masks=0",
+        "features": helpers.speech_features(),
+    },
     "transformer/speech, auxiliary losses": {
-        "overrides": "subsample_inputs=2,ctc_loss_weight=0.3,contrastive_loss_weight=0.1",
+        "overrides": "frontend=conv_mel,ctc_loss_weight=0.3,contrastive_loss_weight=0.1,"
+        "encoder_block=conformer,conv_kernel_size=3,num_encoder_layers=1",
         "features": helpers.speech_features(),
     },
     "resnet": {
@@ -184,7 +191,11 @@ def needs_sampling(model):
 
 
 def is_hmm(model):
-    return isinstance(model, ScoresFrames) and model.hparams.sequence_loss != "ctc"
+    return isinstance(model, ScoresFrames) and model.hparams.sequence_loss == "full_sum"
+
+
+def is_transducer(model):
+    return model.hparams.values().get("sequence_loss") == "transducer"
 
 
 def outputs_of(model, batch):
@@ -195,8 +206,8 @@ def outputs_of(model, batch):
 
 
 def test_beam_size_1_is_greedy_on_the_full_pass(model, decode):
-    if is_hmm(model):
-        pytest.skip("its search is exact; test_topologies.py compares it with brute force")
+    if is_hmm(model) or is_transducer(model):
+        pytest.skip("test_topologies.py and test_transducer.py compare its search with brute force")
     if isinstance(model, ScoresFrames):
         for source, [output] in zip(INPUTS, decode(INPUTS, beam_size=1), strict=True):
             logits = model.frame_logits(batch_of(model, [source], [[]]), Context())
@@ -346,7 +357,7 @@ if os.environ.get("T2T_TEST_EVERY_WAY"):
 
 def one_update(build, model, placement, xla):
     """The loss, and the weights after a plain step of gradient descent with nothing random."""
-    is_random = re.compile("dropout|spec.*masks|unmasked|jitter|_noise|contrastive_loss|crop_hei")
+    is_random = re.compile("dropout|spec.*masks|unmasked|jitter|_noise|contrastive_l|crop_height")
     calm = {name: 0 for name in model.hparams.values() if is_random.search(name)}
     calm |= {"num_hidden_layers": 1} if "num_hidden_layers" in model.hparams else {}
     model = build(placement=placement, noise=0, values=calm | {"optimizer": "momentum"})
@@ -461,6 +472,10 @@ def test_onnxruntime_matches_with_padding(model, tmp_path):
     )
     if not isinstance(model, ScoresFrames | Classifies):
         with pytest.raises(UserError, match="classifiers and CTC encoders"):
+            export()
+        return
+    if is_transducer(model):
+        with pytest.raises(UserError, match="no scores of their own"):
             export()
         return
     session = onnxruntime.InferenceSession(export() / "model.onnx")

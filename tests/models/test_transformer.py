@@ -111,6 +111,7 @@ def test_impossible_settings(overrides, message):
 
 MEDIA_SETS = {
     **{f"{x}_speech": speech_features() for x in ("lstm_ctc", "transformer_ctc", "transformer")},
+    **{f"conformer_{x}_speech": speech_features() for x in ("ctc", "transducer")},
     "resnet_cifar_32": picture_features(32, 32, 3),
     "resnet_50": picture_features(230, 240, 3),
 }
@@ -138,9 +139,8 @@ def test_every_shipped_set_builds():
         *OLD_SETS,
     }
     for name, features in MEDIA_SETS.items():
-        model = make_model(
-            name=re.sub("_(speech|cifar|50).*", "", name), base=name, features=features
-        )
+        kind = re.sub("conformer.*", "transformer_ctc", re.sub("_(speech|cifar|50).*", "", name))
+        model = make_model(name=kind, base=name, features=features)
         assert np.isfinite(model.score(batch_of(model, INPUTS[:1], [[2]]), Context())).all()
     for name in *SETS, "transformer_ae_small", "mtf_transformer_base", *OLD_SETS:
         family = OLD_SETS.get(name) or re.findall("(?:universal_)?transformer(?:_ae)?", name)[0]

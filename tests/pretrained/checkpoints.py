@@ -7,6 +7,7 @@ from pathlib import Path
 import safetensors.numpy
 
 TINY = Path(__file__).with_name("tiny")
+TINY_SPEECH = TINY.with_name("tiny_speech")
 _OURS = {"num_beams": "beam_size", "max_new_tokens": "max_length", "min_new_tokens": "min_length"}
 
 
@@ -18,7 +19,7 @@ def decode_hparams(settings):
 
 def changed(name, folder, weights=None, **files):
     """A copy. Each keyword is a JSON file and its new keys, and `weights` edits a dict of them."""
-    copy = Path(shutil.copytree(TINY / name, folder / name))
+    copy = Path(shutil.copytree(next(TINY.parent.glob(f"tiny*/{name}")), folder / name))
     for stem, values in files.items():
         path = copy / f"{stem}.json"
         before = json.loads(path.read_bytes()) if path.exists() else {}

@@ -20,7 +20,8 @@ SMALL = ["t5-small", "all-minilm-l6-v2"]
 
 
 def test_every_family_is_enrolled():
-    kinds = {json.loads((TINY / x / "config.json").read_bytes())["model_type"] for x in NAMES}
+    configs = TINY.parent.glob("tiny*/*/config.json")
+    kinds = {json.loads(each.read_bytes())["model_type"] for each in configs}
     assert kinds == FAMILIES.keys()
 
 

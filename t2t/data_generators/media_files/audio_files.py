@@ -1,9 +1,10 @@
 """Reads recordings through FFmpeg, as a player would."""
 
+import io
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,9 +12,10 @@ import numpy as np
 
 from t2t.errors import BadFileError, import_extra
 
-MOST_SECONDS = 600
+MOST_SECONDS, MOST_HOURS = 600, 24  # Read whole, and in blocks.
+_BLOCK_SECONDS = 10
 RATES = range(1000, 384_001)
-_MOST_VALUES = 2**28  # Over all channels.
+_MOST = 2**28  # Samples that are read whole, over all channels.
 # FFmpeg also knows playlists, which would have it open whatever files and addresses they name.
 _ONLY_SOUND = {
     "format_whitelist": "wav,w64,aiff,au,caf,nistsphere,voc,ircam,iff,pvf,avr,flac,wv,ape,ogg,mp3,"
@@ -29,27 +31,42 @@ _SLACK_SECONDS = 0.1
 
 def read_channels(path: Path) -> tuple[np.ndarray, int]:
     """float32 [time, channels], and the rate. The contents tell the format, whatever the name."""
+    parts, count = [], 0
+    for block, rate in blocks(path):
+        parts.append(block)
+        if (count := count + len(block)) > MOST_SECONDS * rate or count * block.shape[1] > _MOST:
+            raise BadFileError(
+                f"Cannot read the recording {path}: it is above the limit of {MOST_SECONDS} s, or "
+                f"{_MOST:,} samples in all channels."
+            )
+    return np.concatenate(parts), rate
+
+
+def blocks(source: Path | bytes) -> Iterator[tuple[np.ndarray, int]]:
+    """The same in pieces, for a file or its contents. A cut file is known only after the last."""
     av = import_extra("av", "audio")
     try:
-        if not path.is_file() or not path.stat().st_size:
-            raise ValueError("it is empty" if path.is_file() else "there is no such file")
-        with path.open("rb") as file:
+        if isinstance(source, Path) and not source.is_file():
+            raise ValueError("there is no such file")
+        if not (size := source.stat().st_size if isinstance(source, Path) else len(source)):
+            raise ValueError("it is empty")
+        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
             options = {"container_options": _ONLY_SOUND, "metadata_errors": "ignore"}
             with av.open(file, "r", **options) as container:
                 if not container.streams.audio or not container.streams.audio[0].codec_context:
                     raise ValueError("it has no sound in a known coding")
                 stream, kind = container.streams.audio[0], container.format.name
                 declared = float((stream.duration or 0) * stream.time_base)
-                samples, rate = _samples(av, container, stream)
-            if _is_cut(file, kind, path.stat().st_size, declared - len(samples) / rate):
-                raise ValueError(f"it is cut short, at {len(samples) / rate:.1f} seconds")
+                seconds = yield from _joined(_samples(av, container, stream))
+            if _is_cut(file, kind, size, declared - seconds):
+                raise ValueError(f"it is cut short, at {seconds:.1f} seconds")
     except (OSError, ValueError, av.FFmpegError) as error:
         is_foreign = isinstance(error, av.FFmpegError)
         cause = (
             "it is cut short, damaged or not sound" if is_foreign else getattr(error, "strerror", 0)
         )
-        raise BadFileError(f"Cannot read the recording {path}: {cause or error}.") from None
-    return samples, rate
+        name = f" {source}" if isinstance(source, Path) else ""
+        raise BadFileError(f"Cannot read the recording{name}: {cause or error}.") from None
 
 
 def _frames(av: Any, container: Any, stream: Any) -> Iterator[Any]:
@@ -61,9 +78,9 @@ def _frames(av: Any, container: Any, stream: Any) -> Iterator[Any]:
                 raise
 
 
-def _samples(av: Any, container: Any, stream: Any) -> tuple[np.ndarray, int]:
+def _samples(av: Any, container: Any, stream: Any) -> Iterator[tuple[np.ndarray, int]]:
     """Parts at another rate or with other channels are brought to those of the first."""
-    blocks, count, rate, layout = [], 0, 0, None
+    rate, layout = 0, None
     parts = itertools.groupby(
         _frames(av, container, stream), lambda x: (x.sample_rate, x.layout.name, x.format.name)
     )
@@ -75,16 +92,25 @@ def _samples(av: Any, container: Any, stream: Any) -> tuple[np.ndarray, int]:
         resampler = av.AudioResampler("flt", layout, rate)
         for frame in itertools.chain([first], frames, [None]):
             for each in resampler.resample(frame):
-                blocks.append(each.to_ndarray().reshape(each.samples, -1))
-                count += each.samples
-            if count > MOST_SECONDS * rate or count * layout.nb_channels > _MOST_VALUES:
-                limits = f"{MOST_SECONDS} s, or {_MOST_VALUES:,} samples in all channels"
-                raise ValueError(f"it is above the limit of {limits}")
+                yield each.to_ndarray().reshape(each.samples, -1), rate
+
+
+def _joined(small: Iterator[tuple[np.ndarray, int]]) -> Generator[tuple[Any, int], None, float]:
+    """Yields blocks of some seconds. Returns the duration of all."""
+    count = 0
+    for first, rate in small:
+        parts, held = [first], len(first)
+        while held < _BLOCK_SECONDS * rate and (more := next(small, None)):
+            parts.append(more[0])
+            held += len(more[0])
+        if not np.isfinite(block := np.concatenate(parts)).all():
+            raise ValueError("it has samples that are not finite")
+        if (count := count + held) > MOST_HOURS * 3600 * rate:
+            raise ValueError(f"it is above the limit of {MOST_HOURS} hours")
+        yield block, rate
     if not count:
         raise ValueError("it has no samples")
-    if not np.isfinite(samples := np.concatenate(blocks)).all():
-        raise ValueError("it has samples that are not finite")
-    return samples, rate
+    return count / rate
 
 
 def _is_cut(file: IO[bytes], kind: str, size: int, missing_seconds: float) -> bool:

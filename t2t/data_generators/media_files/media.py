@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from t2t.data_generators import audio
-from t2t.data_generators.media_files import image_files, video
+from t2t.data_generators.media_files import image_files, spool, video
 from t2t.data_generators.writing import opened_files
 from t2t.errors import BadFileError
 from t2t.features import Feature
@@ -15,16 +15,24 @@ from t2t.features import Feature
 _MOST_ARRAY_BYTES = 2**30
 
 
+class Clip(NamedTuple):
+    """A part of a recording, in seconds. With no end it is all the rest."""
+
+    path: str
+    start: float
+    end: float | None
+
+
 class Played(NamedTuple):
     """A recording at another speed, as on a tape."""
 
-    recording: str | os.PathLike[str] | audio.Waveform
+    recording: str | os.PathLike[str] | audio.Waveform | Clip
     speed: float
 
 
 def is_source(value: Any, feature: Feature) -> bool:
     """Whether a sample's value is for `values_of`."""
-    if feature.audio and isinstance(value, audio.Waveform | Played):
+    if feature.audio and isinstance(value, audio.Waveform | Played | Clip):
         return True
     if feature.is_image and isinstance(value, np.ndarray) and value.dtype == np.uint8:
         return value.ndim in (2, 3) and value.shape[2:] in ((), (1,), (3,), (4,)) and value.size > 0
@@ -37,6 +45,9 @@ def values_of(source: Any, feature: Feature) -> np.ndarray:
     shape = tuple(dim.size or 0 for dim in feature.dims)
     if isinstance(source, np.ndarray):
         return source if source.shape == shape else image_files.fitted_pixels(source, shape)
+    if isinstance(source, Clip) and feature.audio:
+        opened_files.note(path := Path(source.path))
+        source = spool.part_of(path, feature.audio.channel, source.start, source.end)
     if not isinstance(source, audio.Waveform):
         opened_files.note(path := Path(source))
         has_pixels = feature.dtype != "float32" and shape[-1] in (1, 3)

@@ -22,7 +22,8 @@ class PretrainedVocabulary(Vocabulary):
     `unknown_id`, `prefix_ids`, and `between_ids`, which part the texts of a pair.
     """
 
-    unit, pad_id, keeps_end = "tokens", None, True
+    unit, keeps_end = "tokens", True
+    pad_id: int | None = None
 
     def __init__(self, data: bytes) -> None:
         self._data, self.facts = data, json.loads(data)

@@ -12,8 +12,9 @@ from t2t.data_generators.reading.batching import cut_pairs, input_cut
 from t2t.data_generators.vocabularies import graph_tokenizers
 from t2t.errors import UserError, import_extra
 from t2t.features import Feature, Padded
+from t2t.inference.export import front_ends
 from t2t.models.abilities import Codes, class_log_probs
-from t2t.models.limits import fitted
+from t2t.models.limits import fitted, transcribes
 from t2t.models.model import Model, estimates, is_headless, is_tagger, one_pass_of
 from t2t.models.prediction import predict
 from t2t.search.base import KEYS_A_SEED, SearchRequest
@@ -98,6 +99,18 @@ class Graphs(tf.Module):
                 "An export cannot look for stop strings, or split sentences. Leave out that decode "
                 "hparam."
             )
+        if (
+            options.lexicon
+            or options.hotwords
+            or options.ctc_weight
+            or options.lm not in ("", "none")
+        ):
+            raise UserError("An export holds none of lexicon, lm, hotwords and ctc_weight.")
+        if getattr(model.features.get("targets"), "arpa", "") and not options.lm:
+            raise UserError(
+                "This run decodes with a language model, which an export cannot hold. To go "
+                "without it, pass --decode_hparams=lm=none."
+            )
         if not model.has_text_outputs:
             return {"serving_default": (lambda *x: frame_scores(model, options, *x), specs)}
 
@@ -117,7 +130,21 @@ class Graphs(tf.Module):
         elif self.writer and not feature.vocabulary:
             main = self._media, specs
         n_best, lists = signature(*main, True), options.return_beams or options.write_beam_scores
-        return {"serving_default": n_best if lists else signature(*main, False), "n_best": n_best}
+        found = {"serving_default": n_best if lists else signature(*main, False), "n_best": n_best}
+        if feature.audio:
+            sound = [tf.TensorSpec([None, None], tf.float32, "inputs"), specs[1]]
+            found["waveform"] = signature(functools.partial(self._heard, main[0]), sound, False)
+        return found
+
+    def _heard(self, search: Callable, options: DecodeOptions, *tensors: tf.Tensor) -> Tensors:
+        model = self._model()
+        samples = _checked(feature := model.features["inputs"], *tensors)
+        found = search(options, *front_ends.frames_of(samples, feature))
+        if not (transcribes(model) and self.writer):
+            return found
+        is_whisper = model.vocabulary_of("targets").kind == "whisper"
+        is_silent = front_ends.are_silent(samples, feature, is_whisper)[:, None]
+        return found | {"outputs": tf.where(is_silent, "", found["outputs"])}
 
     def _running(self, name: str, method: Callable, feature: Feature | None) -> Callable:
         def run(x: tf.Tensor) -> Tensors:

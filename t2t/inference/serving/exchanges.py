@@ -18,7 +18,8 @@ from t2t.inference.serving.service import TooLongError
 
 _log = logging.getLogger(__name__)
 
-_BODY_SECONDS = 30
+# A body has so long to arrive, and a second more for each so many bytes that have.
+_BODY_SECONDS, _BYTES_A_SECOND = 30, 2**17
 
 
 def as_json(value: Any, status: int = 200, headers: Any = None) -> Response:
@@ -91,9 +92,10 @@ async def body_of(request: Request, limit: int, hint: str) -> bytes:
         raise too_large
     body = bytearray()
     try:
-        async with asyncio.timeout(_BODY_SECONDS):
+        async with asyncio.timeout(_BODY_SECONDS) as clock:
             async for chunk in request.stream():
                 body += chunk
+                clock.reschedule((clock.when() or 0) + len(chunk) / _BYTES_A_SECOND)
                 if len(body) > limit:
                     raise too_large
     except (TimeoutError, ClientDisconnect):

@@ -11,12 +11,12 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
-from t2t.inference.serving import exchanges, openai_requests
+from t2t.inference.serving import exchanges, openai_requests, transcriptions
 from t2t.inference.serving.openai_requests import CHAT, COMPLETIONS, EMBEDDINGS, Asked
 from t2t.inference.serving.service import Service
 from t2t.models.decoding import Output
 
-PATHS = COMPLETIONS, CHAT, EMBEDDINGS, "/v1/models"
+PATHS = COMPLETIONS, CHAT, EMBEDDINGS, transcriptions.PATH, "/v1/models"
 # A token's text is what it adds to that of so many before it.
 _CONTEXT = 8
 
@@ -47,7 +47,13 @@ def add_routes(app: FastAPI, service: Service, name: str, max_body_bytes: int) -
         body = await exchanges.body_of(request, max_body_bytes, "")
         return await exchanges.unless_gone(request, answer(request.url.path, body))
 
+    async def transcribe(request: Request) -> Response:
+        body = await exchanges.body_of(request, max_body_bytes, "")
+        work = transcriptions.answer(service, name, request, body, failure)
+        return await exchanges.unless_gone(request, work)
+
     app.add_route("/v1/models", models)
+    app.add_route(transcriptions.PATH, transcribe, ["POST"])
     for path in COMPLETIONS, CHAT, EMBEDDINGS:
         app.add_route(path, post, ["POST"])
 

@@ -43,10 +43,12 @@ def of(service: Service) -> dict[str, str]:
         if problem.startswith(start) and not problem.endswith("_rev"):
             does, kind = words
     is_whole = "line_breaks" in given.whitespace or not model.has_inputs
+    is_written = is_searched(service.run.model) and not model.is_classifier
     takes = "file" if model.takes_files else "text" if is_whole else "lines"
     return {
         "does": does,
-        "streams": "yes" * (is_searched(service.run.model) and not model.is_classifier),
+        "streams": "yes" * (model.transcribes or is_written),
+        "hears": "yes" * bool(given.audio),
         "kind": kind if is_whole or model.takes_files else f"{kind}, or one on each line",
         "takes": "chat" if model.takes_chats else takes,
         "measure": "Probability" if model.has_probabilities else "Score",

@@ -2,23 +2,24 @@
 
 import asyncio
 import dataclasses
+import functools
 import tempfile
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from t2t.data_generators.vocabularies import utf8
 from t2t.errors import BadFileError, UserError, excerpt, unknown_name
 from t2t.inference.input_reader import InputReader
-from t2t.inference.runs import Run
+from t2t.inference.runs import Run, model_of
 from t2t.inference.serving.batching import Batcher, FullError
-from t2t.models.decoding import Decoding, Output
+from t2t.models.decoding import Output
 from t2t.models.limits import LONGEST_BY_DEFAULT
 from t2t.search.base import KEYS_A_SEED
 from t2t.search.options import DecodeOptions
+from t2t.speech.recordings import Recording
+from t2t.speech.transcribing import decoding_for
 
 # The decode hparams that a request may set. Some may be up to this, or to the server's own value.
 _BOUNDED = {"beam_size": 16, "max_length": 1024, "extra_length": 1024, "min_length": 1024}
@@ -26,6 +27,7 @@ _FREE = (
     *("alpha", "temperature", "top_k", "top_p", "seed", "truncate", "insertion_penalty", "channel"),
     *("length_penalty", "early_stopping", "repetition_penalty", "no_repeat_ngram_size"),
     *("banned_words", "stop", "target_prefix", "part", "split_sentences"),
+    *("language", "task"),
 )
 PARAMETERS = (*_BOUNDED, *_FREE)
 _MOST_STREAMS = 64  # Each holds its own cache.
@@ -48,7 +50,8 @@ class Service:
         if not run.model.has_text_outputs:
             raise UserError("The server is for models that give text. t2t-exporter takes any.")
         self.run, self.max_queue, self._decode_hparams = run, max_queue, decode_hparams
-        self.decoding, self.options = Decoding(run.model), DecodeOptions.create(*decode_hparams)
+        decoding = decoding_for(run.model, functools.partial(model_of, None))
+        self.decoding, self.options = decoding, DecodeOptions.create(*decode_hparams)
         self.reader = InputReader(run.model, self.decoding)
         for is_n_best in False, True:
             self.decoding.prepare(self.options_for({}, is_n_best))
@@ -84,7 +87,7 @@ class Service:
         """
         reader, example, unknown = self.reader, None, []
         if reader.takes_files:
-            example = {"inputs": self._values(given, options)}
+            example = self._of_file(given, options)
         elif isinstance(given, dict):
             example = reader.of_ids(given["ids"])
         else:
@@ -100,7 +103,8 @@ class Service:
             )
         limit = min(self.decoding.limit(options), self.decoding.trained_cut or 2**31)
         read = (x for each in getattr(example, "sentences", [example]) for x in each.values())
-        if reader.given.is_sequence and any(len(each) > limit for each in read):
+        is_whole = isinstance(example, Recording) or not reader.given.is_sequence
+        if not is_whole and any(len(each) > limit for each in read):
             warnings.append(f"Only its {'start' if reader.has_inputs else 'end'} was read.")
         return Input(example, warnings)
 
@@ -131,14 +135,17 @@ class Service:
         finally:
             self._streams -= 1
 
-    def _values(self, data: Any, options: DecodeOptions) -> np.ndarray:
+    def _of_file(self, data: Any, options: DecodeOptions) -> dict[str, Any]:
         if not isinstance(data, bytes):
             raise UserError('This model takes a file. Send its contents as {"b64": "..."}.')
+        is_array = data.startswith(b"\x93NUMPY")
+        if self.reader.transcribes and not is_array:
+            return self.reader.of_file(data, options)
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "input.npy" if data.startswith(b"\x93NUMPY") else "input")
+            path = Path(folder, "input.npy" if is_array else "input")
             path.write_bytes(data)
             try:
-                return self.reader.values_of(path, options)
+                return self.reader.of_file(path, options)
             except BadFileError as error:
                 raise UserError(str(error).replace(f" {path}", "")) from None
 
