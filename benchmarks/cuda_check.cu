@@ -255,6 +255,31 @@ void CheckTransducer(int batch, int time, int labels) {
   Report("transducer", {batch, time, labels}, error, 1e-4, cpu, cuda);
 }
 
+void CheckTransducerCells(int batch, int time, int width, int classes) {
+  const int64_t count = int64_t{batch} * time * width;
+  const vector<float> logits = Normal(count * classes, 3), of_steps = Normal(2 * count, 1);
+  const auto following = Uniform<int32_t>(batch * width, 0, classes - 1);
+  vector<float> steps(2 * count), partitions(count), gradient(logits.size());
+  const Cells host{count, time, width, classes, logits.data(), following.data()};
+  const double cpu = Milliseconds([&] {
+    for (int64_t cell = 0; cell < count; ++cell) {
+      StepsOnCpu(host, cell, steps.data(), partitions.data());
+      SlopesOnCpu(host, cell, partitions.data(), of_steps.data(), gradient.data());
+    }
+  });
+  Device device;
+  const Cells cells{count, time, width, classes, device.Copy(logits), device.Copy(following)};
+  float *pairs = device.Empty<float>(2 * count), *sums = device.Empty<float>(count);
+  float* slopes = device.Empty<float>(logits.size());
+  const float* upstream = device.Copy(of_steps);
+  const double cuda = Milliseconds([&] {
+    StepsOnCuda(cells, pairs, sums, nullptr);
+    SlopesOnCuda(cells, sums, upstream, slopes, nullptr);
+  });
+  const double error = std::max(Error(steps, pairs), Error(gradient, slopes));
+  Report("its logits", {batch, time, width, classes}, error, 1e-4, cpu, cuda);
+}
+
 void CheckLstmCell(int rows, int units) {
   const int count = rows * units;
   const vector<float> gates = Normal(4 * count, 3), before = Normal(count, 1),
@@ -346,6 +371,8 @@ int main(int count, char** arguments) try {
   CheckEditDistance(4, 40, 33000);
   CheckTransducer(5, 17, 6);
   CheckTransducer(3, 4, 530);
+  CheckTransducerCells(2, 3, 4, 5);
+  CheckTransducerCells(1, 2, 2, 2100);
   CheckLstmCell(3, 7);
   CheckLstmCell(5, 130);
   CheckLstm(3, 5, 7, false);
@@ -357,6 +384,7 @@ int main(int count, char** arguments) try {
     CheckAutomaton(32, 500 * scale, 64, 200 * scale);
     CheckEditDistance(512, 200 * scale, 200 * scale);
     CheckTransducer(32, 200 * scale, 50 * scale);
+    CheckTransducerCells(8, 200, 50, 100 * scale);
     CheckLstmCell(32 * scale, 256);
     CheckLstm(32, 200, 256, scale > 1);
   }

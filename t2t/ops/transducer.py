@@ -1,5 +1,6 @@
 """The transducer loss (Graves, 2012). The blank is class 0."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -26,11 +27,10 @@ def transducer_loss(logits: Any, labels: Any, logit_lengths: Any, label_lengths:
 
     @tf.custom_gradient
     def loss_of(logits: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-        log_probs = tf.nn.log_softmax(logits)
-        loss, shares = lattice(_steps(log_probs, following), logit_lengths, label_lengths)
-        return loss, lambda x: _logit_gradient(
-            log_probs, following, x[:, None, None, None] * shares
-        )
+        steps, partitions = kernels("transducer").t2t_transducer_steps(logits, following)
+        loss, shares = lattice(steps, logit_lengths, label_lengths)
+        slopes = functools.partial(kernels("transducer").t2t_transducer_slopes, logits, following)
+        return loss, lambda upstream: slopes(partitions, upstream[:, None, None, None] * shares)
 
     return loss_of(logits)
 
@@ -88,7 +88,7 @@ class Joint:
         self._frames, self._predictions, self._kernel, self._bias = self._parts = parts
         batch, width, hidden = tf.unstack(tf.shape(self._predictions), 3)
         self._following = _following(labels, label_lengths, width, tf.size(self._bias))
-        cells = tf.maximum(batch * width, 1)
+        self._kernels, cells = kernels("transducer"), tf.maximum(batch * width, 1)
         self._size = tf.maximum(_PIECE // cells // tf.maximum(hidden, tf.size(self._bias)), 1)
         self._count = tf.maximum(-(-tf.shape(self._frames)[1] // self._size), 1)
 
@@ -99,7 +99,7 @@ class Joint:
         hidden = tf.tanh(self._of(self._frames, index)[:, :, None] + self._predictions[:, None])
         logits = tf.nn.bias_add(tf.matmul(_rows(hidden), self._kernel), self._bias)
         shape = tf.concat([tf.shape(hidden)[:3], tf.shape(self._bias)], 0)
-        return hidden, tf.reshape(tf.nn.log_softmax(logits), shape)
+        return hidden, tf.reshape(logits, shape)
 
     def _over_pieces(self, function: Callable, sums: list[tf.Tensor]) -> list[tf.Tensor]:
         """The function gives a part of the first result, and a term for each of the others."""
@@ -118,15 +118,22 @@ class Joint:
 
     def steps(self) -> tf.Tensor:
         """[B, T, U + 1, 2]: the log-probabilities of the blank and of the next label."""
-        [steps] = self._over_pieces(lambda i: [_steps(self._piece(i)[1], self._following)], [])
-        return tf.transpose(steps, [1, 0, 2, 3])
+
+        def of_piece(index: tf.Tensor) -> list[tf.Tensor]:
+            found = self._kernels.t2t_transducer_steps(self._piece(index)[1], self._following)
+            return [tf.concat([found.steps, found.partitions[..., None]], 3)]
+
+        both = tf.transpose(self._over_pieces(of_piece, [])[0], [1, 0, 2, 3])
+        self._partitions = both[..., 2]
+        return both[..., :2]
 
     def gradients(self, of_steps: tf.Tensor) -> list[tf.Tensor]:
+        """After `steps`."""
+
         def of_piece(index: tf.Tensor) -> list[tf.Tensor]:
-            hidden, log_probs = self._piece(index)
-            of_logits = _rows(
-                _logit_gradient(log_probs, self._following, self._of(of_steps, index))
-            )
+            hidden, logits = self._piece(index)
+            own = (self._of(each, index) for each in (self._partitions, of_steps))
+            of_logits = _rows(self._kernels.t2t_transducer_slopes(logits, self._following, *own))
             of_hidden = tf.reshape(
                 tf.matmul(of_logits, self._kernel, False, True), tf.shape(hidden)
             )
@@ -159,20 +166,3 @@ def _following(labels: Any, lengths: Any, width: tf.Tensor, classes: tf.Tensor) 
     is_known = (labels > 0) & (labels < tf.cast(classes, tf.int64))
     require(is_known | ~is_real, "Labels must be from 1 to", classes - 1)
     return tf.pad(tf.where(is_real, tf.cast(labels, tf.int32), 0), [[0, 0], [0, 1]])
-
-
-def _steps(log_probs: tf.Tensor, following: tf.Tensor) -> tf.Tensor:
-    both = tf.stack([0 * following, following], 2)[:, None]
-    return tf.gather(log_probs, tf.tile(both, [1, tf.shape(log_probs)[1], 1, 1]), batch_dims=3)
-
-
-def _logit_gradient(log_probs: tf.Tensor, following: tf.Tensor, of_steps: tf.Tensor) -> tf.Tensor:
-    """The softmax times the share of paths in a cell, less the shares of its two steps."""
-    batch, time, width, classes = tf.unstack(tf.shape(log_probs), 4)
-    # A cell that no path crosses may be padding, and hold NaN.
-    dense = tf.math.multiply_no_nan(tf.exp(log_probs), -tf.reduce_sum(of_steps, 3, keepdims=True))
-    cells = tf.reshape(tf.range(batch * time * width), [batch, time, width, 1])
-    chosen = tf.stack([0 * following, following], 2)[:, None] + 0 * cells
-    places = tf.reshape(tf.stack([cells + 0 * chosen, chosen], 4), [-1, 2])
-    whole = tf.tensor_scatter_nd_add(_rows(dense), places, tf.reshape(of_steps, [-1]))
-    return tf.reshape(whole, [batch, time, width, classes])

@@ -26,7 +26,7 @@ def test_the_kernels_match_the_cpu_on_the_stand_in(tmp_path):
             [tmp_path / "check", "small"], env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout + done.stderr
-        assert [line.split()[0] for line in done.stdout.splitlines()] == ["ok"] * 15
+        assert [line.split()[0] for line in done.stdout.splitlines()] == ["ok"] * 17
 
 
 @needs_nvcc
@@ -36,7 +36,7 @@ def test_the_kernels_match_the_cpu_on_the_stand_in(tmp_path):
         ("ctc", ["T2tCtcLoss"]),
         ("automata", ["T2tForwardBackward", "T2tViterbi"]),
         ("edit_distance", ["T2tEditDistance"]),
-        ("transducer", ["T2tTransducerLattice"]),
+        ("transducer", [f"T2tTransducer{x}" for x in ("Lattice", "Steps", "Slopes")]),
         ("lstm", ["T2tLstmCell", "T2tLstmCellGrad", "T2tLstm", "T2tLstmGrad"]),
     ],
 )
