@@ -113,7 +113,9 @@ def test_a_real_checkpoint_gives_its_known_answers(cli, shared, tmp_path, name):
     model = t2t.load(run)
     for case in known["cases"]:
         parts = [
-            soundfile.read(shared / each)[0] if isinstance(each, str) else np.zeros(16000 * each)
+            soundfile.read(shared / each)[0]
+            if isinstance(each, str)
+            else np.zeros(int(16000 * each))
             for each in case["audio"]
         ]
         path, expect = written(tmp_path, np.concatenate(parts)), case["expect"]
