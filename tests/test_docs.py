@@ -83,7 +83,7 @@ def run_line(cli, line):
         name,
         *words[1:],
         *["--hparams=num_hidden_layers=1"] * is_deep,
-        *SHORTER.get(name, []) * ("huggingface" not in line),
+        *SHORTER.get(name, []) * (not re.search("huggingface|--translation", line)),
         *(evaluates if name == "trainer" else []),
         stdin=stdin,
     )
