@@ -183,6 +183,7 @@ def browser(tmp_path):
     arguments = ["--headless", "--no-first-run", "--no-proxy-server", f"--user-data-dir={tmp_path}"]
     arguments += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     arguments += [f"--disable-{each}" for each in quiet] + ["--no-sandbox"] * (os.geteuid() == 0)
+    arguments += ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
     for argument in arguments:
         options.add_argument(argument)
     with webdriver.Chrome(options, webdriver.ChromeService(paths[1])) as driver:

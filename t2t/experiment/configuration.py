@@ -147,7 +147,9 @@ class Configuration:
         for text in overrides:
             self._parse_hparams(hparams, text)
         if self._is_public and self._inherits_hparams:
-            public_runs.fit_rate(hparams, {*bound, *self.given_hparams(overrides)}, self._own_steps)
+            given = {*bound, *self.given_hparams(overrides)}
+            public_runs.fit_rate(hparams, given, self._own_steps)
+            public_runs.fit_frozen(hparams, given)
         return hparams
 
     def fit_steps(self, corpus: Corpus, overrides: Sequence[str]) -> None:

@@ -11,6 +11,7 @@ from t2t.data_generators.reading.corpus import Corpus
 from t2t.experiment import run_dir
 from t2t.experiment.settings import Experiment
 from t2t.hparams import HParams
+from t2t.layers.speech_convolutions import WAVE_LAYERS
 from t2t.pretrained.source import Pretrained
 from t2t.training.checkpoints import WEIGHTS
 
@@ -39,6 +40,16 @@ def steps_for(hparams: HParams, corpus: Corpus) -> int:
     batches = _EPOCHS * batching.batches_an_epoch(corpus, DatasetSplit.TRAIN)
     steps = math.ceil(batches / max(hparams.optimizer_multistep_accumulate_steps, 1))
     return min(max(steps, _FEWEST_STEPS), Experiment.train_steps)
+
+
+def fit_frozen(hparams: HParams, given: Container[str]) -> None:
+    """The convolutions over samples stay as they are, as when wav2vec 2.0's makers tuned it."""
+    values = hparams.values()
+    if values["frontend"] == "conv_wave" and not (
+        values["lora_rank"] or "frozen_prefixes" in given
+    ):
+        paths = [f"inputs/wave_{index}_filter" for index in range(len(WAVE_LAYERS))]
+        hparams.inherit_values({"frozen_prefixes": paths})
 
 
 def fit_rate(hparams: HParams, given: Container[str], own_steps: int) -> None:

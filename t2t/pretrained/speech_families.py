@@ -98,8 +98,6 @@ def _wav2vec2_hparams(config: Config) -> dict[str, Any]:
         "default_decode_hparams": "beam_size=1",
         "batch_size": 2000,
         "max_length": 3000,
-        # As its makers fine-tuned it.
-        "frozen_prefixes": [f"inputs/{_filter(i)}" for i in range(len(WAVE_LAYERS))],
     }
 
 

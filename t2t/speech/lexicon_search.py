@@ -41,15 +41,15 @@ class LexiconSearch:
             self._space, heard = [vocabulary.boundary_id], vocabulary.ways
         arpa = self._arpa(model, options) if has_language_model(model, options) else None
         spellings = self._spellings(options, [*(arpa.words if arpa else ()), *heard])
-        hot = [each for text in options.hotwords for each in text.split()]
-        hot = [self._hotword(each, spellings) for each in hot]
+        given = [each for text in options.hotwords for each in text.split()]
+        hot = {self._hotword(each, spellings) for each in given}
         self._words = [*spellings]
         if arpa and options.lexicon and not spellings.keys() & arpa.words:
             raise UserError(f"The language model has no word of {options.lexicon}. Case counts.")
         self._lm = arpa.over(self._words) if arpa else library().ZeroLM()
         self._weight = options.lm_weight * math.log(10)
         if hot:
-            places = {index for index, each in enumerate(self._words) if each in {*hot}}
+            places = {index for index, each in enumerate(self._words) if each in hot}
             boost = options.lm_weight, places, options.hotword_weight
             self._lm, self._weight = language_models.with_hotwords(self._lm, *boost), 1.0
         self._trie, start = library().Trie(self._never + 1, self._silence), self._lm.start(False)

@@ -58,6 +58,7 @@ def test_it_is_tuned_and_goes_back(cli, tmp_path, name, hparams):
     for source in TINY_SPEECH / name, folder:
         cli("import", f"--pretrained={source}", f"--output_dir={tmp_path / str(len(scores))}")
         scores += t2t.load(tmp_path / str(len(scores))).score([rows[0][0]], [rows[0][1]])
+    assert len(model.hparams["frozen_prefixes"]) == 7 * (name == "wav2vec2")
     [own] = model.score([rows[0][0]], [rows[0][1]])
     assert scores[0] + 1 < own == pytest.approx(scores[1], abs=1e-3)
 

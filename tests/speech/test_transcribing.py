@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import time
 import tracemalloc
 
 import numpy as np
@@ -10,12 +11,14 @@ import openai
 import pytest
 import soundfile
 import tensorflow as tf
+from selenium.webdriver.support.wait import WebDriverWait
 
 import t2t
 from t2t import UserError
 from t2t.search.options import DecodeOptions
 from tests.helpers import COLOURS, tones
 from tests.inference.test_openai import client_of
+from tests.inference.test_server import Page
 
 SMALL = "hidden_size=32,filter_size=32,num_hidden_layers=1,batch_size=800,conv_kernel_size=3,"
 SMALL += "learning_rate_warmup_steps=10,learning_rate_constant=0.01,specaugment_channel_masks=0,"
@@ -197,6 +200,26 @@ def test_the_route_for_transcriptions(trained, folder):
         for given, message in ({"file": b"text"}, "not sound"), ({"prompt": "x"}, "Unknown field"):
             with pytest.raises(openai.BadRequestError, match=message):
                 create(**given)
+
+
+def test_the_page_takes_a_file_or_the_microphone(browser, trained, folder):
+    def answers():
+        WebDriverWait(browser, 60).until(lambda _: page.shown("td") or page.shown("#error")[0])
+        assert page.shown("#error") == [""]
+        return page.shown("td.output")
+
+    trained("transducer")
+    with client_of(folder / "transducer") as client:
+        page = Page(browser, client.base_url.port)
+        browser.find_element("id", "record").click()
+        WebDriverWait(browser, 30).until(lambda _: page.shown("#record") == ["Stop"])
+        time.sleep(1)  # Chromium's stand-in for a microphone beeps.
+        browser.find_element("id", "record").click()
+        assert len(answers()) == 1
+        page = Page(browser, client.base_url.port)
+        browser.find_element("id", "file").send_keys(str(folder / "short.wav"))
+        browser.find_element("css selector", "button").click()
+        assert answers() == [" ".join(WORDS[:3])]
 
 
 @pytest.mark.parametrize("kind", ["transducer", "hmm"])

@@ -1,5 +1,6 @@
 """Lexicons, and the vocabulary of the sounds that one spells its words with."""
 
+import functools
 import itertools
 import json
 import re
@@ -48,6 +49,7 @@ class SoundVocabulary(Vocabulary):
         }
         self._words = {way: word for word, ways in reversed(self.ways.items()) for way in ways}
         self._words[self.unknown_id,] = UNKNOWN
+        self._nearest = functools.lru_cache(2**14)(self._nearest_word)
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
@@ -77,7 +79,7 @@ class SoundVocabulary(Vocabulary):
         groups = itertools.groupby(kept, lambda each: each != self.boundary_id)
         return " ".join(self._nearest(tuple(sounds)) for are_sounds, sounds in groups if are_sounds)
 
-    def _nearest(self, sounds: tuple[int, ...]) -> str:
+    def _nearest_word(self, sounds: tuple[int, ...]) -> str:
         if sounds not in self._words:
             sounds = process.extractOne(sounds, [*self._words], scorer=Indel.normalized_distance)[0]
         return self._words[sounds]
