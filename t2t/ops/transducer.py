@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from t2t.ops.compiling import outside_xla
 from t2t.ops.libraries import checked_lengths, floats, integers, kernels, require
 
 # The most values of the joint network that exist at once, unless one frame of a batch has more.
@@ -110,11 +111,12 @@ class Joint:
             sums = [tf.ensure_shape(a + b, a.shape) for a, b in zip(sums, terms, strict=True)]
             return index + 1, pieces.write(index, tf.transpose(own, order)), sums
 
-        pieces = tf.TensorArray(tf.float32, self._count, infer_shape=False)
-        _, pieces, sums = tf.while_loop(
-            lambda index, *_: index < self._count, turn, (0, pieces, sums), parallel_iterations=1
-        )
-        return [pieces.concat(), *sums]
+        with outside_xla():  # Its turns call our kernels.
+            first = 0, tf.TensorArray(tf.float32, self._count, infer_shape=False), sums
+            _, pieces, sums = tf.while_loop(
+                lambda index, *_: index < self._count, turn, first, parallel_iterations=1
+            )
+            return [pieces.concat(), *sums]
 
     def steps(self) -> tf.Tensor:
         """[B, T, U + 1, 2]: the log-probabilities of the blank and of the next label."""
