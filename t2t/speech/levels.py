@@ -20,21 +20,21 @@ def powers_of(samples: np.ndarray, rate: float) -> np.ndarray:
     return samples[: len(samples) // size * size].reshape(-1, size).var(1, np.float64)
 
 
-def is_steady(powers: np.ndarray) -> bool:
+def is_steady(powers: np.ndarray, least_steps: int = LEAST_STEPS) -> bool:
     """Whether it is nothing, or one unchanging noise."""
     heard = powers[powers > NOTHING]
-    if len(heard) < LEAST_STEPS:
+    if len(heard) < least_steps:
         return not len(heard)
     # A step at either end of the noise may be partly empty.
-    return bool(heard.max() < STEADY_RATIO * np.partition(heard, 2)[2])
+    return bool(heard.max() < STEADY_RATIO * np.sort(heard)[min(len(heard) // 5, 2)])
 
 
 def is_faint(powers: np.ndarray) -> bool:
     return bool(powers.max(initial=0) < FAINT)
 
 
-def is_silent(powers: np.ndarray) -> bool:
-    return is_steady(powers) and is_faint(powers)
+def is_silent(powers: np.ndarray, least_steps: int = LEAST_STEPS) -> bool:
+    return is_steady(powers, least_steps) and is_faint(powers)
 
 
 def pieces(whole: Spool, longest: int) -> Iterator[tuple[int, np.ndarray]]:

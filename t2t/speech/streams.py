@@ -126,7 +126,7 @@ class Streamer:
                 ):
                     edge = (time // upsampling // chunk + 1) * chunk * each - dropped
                     sound = samples[max(edge - self._memory, 0) : edge]
-                    if label and not levels.is_silent(levels.powers_of(sound, rate)):
+                    if label and not levels.is_silent(levels.powers_of(sound, rate), 1):
                         kept.append((int(label), int(time)))
                 yield [x for x, _ in kept], [x for _, x in kept], float(score), heard / rate
                 done = end

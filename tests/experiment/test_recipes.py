@@ -23,6 +23,7 @@ SMALL_RUNS = {
     "sst2_encoder": ([], {"accuracy"}),
     "fashion_mnist_vq": ([], {"psnr", "mse", "code_use", "code_perplexity"}),
     "fsdd_ctc": (["--gin_param=LayerByLayer.steps=1", "--hparams=num_hidden_layers=2"], {"wer"}),
+    "fsdd_connected": (["--hparams=num_hidden_layers=1"], {"wer"}),
     "fsdd_word_times": (["--hparams=num_hidden_layers=1"], {"wer", "frame_accuracy"}),
     "an4_conformer": (["--hparams=num_hidden_layers=1"], {"wer", "deletions"}),
     "an4_transducer": (["--hparams=num_hidden_layers=1"], {"wer"}),

@@ -423,3 +423,26 @@ def test_best_paths(run):
     found, [[length, *_]], [[score, *_]] = run(lambda: ops.ctc_beam_search(logits[None], [2000], 8))
     loss, _ = references.ctc_by_recurrence(log_probs, found[0, 0, :length].numpy())
     assert float(score) == pytest.approx(-loss, abs=0.01)
+
+
+@covers("TransducerSteps", "TransducerLattice", "TransducerSlopes", has_twin=False)
+def test_the_transducer_loss(run):
+    frames, labels = 40, [3, 3, 1, 17, 5, 2]
+    logits = drawn(1, frames, len(labels) + 1, 20, mean=30.0, spread=6.0)
+    with tf.GradientTape() as tape:
+        tape.watch(logits)
+        log_probs = tf.nn.log_softmax(logits[0])
+        sums = tf.cumsum(log_probs[:, 0, 0], exclusive=True)
+        for u, label in enumerate(labels):  # A whole column at a time.
+            blanks = tf.cumsum(log_probs[:, u + 1, 0], exclusive=True)
+            sums = blanks + tf.math.cumulative_logsumexp(sums + log_probs[:, u, label] - blanks)
+        exact = -sums[-1] - log_probs[-1, -1, 0]
+
+    def ours():
+        x = tf.cast(logits, tf.float32)
+        loss = ops.transducer_loss(x, [labels], [frames], [len(labels)])
+        return loss[0], tf.gradients(loss, x)[0]
+
+    for found, expected in zip(run(ours), (exact, tape.gradient(exact, logits)), strict=True):
+        error = np.linalg.norm(np.ravel(found.numpy() - expected.numpy()))
+        assert error < TOLERANCES[tf.float32] * np.linalg.norm(np.ravel(expected))
