@@ -69,11 +69,26 @@ def traced(
     return run, graph.structured_outputs
 
 
+class Recent:
+    """Keeps the last few things that were costly to make."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._kept = most, dict[Any, Any]()
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def get(self, key: Any, make: Callable[[], Any]) -> Any:
+        found = self._kept.pop(key, None) or make()
+        self._kept = dict([*self._kept.items(), (key, found)][-self._most :])
+        return found
+
+
 class Graphs:
     """A model's traced searches and passes. The last few are kept."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self._traces = model, dict[Any, Any]()
+        self._model, self._traces = model, Recent(_GRAPHS_KEPT)
         self.inputs = {name: x for name, x in model.features.items() if x.role == "input"}
         self.features = dict(model.features)
         if targets := model.features.get("targets"):
@@ -126,9 +141,7 @@ class Graphs:
     def _kept(
         self, kind: str, options: DecodeOptions, trace: Callable[[DecodeOptions], Any]
     ) -> Any:
-        graph = self._traces.pop(key := (kind, options), None) or trace(options)
-        self._traces = dict([*self._traces.items(), (key, graph)][-_GRAPHS_KEPT:])
-        return graph
+        return self._traces.get((kind, options), lambda: trace(options))
 
     def _signature(self, options: DecodeOptions) -> list[Any]:
         each, keys, real = (tf.TensorSpec([None], x) for x in (tf.int32, tf.int64, tf.float64))

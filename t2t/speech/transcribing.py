@@ -22,7 +22,7 @@ from t2t.models.joint import Joint
 from t2t.models.limits import Example, fitted, transcribes
 from t2t.models.model import Model, is_searched
 from t2t.models.one_pass import Output
-from t2t.models.prediction import Graphs
+from t2t.models.prediction import Graphs, Recent
 from t2t.search.options import DecodeOptions
 from t2t.speech import levels, recordings, streams, whisper, words
 from t2t.speech.lexicon_search import LexiconSearch, has_language_model
@@ -50,7 +50,7 @@ class Transcriber(Decoding):
 
     def __init__(self, model: Model, open_model: OpenModel | None) -> None:
         super().__init__(model)
-        self._open_model, self._tools = open_model, dict[Any, Any]()
+        self._open_model, self._tools = open_model, Recent(_TOOLS_KEPT)
         self._feature, self._vocabulary = model.features["inputs"], model.vocabulary_of("targets")
         self._settings = recordings.settings_of(self._feature)
         is_whisper = isinstance(self._vocabulary, WhisperVocabulary)
@@ -128,7 +128,7 @@ class Transcriber(Decoding):
         return super().score_tokens([self._prompted(x, options) for x in examples], options, keys)
 
     def timer(self, options: DecodeOptions) -> Timer:
-        return self._kept(("timer", options.precision), lambda: Timer(self, options))
+        return self._tools.get(("timer", options.precision), lambda: Timer(self, options))
 
     def _prompted(self, example: Example | None, options: DecodeOptions) -> Example | None:
         """Whisper's prompt is given, and not scored."""
@@ -138,14 +138,9 @@ class Transcriber(Decoding):
         given = {**example, "targets": self._whisper.prompt(options.language, options.task)}
         return after_prompt(given, example["targets"][len(self._whisper.prefix_ids) :])
 
-    def _kept(self, key: Any, make: Callable[[], Any]) -> Any:
-        tool = self._tools.pop(key, None) or make()
-        self._tools = dict([*self._tools.items(), (key, tool)][-_TOOLS_KEPT:])
-        return tool
-
     def _streamer(self, options: DecodeOptions) -> streams.Streamer:
         key = "streamer", options.precision, options.insertion_penalty
-        return self._kept(key, lambda: streams.Streamer(self.model, options))
+        return self._tools.get(key, lambda: streams.Streamer(self.model, options))
 
     def _knows_words(self, options: DecodeOptions) -> bool:
         """Whether it is a search over a lexicon."""
@@ -181,11 +176,11 @@ class Transcriber(Decoding):
         self, example: Recording, options: DecodeOptions, key: int
     ) -> Iterator[tuple[float, Output]]:
         """The start in seconds and the output of each part of a long recording."""
+        if options.target_prefix or options.stop:
+            raise UserError("target_prefix and stop are for a recording that is decoded whole.")
         settings, limit = self._settings, self.limit(options)
         whole = Spool(recordings.resampled(example.blocks(), settings.sample_rate))
         options = dataclasses.replace(options, return_beams=False)
-        if options.target_prefix or options.stop:
-            raise UserError("target_prefix and stop are for a recording that is decoded whole.")
         most = self._longest_piece(options)
         is_untuned = self._whisper and not self._feature.longest
         if is_untuned and most * settings.hop == audio.WHISPER_SECONDS * settings.sample_rate:
@@ -259,7 +254,7 @@ class Transcriber(Decoding):
         lm, searcher = "" if options.lm.lower() == "none" else options.lm, copy.copy(self)
         if lm or options.ctc_weight:
             key = "joint", lm, options.lm_weight, options.ctc_weight
-            searcher._graphs = self._kept(key, lambda: self._joint(lm, options))
+            searcher._graphs = self._tools.get(key, lambda: self._joint(lm, options))
         return Decoding.decode(searcher, examples, options, *others)
 
     def _joint(self, lm: str, options: DecodeOptions) -> Graphs:
@@ -278,7 +273,7 @@ class Transcriber(Decoding):
             files = [os.path.expanduser(each) for each in (options.lexicon, options.lm)]
             versions = [os.stat(each).st_mtime_ns for each in files if os.path.isfile(each)]
             key = *files, *versions, options.lm_weight, options.hotwords, options.hotword_weight
-            search = self._kept(key, lambda: LexiconSearch(self.model, options))
+            search = self._tools.get(key, lambda: LexiconSearch(self.model, options))
             searches: Any = lambda row: search  # noqa: E731
         else:  # Any word may be spoken, so hotwords compete with those that the model hears.
             heard = self._searched(examples, options, keys, before_batch)
