@@ -36,7 +36,11 @@ def total(b, segment_scores):
     return np.logaddexp.reduce([-np.inf, *(score for score, _ in paths(b, segment_scores))])
 
 
-def test_baum_welch_and_viterbi_match_brute_force():
+@pytest.mark.parametrize("by_state", [False, True])
+def test_baum_welch_and_viterbi_match_brute_force(by_state, monkeypatch):
+    if by_state:  # All edges into a state have one emission, which has code of its own.
+        own = AUTOMATON._replace(emissions=np.asarray(AUTOMATON.targets) // 2 * 2)
+        monkeypatch.setitem(globals(), "AUTOMATON", own)
     scores = spoiled(2 * normal(5, 4, 3) + 5, FRAMES)
     totals, posteriors = ops.forward_backward(scores, FRAMES, AUTOMATON)
     best, emissions = ops.viterbi(scores, FRAMES, AUTOMATON)

@@ -1,11 +1,37 @@
 // Baum-Welch, its segmental form, and Viterbi, for one sequence.
 #pragma once
 
-#include "automata/automata.h"
+#include "automata/layered_cpu.h"
 
 namespace t2t {
 
-inline float BaumWelchOnCpu(const Automaton& automaton, Wide* scratch, float* posteriors) {
+// The steps of any automaton, edge by edge. Each frame's alpha follows the one before in memory.
+class PlainSteps {
+ public:
+  explicit PlainSteps(const Automaton& automaton)
+      : automaton_(automaton), after_(automaton.all.states) {}
+
+  void Forward(Wide* alpha, const Wide* frame) {
+    for (size_t s = 0; s < after_.size(); ++s)
+      alpha[after_.size() + s] = automaton_.Forward(s, alpha, frame);
+  }
+
+  void Backward(const Wide* alpha, const Wide* frame, Wide total, Wide* beta, float* posteriors) {
+    for (int c = 0; c < automaton_.all.classes; ++c) {
+      posteriors[c] = Share(automaton_.Through(c, alpha, beta, frame), total);
+    }
+    std::copy_n(beta, after_.size(), after_.data());
+    for (size_t s = 0; s < after_.size(); ++s)
+      beta[s] = automaton_.Backward(s, after_.data(), frame);
+  }
+
+ private:
+  const Automaton& automaton_;
+  std::vector<Wide> after_;
+};
+
+template <typename Steps>
+float BaumWelch(const Automaton& automaton, Steps steps, Wide* scratch, float* posteriors) {
   const int64_t states = automaton.all.states, classes = automaton.all.classes;
   const int64_t frames = automaton.header.frames;
   Wide *alphas = scratch, *beta = alphas + (frames + 1) * states, *emitted = beta + states;
@@ -19,7 +45,7 @@ inline float BaumWelchOnCpu(const Automaton& automaton, Wide* scratch, float* po
     peaks += peak;
     T2T_INDEPENDENT
     for (int c = 0; c < classes; ++c) frame[c] = WideExp(scores[c] - peak);
-    for (int s = 0; s < states; ++s) alpha[states + s] = automaton.Forward(s, alpha, frame);
+    steps.Forward(alpha, frame);
   }
   Wide total = WideZero();
   for (int s = 0; s < states; ++s) {
@@ -28,18 +54,22 @@ inline float BaumWelchOnCpu(const Automaton& automaton, Wide* scratch, float* po
   }
   const float log_total = automaton.LogTotal(total, peaks);
 
-  std::fill(posteriors + frames * classes, posteriors + automaton.all.time * classes, 0.0f);
+  std::fill_n(posteriors, automaton.all.time * classes, 0.0f);
+  if (IsZero(total) || std::isnan(log_total)) {
+    std::fill_n(posteriors, frames * classes, Posterior(total, total, log_total));
+    return log_total;
+  }
   for (int64_t t = frames - 1; t >= 0; --t) {
-    Wide *frame = emitted + t * classes, *alpha = alphas + t * states;
-    for (int c = 0; c < classes; ++c) {
-      posteriors[t * classes + c] =
-          Posterior(automaton.Through(c, alpha, beta, frame), total, log_total);
-    }
-    // This alpha has served, so the next beta takes its place.
-    for (int s = 0; s < states; ++s) alpha[s] = automaton.Backward(s, beta, frame);
-    beta = alpha;
+    steps.Backward(alphas + t * states, emitted + t * classes, total, beta,
+                   posteriors + t * classes);
   }
   return log_total;
+}
+
+inline float BaumWelchOnCpu(const Automaton& automaton, Wide* scratch, float* posteriors) {
+  const std::vector<int> emissions = EmissionsOfStates(automaton);
+  if (emissions.empty()) return BaumWelch(automaton, PlainSteps(automaton), scratch, posteriors);
+  return BaumWelch(automaton, LayeredSteps(automaton, emissions), scratch, posteriors);
 }
 
 inline float ViterbiOnCpu(const Automaton& automaton, double* scratch, int64_t* emissions) {

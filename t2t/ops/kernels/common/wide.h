@@ -100,6 +100,25 @@ T2T_SHARED float PeakOf(float largest) {
   return largest == INFINITY ? NAN : largest == -INFINITY ? 0.0f : largest;
 }
 
+// Wides with their two parts apart, as vector loads need them.
+struct WideRow {
+  float* mantissas;
+  int32_t* exponents;
+
+  T2T_SHARED Wide operator[](int i) const { return {mantissas[i], exponents[i]}; }
+  T2T_SHARED void Set(int i, Wide x) const { mantissas[i] = x.mantissa, exponents[i] = x.exponent; }
+};
+
+// The memory of such a row.
+struct Wides {
+  std::vector<float> mantissas;
+  std::vector<int32_t> exponents;
+
+  explicit Wides(size_t count = 0) : mantissas(count), exponents(count) {}
+  void Add(Wide x) { mantissas.push_back(x.mantissa), exponents.push_back(x.exponent); }
+  WideRow row() { return {mantissas.data(), exponents.data()}; }
+};
+
 inline float Peak(const float* scores, int count) {
   float largest = -INFINITY;
 #pragma omp simd reduction(max : largest)

@@ -5,15 +5,6 @@
 
 namespace t2t {
 
-// Wides with their two parts apart, as vector loads need them.
-struct WideRow {
-  float* mantissas;
-  int32_t* exponents;
-
-  T2T_SHARED Wide operator[](int i) const { return {mantissas[i], exponents[i]}; }
-  T2T_SHARED void Set(int i, Wide x) const { mantissas[i] = x.mantissa, exponents[i] = x.exponent; }
-};
-
 class CtcSweep {
  public:
   // Whole vectors. The positions past the last label emit nothing.
