@@ -1,4 +1,4 @@
-"""The folder where XLA keeps what it has compiled, for the next process."""
+"""The folder that keeps traced graphs, and what XLA has compiled, for the next process."""
 
 import contextlib
 import hashlib
@@ -33,7 +33,7 @@ def turn_on(processor: str) -> None:
         own.mkdir(parents=True, exist_ok=True)
         if os.access(own, os.W_OK):
             os.environ["TF_XLA_FLAGS"] = f"{flags} {_FLAG}='{own}'"
-            _trim(folder)
+            trim()
 
 
 @contextlib.contextmanager
@@ -51,8 +51,10 @@ def mended() -> Iterator[None]:
         raise UserError(f"The cache {folder} was damaged, and is now empty. Run again.") from None
 
 
-def _trim(folder: Path) -> None:
-    size = 0
-    for path in sorted(folder.glob(_ENTRIES), key=lambda x: x.stat().st_mtime, reverse=True):
+def trim() -> None:
+    """Removes the oldest files, past the limit."""
+    folder, size = root(), 0
+    files = [x for each in (_ENTRIES, "traced/*.pb") for x in folder.glob(each)] if folder else []
+    for path in sorted(files, key=lambda x: x.stat().st_mtime, reverse=True):
         if (size := size + path.stat().st_size) > MOST_BYTES:
             path.unlink()

@@ -118,6 +118,11 @@ def cpu_has_bfloat16() -> bool:
     return bool({*processor().split()} & {"avx512_bf16", "amx_bf16"})
 
 
+def int16_is_faster() -> bool:
+    """Whether the processor multiplies more of those than floats. With AVX-512 it need not."""
+    return {*processor().split()} & {"avx2", "avx512f"} == {"avx2"}
+
+
 def start(worker_gpu: int | None) -> None:
     """Imports TensorFlow for a command that uses one GPU at most."""
     import_tensorflow()

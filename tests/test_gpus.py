@@ -141,14 +141,14 @@ def test_kernels_that_fail_their_trial_give_way_to_the_cpu_s(tmp_path, monkeypat
         ops.load("on_trial", sources)
     [message] = (x.getMessage() for x in caplog.records if x.levelname == "WARNING")
     assert "runs only on the CPU, since a trial launch failed: " in message
-    assert loader.devices(loader.loaded()[0]) == ["CPU"]
+    assert loader.loaded_build(loader.loaded()[0]).devices == ["CPU"]
 
 
 @pytest.mark.parametrize(("devices", "op"), [(["CPU"], "While"), (["CPU", "GPU"], "T2tLstm")])
 def test_on_a_gpu_the_lstm_is_one_op_or_else_its_twin(devices, op, monkeypatch):
     libraries.kernels("lstm")
     monkeypatch.setattr(runtime, "has_gpu", lambda: True)
-    monkeypatch.setattr(loader, "devices", lambda _: devices)
+    monkeypatch.setattr(loader, "loaded_build", lambda _: loader.Build(None, devices, [], ""))
     x, *weights = (np.ones(n, "f") for n in ([2, 5, 3], [3, 16], [4, 16], [16]))
     graph = tf.function(lambda: ops.lstm(x, [5, 4], *weights)).get_concrete_function().graph
     types = {each.type.removeprefix("Stateless") for each in graph.get_operations()}

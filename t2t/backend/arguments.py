@@ -1,5 +1,6 @@
 """The small values that primitives take, beside tensors."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -93,3 +94,22 @@ class AdamStep(NamedTuple):
     epsilon: float
     decay: float
     is_decoupled: bool  # The decay shrinks the weights, and is no part of the gradient.
+
+
+class BeamStep(NamedTuple):
+    """What a beam search knows once its model has stepped. Unless said, each is [batch, 1]."""
+
+    log_probs: (
+        tf.Tensor
+    )  # [batch, beam, candidates]. At the first step, a beam of 1 stands for all.
+    candidates: tf.Tensor  # Their ids.
+    running: tf.Tensor
+    generated: tf.Tensor  # With this step.
+    limits: tf.Tensor
+    penalty: tf.Tensor
+    position: tf.Tensor  # A scalar.
+    alive: Any  # The ids, lengths and scores of hypotheses, like `ended`.
+    ended: Any
+    ranked: int  # So many of an example's best candidates are looked at.
+    ends: Sequence[int]
+    is_strict: bool  # Transformers' rules hold.

@@ -6,10 +6,13 @@ import tensorflow as tf
 
 from t2t.backend import packing
 from t2t.backend.plain import Plain, tanh_gelu
+from t2t.distribute import stored
+from t2t.ops import libraries
 from t2t.ops.fused import no_seed
 
 _DTYPES = tf.float32, tf.bfloat16
 _ACTIVATIONS = {tf.nn.gelu: "gelu", tanh_gelu: "tanh_gelu", tf.nn.silu: "silu"}
+_OF_PACKED = "precision", "depth", "widths", "dtype", "relu", "epsilon"
 _FEW = 256  # The kernel of top_k sorts by insertion.
 
 
@@ -26,13 +29,20 @@ class Kernels(Plain):
         dtype, packed = how.get("dtype") or x.dtype, packing.CURRENT.get()
         if not packed:
             given = {"relu": relu, "transposed": transposed, **_drawn(how.get("drop"))}
+            given["fixed_point"] = packing.IN_INT16.get()
             found = self._library.t2t_dense(x, list(matrices), list(biases), **given)
             return [tf.cast(y, dtype) for y in found]
         precision = "int8" if packed.is_int8 else x.dtype.name
+        norm, epsilon = [], 0.0
+        if op := _maker(x, "T2tNorm"):
+            (x, *norm), epsilon = op.inputs, op.get_attr("epsilon")
         found = self._library.t2t_packed_dense(
             x,
-            [packed.once(self._library.t2t_pack, each, precision, transposed) for each in matrices],
+            [packed.once(pack, each, precision, transposed) for each in matrices],
             _read(biases),
+            norm,
+            residual=[],
+            epsilon=epsilon,
             precision=precision,
             depth=matrices[0].shape[transposed],
             widths=[each.shape[not transposed] for each in matrices],
@@ -51,6 +61,17 @@ class Kernels(Plain):
         residuals = [] if residual is None else [residual]
         if x.dtype not in _DTYPES or not x.shape.rank or not (drop or residuals):
             return super().dropout(x, drop, residual)
+        if (
+            not drop
+            and (op := _maker(x, "T2tPackedDense"))
+            and len(op.outputs) == 1
+            and not op.get_attr("R")
+        ):
+            given = {name: op.get_attr(name) for name in _OF_PACKED}
+            (rows, matrix, *rest), count = op.inputs, op.get_attr("M")
+            return self._library.t2t_packed_dense(
+                rows, [matrix], rest[:count], rest[count:], residuals, **given
+            )[0]
         return self._library.t2t_dropout(x, residual=residuals, **_drawn(drop))
 
     def activate(self, x: Any, function: Any, gate: Any = None, drop: Any = None) -> tf.Tensor:
@@ -91,8 +112,18 @@ class Kernels(Plain):
     def top_k(self, logits: Any, count: int) -> tuple[tf.Tensor, tf.Tensor]:
         return (self._library.t2t_likeliest if count <= _FEW else super().top_k)(logits, count)
 
+    def beam_step(self, given: Any, twin: Any) -> tuple:
+        values = given._asdict()
+        pairs = zip(values.pop("alive"), values.pop("ended"), strict=True)
+        values |= dict(zip(("ids", "lengths", "scores"), pairs, strict=True))
+        last, rows, *parts = self._library.t2t_beam_step(**values)
+        return last, rows, *map(given.alive._make, zip(*parts, strict=True))
+
     def global_norm(self, tensors: Any) -> tf.Tensor:
         return self._library.t2t_global_norm(tensors)
+
+    def orthogonal(self, matrices: Any) -> list[tf.Tensor]:
+        return self._library.t2t_orthogonal(matrices, packing.IN_INT16.get())
 
     def adam(self, updates: Any, step: Any) -> None:
         gradients, *variables = zip(*updates, strict=True)
@@ -104,6 +135,23 @@ class Kernels(Plain):
         ]
         handles = ([each.handle for each in group] for group in variables)
         self._library.t2t_adam(list(gradients), *handles, tf.stack(settings))
+
+
+def _maker(x: tf.Tensor, kind: str) -> tf.Operation | None:
+    """The op that has just made x, if it is of this kind. Another can then take over its work.
+
+    TensorFlow does not run the first, unless something else comes to use x.
+    """
+    is_traced_here = tf.is_symbolic_tensor(x) and x.graph is tf.compat.v1.get_default_graph()
+    return (
+        x.op
+        if is_traced_here and x.op.type == kind and x.dtype == tf.float32 and not x.consumers()
+        else None
+    )
+
+
+def pack(matrix: tf.Variable, precision: str, transposed: bool) -> tf.Tensor:
+    return libraries.kernels("layers").t2t_pack(stored.lent(matrix), precision, transposed)
 
 
 def _drawn(drop: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Weights that are made ready once, and then serve every step of a search."""
+"""How the sides of products are rounded, and weights that are packed once for a whole search."""
 
 import contextlib
 import contextvars
@@ -9,6 +9,17 @@ from typing import Any
 import tensorflow as tf
 
 CURRENT: contextvars.ContextVar["PackedWeights | None"] = contextvars.ContextVar("", default=None)
+IN_INT16 = contextvars.ContextVar("in_int16", default=False)
+
+
+@contextlib.contextmanager
+def in_int16(is_on: bool) -> Iterator[None]:
+    """The kernel of `linear` multiplies in 16-bit fixed point, both ways. The twin is as ever."""
+    token = IN_INT16.set(is_on)
+    try:
+        yield
+    finally:
+        IN_INT16.reset(token)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,13 +10,13 @@ import tensorflow as tf
 
 from t2t import runtime
 from t2t.backend import packing
-from t2t.backend.arguments import DROP_LEVELS, AdamStep, Drop, KeysValues, Span
+from t2t.backend.arguments import DROP_LEVELS, AdamStep, BeamStep, Drop, KeysValues, Span
 from t2t.dims import BATCH, Dim
 from t2t.ops.compiling import is_under_xla
 
 Sizes = tuple[int, int, int]  # Along frames, height and width.
 POINT = 1, 1, 1
-_LARGEST_INT8 = 127
+_HADAMARD = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]], "f")] * 6) / 8
 
 
 class Plain:
@@ -49,8 +49,8 @@ class Plain:
         # One large product, in both directions, where a batched one would be many small ones.
         rows = x if x.shape.rank == 2 else tf.reshape(x, [-1, matrices[0].shape[transposed]])
         if packed and packed.is_int8:
-            rows = _as_int8(rows, 1)
-            matrices = [packed.once(_as_int8, each, int(transposed)) for each in matrices]
+            rows = _as_int8(rows, 1, False)
+            matrices = [packed.once(_as_int8, each, int(transposed), True) for each in matrices]
         for index, matrix in enumerate(matrices):
             y = _product(rows, tf.cast(matrix, x.dtype), transposed)
             y = self.place(y, [BATCH, outputs[index]]) if outputs else y
@@ -219,6 +219,13 @@ class Plain:
         """The `count` highest log-probabilities of each row, and their ids."""
         return tf.math.top_k(tf.nn.log_softmax(logits), count)
 
+    def beam_step(self, given: BeamStep, twin: Callable[[BeamStep], tuple]) -> tuple:
+        """The last ids, the rows that they follow, and the new `alive` and `ended`.
+
+        Its twin is part of the search, and stands there.
+        """
+        return twin(given)
+
     def pick(self, x: tf.Tensor, indices: tf.Tensor, axis: int) -> tf.Tensor:
         """Takes `indices[b]`, of [batch, count], along an axis of `x[b]`."""
         return tf.gather(x, indices, axis=axis, batch_dims=1)
@@ -280,6 +287,20 @@ class Plain:
         """The norm of all their values together."""
         # Two gradients can be equal, and DTensor crashes on an add_n with a term twice.
         return tf.sqrt(2 * tf.reduce_sum([tf.nn.l2_loss(each) for each in tensors]))
+
+    def orthogonal(self, matrices: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Each with its singular values taken near 1, in five turns of Newton and Schulz."""
+
+        def near(x: tf.Tensor) -> tf.Tensor:
+            is_tall = x.shape[0] > x.shape[1]
+            x *= tf.math.rsqrt(tf.maximum(tf.reduce_sum(x * x), 1e-30))
+            for _ in range(5):
+                gram = tf.matmul(x, x, is_tall, not is_tall)
+                factor = 2.0315 * gram @ gram - 4.775 * gram
+                x = 3.4445 * x + (x @ factor if is_tall else factor @ x)
+            return x
+
+        return [near(each) for each in matrices]
 
     def adam(self, updates: Sequence[Sequence[Any]], step: AdamStep) -> None:
         """Each update is a gradient, its variable, and the variable's two moments."""
@@ -349,10 +370,20 @@ def _widely(multiply: Callable, x: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     return tf.cast(multiply(tf.cast(x, tf.float32), tf.cast(weights, tf.float32)), tf.bfloat16)
 
 
-def _as_int8(x: tf.Tensor, axis: int) -> tf.Tensor:
-    """The values that int8 can hold, where each vector along `axis` has a scale of its own."""
-    largest = tf.reduce_max(tf.abs(x), axis, keepdims=True)
-    return tf.round(x * (_LARGEST_INT8 / tf.maximum(largest, 1e-30))) * (largest / _LARGEST_INT8)
+def _as_int8(x: tf.Tensor, axis: int, is_weights: bool) -> tf.Tensor:
+    """A matrix whose vectors along `axis` are turned and rounded, as int8.h says."""
+    rows, depth = tf.transpose(x) if axis == 0 else x, x.shape[axis]
+    if whole := depth - depth % len(_HADAMARD):
+        turned = tf.matmul(tf.reshape(rows[:, :whole], [-1, len(_HADAMARD)]), _HADAMARD)
+        rows = tf.concat([tf.reshape(turned, [-1, whole]), rows[:, whole:]], 1)
+    largest, most = tf.reduce_max(tf.abs(rows), 1), 126 if is_weights else 127
+    if is_weights:
+        eights = tf.reshape(tf.pad(rows, [[0, 0], [0, -depth % 8]]), [rows.shape[0], -1, 2, 2, 2])
+        sums = tf.reduce_sum(tf.abs(eights), [2, 4]) + tf.abs(tf.reduce_sum(eights, [2, 4]))
+        largest = tf.reduce_max(sums, [1, 2]) / 2
+    largest = largest[:, None]
+    rows = tf.round(rows * (most / tf.maximum(largest, 1e-30))) * (largest / most)
+    return tf.transpose(rows) if axis == 0 else rows
 
 
 def split_heads(x: tf.Tensor, head: int) -> tf.Tensor:

@@ -38,6 +38,7 @@ def main(flags: Command) -> None:
         from t2t.inference.serving import routes, service
 
         run = Run.open(flags.output_dir, flags.checkpoint_path, flags.t2t_usr_dir, options)
+        run.keep_graphs(flags.t2t_usr_dir)
         with service.Service(run, flags.decode_hparams, flags.max_queue) as served:
             is_usual = flags.is_given("max_body_bytes") or not served.reader.given.audio
             most = flags.max_body_bytes if is_usual else _BODY_OF_SPEECH

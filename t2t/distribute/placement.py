@@ -33,6 +33,10 @@ class Parameter:
     def write(self, value: np.ndarray) -> None:
         self.variable.assign(value)
 
+    def write_later(self, value: Value) -> None:
+        """Like `write`, but some variables ask for the value only when they are used."""
+        self.write(value())
+
 
 class Placement:
     """One device.

@@ -30,7 +30,7 @@ from t2t.ops import fused
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.profiling import Profiler
 from t2t.training.stage import Stage
-from t2t.training.step import TrainStep, compute_dtype
+from t2t.training.step import TrainStep, precision_of
 from t2t.training.trainer import Trainer
 from t2t.training.watchdog import SLOW_WORK, Watchdog
 
@@ -112,7 +112,8 @@ def _local_devices(experiment: Experiment, hparams: HParams) -> devices.Local:
     local = devices.choose(experiment.worker_gpu, experiment.logical_cpus, has_mesh)
     path = "our kernels" if fused.may_serve() else "plain TensorFlow ops"
     path = "XLA" if experiment.compiles(has_mesh) else "DTensor" if has_mesh else path
-    _log.info("Devices: %s, in %s, with %s.", local, compute_dtype(hparams).name, path)
+    precision = precision_of(hparams, has_kernels=path == "our kernels")
+    _log.info("Devices: %s, in %s, with %s.", local, precision, path)
     if experiment.worker_gpu is None and not experiment.logical_cpus:
         gpus.warn_if_unusable()
     return local
@@ -201,7 +202,7 @@ def _train(
             trainer.state.made_by = saved_code.save(path, experiment.t2t_usr_dir)
         _log.info(
             f"Training {experiment.model} ({experiment.hparams_set}, {_size(model):,} weights) "
-            f"on {experiment.problem}, in {trainer.update.dtype.name}"
+            f"on {experiment.problem}, in {trainer.update.precision}"
             f"{' with XLA' if trainer.update.xla else ''}"
             f"{'' if placement is ONE_DEVICE else f', on {placement}'}"
             f"{f', in {stage}' if stages[1:] else ''}."

@@ -15,6 +15,7 @@ from t2t._version import RELEASE
 from t2t.data_generators import schema
 from t2t.data_generators.mixtures import Mixture
 from t2t.data_generators.reading.corpus import Corpus
+from t2t.distribute.stored import Stored
 from t2t.errors import UserError
 from t2t.experiment import pinned, saved_code, saved_settings, usr_dir
 from t2t.experiment.settings import Experiment
@@ -188,6 +189,10 @@ class RunDir:
     def features(self) -> Features:
         return schema.load(self._run["features"], self.path)
 
+    def description(self) -> dict[str, Any]:
+        """The model's name, and the features, with the checksums of their vocabularies."""
+        return {name: self._run[name] for name in ("model", "features")}
+
     def lost(self, stored: Features) -> list[dict[str, Any]]:
         """The run's vocabularies that these features lack."""
         saved = (each["vocabulary"] for each in self._run["features"].values())
@@ -233,7 +238,7 @@ class RunDir:
 
         Of the options, it reads `use_ema`.
         """
-        checkpoint, name = self.checkpoint(checkpoint_path), self._run["model"]
+        checkpoint, name = self.checkpoint(checkpoint_path).verify(), self._run["model"]
         options = options or DecodeOptions.create()
         if options.use_ema:
             if "use_ema" not in options.unset and not checkpoint.has_average:
@@ -256,7 +261,7 @@ class RunDir:
                 )
         rank = OURS + "lora_rank" if OURS + "lora_rank" in values else "lora_rank"
         hparams.inherit_values({rank: 0})  # The checkpoint merges any adapters.
-        model = build_model(name, hparams, self.features)
+        model = build_model(name, hparams, self.features, placement=Stored())
         description = describe_model(name, model)
         description |= {"hparams": values, "effects": self._run.get("effects", {})}
         if differences := checkpoint.differences(description):

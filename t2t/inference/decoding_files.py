@@ -142,6 +142,7 @@ def run(flags: Any, options: DecodeOptions) -> None:
     if flags.picture_dir and options.split_sentences:
         raise UserError("--picture_dir does not go with split_sentences.")
     opened = Run.open(output_dir, flags.checkpoint_path, flags.t2t_usr_dir, options)
+    opened.keep_graphs(flags.t2t_usr_dir)
     model = Predictor.of(opened, flags.t2t_usr_dir, flags.rescore_with)
     has_targets = flags.score_file or flags.align
     texts = None if model.coder and not has_targets else model.reader

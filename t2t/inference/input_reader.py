@@ -67,6 +67,8 @@ class InputReader:
         self.takes_chats = self.answers or getattr(self._reader, "has_chat_template", False)
         is_public_encoder = isinstance(model, Embeds) and self._reader.keeps_end
         self.takes_pairs = self.given.is_pair or (is_public_encoder and not is_tagger(model))
+        self._needs_text = (self.has_inputs and not is_headless(model)) or self.answers
+        self._is_tagger = is_tagger(model)
         self.has_probabilities = self.is_classifier or task_of(model) == "multi"
 
     def source(self, given: Input, options: DecodeOptions) -> dict[str, Any] | None:
@@ -88,7 +90,7 @@ class InputReader:
         texts, most = [given] if isinstance(given, str) else given, self._most_characters(options)
         if max(map(len, texts)) > most and not self._decoding.cuts(options):
             return None
-        if isinstance(given, str) and is_tagger(self._model):
+        if isinstance(given, str) and self._is_tagger:
             ids, found = self.words_of(given[:most], options)
             return {"inputs": ids, SCORED: words.marks(given, len(ids), found)}
         text, *second = (self._prepared(x[:most] if self.has_inputs else x[-most:]) for x in texts)
@@ -181,9 +183,8 @@ class InputReader:
 
     def source_unless_blank(self, given: Input, options: DecodeOptions) -> dict[str, Any] | None:
         """No model has seen a blank input, so whatever it said for one would be made up."""
-        needs_text = (self.has_inputs and not is_headless(self._model)) or self.answers
         is_text = not isinstance(given, list)
-        is_blank = needs_text and not "".join(given).strip() if is_text else not given  # type: ignore[arg-type]
+        is_blank = self._needs_text and not "".join(given).strip() if is_text else not given  # type: ignore[arg-type]
         return {} if is_blank else self.source(given, options)
 
     def target(self, text: str, options: DecodeOptions, goes_on: bool = False) -> Sequence[int]:

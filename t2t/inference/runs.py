@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from t2t.errors import UserError, excerpt
 from t2t.experiment.run_dir import RunDir
 from t2t.models.ensemble import ensemble_of
-from t2t.models.model import Model
+from t2t.models.model import Model, is_ours
 from t2t.search.options import DecodeOptions
 
 _log = logging.getLogger(__name__)
@@ -68,6 +68,12 @@ class Run(NamedTuple):
             None if runs[1:] else runs[0],
             exact,
         )
+
+    def keep_graphs(self, t2t_usr_dir: Any) -> None:
+        """For a command. In a program, or with a user directory, code could change the model."""
+        if self.directory and not t2t_usr_dir and is_ours(self.model):
+            built_from = self.directory.description(), self.model.hparams.values()
+            self.model.inventory.identity = repr(built_from)
 
 
 def model_of(t2t_usr_dir: Any, output_dir: str) -> Model:

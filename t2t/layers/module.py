@@ -115,6 +115,8 @@ class Inventory:
     lora: Lora | None = None
     # Once the weights will change no more, their packed forms are kept here.
     packed: dict[Any, Any] | None = None
+    # All that the model was built from. It is set only where nothing can change the model later.
+    identity: str = ""
 
 
 class Module(tf.Module):

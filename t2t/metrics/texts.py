@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
-from sacrebleu.metrics import BLEU, CHRF, TER
 
 from t2t import logs
 from t2t.errors import import_extra, unknown_name
@@ -56,6 +55,8 @@ def scorer(
     name: str, references: Sequence[Lines], tokenize: str = "auto", lowercase: bool = False
 ) -> Any:
     """One of sacreBLEU's, as its command sets it up, but for scripts with no spaces."""
+    from sacrebleu.metrics import BLEU, CHRF, TER  # Every command would wait for it.
+
     if tokenize not in BLEU_TOKENIZERS:
         raise unknown_name("BLEU tokenizer", tokenize, BLEU_TOKENIZERS)
     if tokenize == "auto":

@@ -112,7 +112,8 @@ class Training(Group, effect="training"):
     optimizer_multistep_accumulate_steps = HParam(0, minimum=0)
     """Batches in one update. Steps and schedules count updates."""
     precision = HParam("auto")
-    """`float32` or `bfloat16`. `auto` takes bfloat16 where the device is faster in it."""
+    """`float32`, `bfloat16`, or `int16`, in which our CPU kernels round only the sides of matrix
+    products. `auto` takes the fastest on the device."""
     recompute_activations = HParam(False, before=False)
     """Keeps only each block's input, and runs the block again in the backward pass. The gradients
     are the same."""
@@ -142,8 +143,9 @@ class Optimizers(Group, effect="training", needs="optimizer"):
     """Optimizers."""
 
     optimizer = HParam("adam")
-    """Or `adamw`, `adafactor`, `momentum`, `lars`, or `row_adam`: Adam with one second moment for
-    each row of an embedding."""
+    """Or `adamw`, `adafactor`, `momentum`, `lars`; `row_adam`: Adam with one second moment for
+    each row of an embedding; or `muon`: orthogonal updates for layers' matrices, and AdamW with the
+    same rate and decay for the rest."""
     optimizer_adam_beta1 = HParam(0.9, minimum=0, below=1)
     """The decay of the first moment."""
     optimizer_adam_beta2 = HParam(0.997, minimum=0, below=1)

@@ -1,9 +1,11 @@
 """Runs a model's search or scoring over lists of examples, in batches of like length."""
 
 import collections
+import functools
+import itertools
 import math
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,10 @@ from t2t.errors import UserError
 from t2t.features import SCORED, Padded
 from t2t.models import abilities, one_pass
 from t2t.models.limits import Example, Limits, Paragraph, fitted
-from t2t.models.model import Model, is_searched, one_pass_of
+from t2t.models.model import Model, is_ours, is_searched, one_pass_of
 from t2t.models.one_pass import Output
 from t2t.models.prediction import Graphs
+from t2t.ops import side_by_side
 from t2t.search.base import KEYS_A_SEED, Hypotheses, Progress, SearchRequest
 from t2t.search.options import DecodeOptions
 
@@ -23,6 +26,8 @@ from t2t.search.options import DecodeOptions
 _TOKENS_A_ROW, _BEAM_A_ROW = 128, 8
 # So much of a prompt is decoded with its continuation, which then keeps the space it starts with.
 _PROMPT_END = 16
+# A larger model's batches take more memory, and its products keep many cores busy as they are.
+_WEIGHTS_IN_LANES = 2**30
 
 
 class Decoding(Limits):
@@ -31,6 +36,7 @@ class Decoding(Limits):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self._graphs = Graphs(model)
+        self._weights = sum(math.prod(each.shape) for each in model.parameters.values())
 
     def decode(
         self,
@@ -49,18 +55,30 @@ class Decoding(Limits):
         if method := one_pass_of(self.model):
             return self._in_one_pass(method, examples, options, keys, before_batch)
         results: list[list[Output]] = [[] for _ in examples]
-        for rows, fits in self._batches(examples, options, keys, options.beam_size):
-            before_batch()
-            own = [keys[i] for i in rows]
-            if options.stop and is_searched(self.model):
-                [(_, found)] = collections.deque(self._steps(fits, options, own), maxlen=1)
-            else:
-                found = self._graphs.search(options)(*self._asked(fits, options, own))
+        batches = list(self._batches(examples, options, keys, options.beam_size))
+
+        def asked() -> Iterator[tuple[Any, ...]]:
+            for rows, fits in batches:
+                before_batch()
+                yield fits, options, [keys[i] for i in rows]
+
+        every: Iterator[Hypotheses]
+        if options.stop and is_searched(self.model):
+            every = (collections.deque(self._steps(*x), maxlen=1)[0][1] for x in asked())
+        else:
+            given = itertools.starmap(self._asked, asked())
+            every = self._on_each(self._graphs.search, options, given, len(batches))
+        for (rows, fits), found in zip(batches, every, strict=True):
             for row, outputs in zip(rows, self._outputs(found, fits, options), strict=True):
                 results[row] = outputs
                 if outputs[0].is_cut:
                     self.note("long_outputs", keys[row])
         return results
+
+    def lanes(self, options: DecodeOptions) -> int:
+        """How many batches may run at once. A user's model might not expect several."""
+        count = side_by_side.lanes() if options.batch_size > 1 and is_ours(self.model) else 1
+        return count if count * self._weights <= _WEIGHTS_IN_LANES else 1
 
     def prepare(self, options: DecodeOptions) -> None:
         """Traces what `decode` will need."""
@@ -173,13 +191,30 @@ class Decoding(Limits):
         before_batch: Callable[[], None] = lambda: None,
     ) -> list[list[Output]]:
         results: list[list[Output]] = [[] for _ in examples]
-        for rows, fits in self._batches(examples, options, keys, 1):
-            before_batch()
-            batch = self.batch([{"inputs": each["inputs"]} for each in fits])
-            found = np.array(self._graphs.one_pass(method, options)(batch))
-            for row, values, example in zip(rows, found, fits, strict=True):
+        batches = list(self._batches(examples, options, keys, 1))
+
+        def given() -> Iterator[list[Any]]:
+            for _, fits in batches:
+                before_batch()
+                yield [self.batch([{"inputs": each["inputs"]} for each in fits])]
+
+        trace = functools.partial(self._graphs.one_pass, method)
+        every = self._on_each(trace, options, given(), len(batches))
+        for (rows, fits), found in zip(batches, every, strict=True):
+            for row, values, example in zip(rows, np.array(found), fits, strict=True):
                 results[row] = one_pass.READERS[method](self.model, values, example, options)
         return results
+
+    def _on_each(
+        self, trace: Callable, options: DecodeOptions, given: Iterable[Sequence[Any]], count: int
+    ) -> Iterator[Any]:
+        """Calls a graph with each of so many lists of arguments."""
+        if not count:
+            return iter(())
+        graph = trace(options)
+        if 1 < self.lanes(options) <= count:
+            return side_by_side.results(graph, given)
+        return itertools.starmap(graph, given)
 
     def _to_score(
         self, examples: Sequence[Example | None], options: DecodeOptions, keys: Sequence[int]

@@ -17,8 +17,8 @@ from t2t.layers.lstm import Lstm, LstmEncoder, open_forget_gate
 from t2t.layers.module import Context, glorot
 from t2t.models.basic_hparams import Sizes, basic_params1
 from t2t.models.model import Model
+from t2t.models.stack_options import head_dim
 from t2t.models.t2t_model import T2TModel
-from t2t.models.transformer import head_dim
 from t2t.ops.recurrent import LstmState
 from t2t.state import State
 

@@ -3,19 +3,21 @@
 import contextlib
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from t2t import gpus
+from t2t.backend import kept_graphs
 from t2t.backend.packing import PackedWeights
 from t2t.features import SCORED, Feature, Padded, batch_signature
 from t2t.layers.module import Context, overrides
 from t2t.models import fixed_shapes
 from t2t.models.abilities import TakesCrops, require
 from t2t.models.model import Model, is_searched, search_of
-from t2t.ops import compiling, fused
+from t2t.ops import compiling, fused, side_by_side
 from t2t.search import loop
 from t2t.search.base import Hypotheses, Search, SearchRequest
 from t2t.search.options import DecodeOptions
@@ -51,36 +53,46 @@ def traced(
     xla: bool = False,
 ) -> tuple[Callable[..., Any], Any]:
     """Returns `predict` of a function as a graph, traced here and once, and the nest it gives."""
+    graph = _trace(model, options, function, signature, xla)
+    return functools.partial(_run, graph, xla), graph.structured_outputs
 
+
+def _specs(signature: Sequence[Any]) -> list[tf.TensorSpec]:
+    # Looking up a trace by nested arguments takes a millisecond, as long as a step of a search.
+    return [tf.TensorSpec(each.shape, each.dtype) for each in tf.nest.flatten(signature)]
+
+
+def _trace(
+    model: Model, options: DecodeOptions, function: Callable, signature: Sequence[Any], xla: bool
+) -> Any:
     def flat(*tensors: tf.Tensor) -> Any:
         whole = functools.partial(predict, model, options, function)
         arguments = tf.nest.pack_sequence_as(signature, tensors)
         return compiling.call(whole, arguments) if xla else whole(*arguments)
 
-    def run(*arguments: Any) -> Any:
-        with running(), gpus.out_of_memory(_TO_SAVE_MEMORY):
-            return graph(*tf.nest.flatten(arguments))
+    with contextlib.nullcontext() if xla else fused.one_op_at_a_time():
+        return tf.function(flat, autograph=False).get_concrete_function(*_specs(signature))
 
-    # Looking up a trace by nested arguments takes a millisecond, as long as a step of a search.
-    specs = [tf.TensorSpec(each.shape, each.dtype) for each in tf.nest.flatten(signature)]
-    running: Any = contextlib.nullcontext if xla else fused.one_op_at_a_time
-    with running():
-        graph = tf.function(flat, autograph=False).get_concrete_function(*specs)
-    return run, graph.structured_outputs
+
+def _run(graph: Callable[..., Any], xla: bool, *arguments: Any) -> Any:
+    running = contextlib.nullcontext() if xla else fused.one_op_at_a_time()
+    with running, side_by_side.counted(), gpus.out_of_memory(_TO_SAVE_MEMORY):
+        return graph(*tf.nest.flatten(arguments))
 
 
 class Recent:
     """Keeps the last few things that were costly to make."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._kept = most, dict[Any, Any]()
+        self._most, self._kept, self._lock = most, dict[Any, Any](), threading.RLock()
 
     def __len__(self) -> int:
         return len(self._kept)
 
     def get(self, key: Any, make: Callable[[], Any]) -> Any:
-        found = self._kept.pop(key, None) or make()
-        self._kept = dict([*self._kept.items(), (key, found)][-self._most :])
+        with self._lock:
+            found = self._kept.pop(key, None) or make()
+            self._kept = dict([*self._kept.items(), (key, found)][-self._most :])
         return found
 
 
@@ -105,7 +117,7 @@ class Graphs:
 
             batch, request = self._signature(options)
             if not fixed_shapes.are_wanted(self._model, options):
-                return traced(self._model, options, decode, [batch, request])[0]
+                return self._graph("search", options, decode, [batch, request], Hypotheses)
             request = request._replace(room=(tf.TensorSpec([], tf.int32),))
             compiled = traced(self._model, options, decode, [batch, request], xla=True)[0]
             return functools.partial(fixed_shapes.search, self._model, compiled)
@@ -122,7 +134,8 @@ class Graphs:
         signature = [batch_signature(self.inputs | {name: self.features[name] for name in more})]
         function = getattr(self._model, method)
         plain = DecodeOptions.create(f"precision={options.precision},crops={options.crops}")
-        return self._kept(method, plain, lambda x: traced(self._model, x, function, signature)[0])
+        trace = functools.partial(self._graph, method, function=function, signature=signature)
+        return self._kept(method, plain, trace)
 
     def heat(self, options: DecodeOptions, rows: int) -> tuple[tf.Tensor, ...]:
         """That of a request."""
@@ -142,6 +155,23 @@ class Graphs:
         self, kind: str, options: DecodeOptions, trace: Callable[[DecodeOptions], Any]
     ) -> Any:
         return self._traces.get((kind, options), lambda: trace(options))
+
+    def _graph(
+        self,
+        kind: str,
+        options: DecodeOptions,
+        function: Callable,
+        signature: Sequence[Any],
+        result: Callable[..., Any] = lambda only: only,
+    ) -> Callable[..., Any]:
+        """From the user's cache, if it is there. `result` gives its flat outputs their form."""
+        place = kept_graphs.place_of(self._model.inventory, kind, options.values())
+        if kept := place and kept_graphs.load(place, self._model.inventory, _specs(signature)):
+            return lambda *arguments: result(*_run(kept, False, *arguments))
+        graph = _trace(self._model, options, function, signature, False)
+        if place:
+            kept_graphs.save(place, self._model.inventory, graph)
+        return functools.partial(_run, graph, False)
 
     def _signature(self, options: DecodeOptions) -> list[Any]:
         each, keys, real = (tf.TensorSpec([None], x) for x in (tf.int32, tf.int64, tf.float64))

@@ -10,6 +10,7 @@ from t2t.hparams import Group, HParam, HParams
 from t2t.layers import positions, recurrence, stacks
 from t2t.models import transformer
 from t2t.models.classifier import TransformerEncoder
+from t2t.models.stack_options import options_from
 
 __all__ = [
     "adaptive_universal_transformer_base",
@@ -70,7 +71,7 @@ class _Recurrent(transformer.TransformerParts):
         hparams = self.hparams
         transition = choose("transformer_ffn_type", hparams.transformer_ffn_type, _TRANSITIONS)
         depth = hparams.num_inrecurrence_layers
-        options = transformer.options_from(hparams, self.hidden, depth, transition)
+        options = options_from(hparams, self.hidden, depth, transition)
         return dataclasses.replace(options, recurrence=_recurrence(hparams))
 
 

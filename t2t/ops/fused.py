@@ -90,7 +90,7 @@ def _dense(op: tf.Operation, upstream: Any) -> list[tf.Tensor]:
 @tf.RegisterGradient("T2tDense")
 def _dense_gradient(op: tf.Operation, *upstream: Any) -> list[Any]:
     x, *weights, _ = op.inputs
-    count, given = op.get_attr("N"), _attributes(op, "relu", "transposed", "dropped")
+    count, given = op.get_attr("N"), _attributes(op, "relu", "transposed", "dropped", "fixed_point")
     # Any other output would only be kept alive for nothing.
     outputs = op.outputs if given["relu"] else [x] * count
     # A tape says which inputs it does not watch.

@@ -69,8 +69,14 @@ def _module_if_it_builds(name: str) -> Any:
         return None
 
 
+def holding(ops: set[str]) -> list[str]:
+    """The names of our libraries, among those that are loaded, with any of these ops."""
+    loaded = (each.name for each in loader.loaded() if each.name in BUILT_IN)
+    return [name for name in loaded if any(hasattr(_module(name), op) for op in ops)]
+
+
 def runs_on_gpu(name: str) -> bool:
-    return "GPU" in loader.devices(BUILT_IN[name])
+    return "GPU" in loader.loaded_build(BUILT_IN[name]).devices
 
 
 def integers(name: str, values: Any) -> tf.Tensor:

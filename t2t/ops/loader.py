@@ -207,9 +207,8 @@ def load(name: str, sources: Iterable[str | os.PathLike[str]]) -> Any:
     return _loaded[library][0]
 
 
-def devices(library: Library) -> list[str]:
-    """Those that a loaded library has kernels for."""
-    return _loaded[Library.create(library.name, library.sources)][1].devices
+def loaded_build(library: Library) -> Build:
+    return _loaded[Library.create(library.name, library.sources)][1]
 
 
 def loaded() -> list[Library]:

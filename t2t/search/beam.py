@@ -13,6 +13,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from t2t.backend import primitives
+from t2t.backend.arguments import BeamStep
 from t2t.search.base import Hypotheses, Progress, Search, take
 from t2t.search.options import DecodeOptions
 from t2t.state import State
@@ -37,41 +39,49 @@ class BeamSearch(Search):
         return Progress(zeros, zeros == 0, alive, none)
 
     def step(self, progress: Progress, state: State) -> tuple[Progress, State]:
-        (previous, running, alive, ended), options = progress, self.options
+        (_, running, alive, ended), options = progress, self.options
         beam, spread = options.beam_size, 1 + max(len(self.ends), 1)
         limits, generated = self.request.limits[:, None], self._generated(progress) + 1
         log_probs, ids, state = self._candidates(progress, state, spread * beam)
-        each = log_probs.shape[2]
-        totals = tf.reshape(alive.scores[..., None] + log_probs, [-1, beam * each])
-        totals, flat = tf.math.top_k(totals, beam * min(spread, each))
-        width = tf.shape(previous)[1]  # At the first step it is 1, since the beams are all alike.
+        given = BeamStep(
+            *(log_probs, ids, running, generated, limits, length_penalty(generated, options)),
+            *(state.position, alive, ended, beam * min(spread, log_probs.shape[2])),
+            ends=list(self.ends),
+            is_strict=options.length_penalty is not None,
+        )
+        last, rows, alive, ended = primitives.beam_step(given, self._next_beams)
+        state = self.stepper.layout.take_rows(state, rows)
+        return self._checked(Progress(last, running, alive, ended)), state
+
+    def _next_beams(self, x: BeamStep) -> tuple[tf.Tensor, tf.Tensor, Hypotheses, Hypotheses]:
+        beam, each = self.options.beam_size, x.log_probs.shape[2]
+        totals = tf.reshape(x.alive.scores[..., None] + x.log_probs, [-1, beam * each])
+        totals, flat = tf.math.top_k(totals, x.ranked)
+        width = tf.shape(x.log_probs)[1]
         flat %= width * each
-        parents, ids = flat // each, take(tf.reshape(ids, [-1, width * each]), flat)
+        parents, ids = flat // each, take(tf.reshape(x.candidates, [-1, width * each]), flat)
         grown = Hypotheses(
-            self._longer(take(alive.ids, parents), ids),
-            tf.fill(tf.shape(ids), state.position),
+            self._longer(take(x.alive.ids, parents), ids),
+            tf.fill(tf.shape(ids), x.position),
             totals,
         )
 
-        ends = accepted = self._is_end(ids, generated)
-        if options.length_penalty is not None:
-            ends |= generated >= limits
-            accepted = ends & (tf.range(ids.shape[1]) < beam)
-        penalised = totals / length_penalty(generated, options)
-        scores = tf.where(accepted & running, penalised, -math.inf)
-        ended = _joined(self._padded(ended), grown._replace(scores=scores)).best(beam)
+        ends = accepted = self._is_end(ids, x.generated)
+        if x.is_strict:
+            ends |= x.generated >= x.limits
+            accepted = ends & (tf.range(x.ranked) < beam)
+        scores = tf.where(accepted & x.running, totals / x.penalty, -math.inf)
+        ended = _joined(self._padded(x.ended), grown._replace(scores=scores)).best(beam)
 
         totals, kept = tf.math.top_k(tf.where(ends, -math.inf, totals), beam)
-        stopped = self._padded(alive)
+        stopped = self._padded(x.alive)
         alive = Hypotheses(
-            tf.where(running[..., None], take(grown.ids, kept), stopped.ids),
-            tf.where(running, state.position, stopped.lengths),
-            tf.where(running, totals, stopped.scores),
+            tf.where(x.running[..., None], take(grown.ids, kept), stopped.ids),
+            tf.where(x.running, x.position, stopped.lengths),
+            tf.where(x.running, totals, stopped.scores),
         )
-        rows = take(parents, kept) + width * tf.range(tf.shape(limits)[0])[:, None]
-        state = self.stepper.layout.take_rows(state, tf.reshape(rows, [-1]))
-
-        return self._checked(Progress(take(ids, kept), running, alive, ended)), state
+        rows = take(parents, kept) + width * tf.range(tf.shape(x.limits)[0])[:, None]
+        return take(ids, kept), tf.reshape(rows, [-1]), alive, ended
 
     def stop(self, progress: Progress, which: tf.Tensor) -> Progress:
         _, running, alive, ended = progress

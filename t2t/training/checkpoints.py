@@ -17,6 +17,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Container, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ _log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 WEIGHTS, SLOTS, AVERAGE = "weights/", "slots/", "average/"
 FROZEN = "frozen.npz"
+_PIECE = 2**20
 DESCRIPTION = "model", "hparams", "effects", "release", "features", "layouts"
 
 
@@ -55,7 +57,7 @@ class Checkpoint:
     It gives the weights of a model with no LoRA: any adapters are merged into their matrices.
     """
 
-    _merges, _averages = True, False
+    _merges, _averages, _is_verified = True, False, False
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -76,9 +78,15 @@ class Checkpoint:
 
     def verify(self) -> "Checkpoint":
         """Checks every array against its checksum."""
-        with self._reading():
-            if damaged := self._archive.testzip():
-                raise ValueError(f"{damaged} fails its checksum")
+
+        def check(name: str) -> None:
+            with self._archive.open(name) as member:
+                while member.read(_PIECE):
+                    pass
+
+        with self._reading(), ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+            list(threads.map(check, [] if self._is_verified else self._archive.namelist()))
+        self._is_verified = True
         return self
 
     @property
@@ -159,13 +167,20 @@ class Checkpoint:
             found = "; ".join(f"{side} {some(sorted(paths))}" for side, paths in sides if paths)
             raise UserError(f"The {group[:-1]} in {self.path} do not fit: {found}.")
         for path, parameter in parameters.items():
-            value = self.read(path, group)
-            if value.shape != parameter.shape:
+            if (shape := self._shape(path, group)) != parameter.shape:
                 raise UserError(
-                    f"{path} has shape {value.shape} in {self.path}, but "
-                    f"{parameter.shape} in the model."
+                    f"{path} has shape {shape} in {self.path}, but {parameter.shape} in the model."
                 )
-            parameter.write(value)
+            parameter.write_later(functools.partial(self.read, path, group))
+
+    def _shape(self, path: str, group: str) -> tuple[int, ...]:
+        if self._frozen and f"{group}{path}.npy" not in self._archive.NameToInfo:
+            return self._frozen._shape(path, group)
+        with self._reading(), self._archive.open(f"{group}{path}.npy") as member:
+            np.lib.format.read_magic(member)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        # Any other kind of array is read now, so that a refusal of it does not come later.
+        return shape if dtype == np.float32 else self._read(path, group).shape
 
     def differences(self, description: Mapping[str, Any]) -> list[str]:
         """Why these weights would not mean the same in a model that `describe_model` described."""

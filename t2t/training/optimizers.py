@@ -94,6 +94,38 @@ class AdamW(Adam):
     _is_decoupled = True
 
 
+class Muon(AdamW):
+    """Moves a layer's matrix along its momentum, made orthogonal (Jordan et al., 2024).
+
+    Tables, biases and norms take AdamW. An update has about the size of AdamW's, so one rate and
+    one decay serve both (Liu et al., 2025).
+    """
+
+    _MOMENTUM, _SIZE = 0.95, 0.2
+
+    def _slot_dims(self, path: str, dims: Sequence[Dim]) -> dict[str, Sequence[Dim]]:
+        is_matrix = path.rpartition("/")[2] == "kernel" and len(dims) == 2
+        return {"muon_m": dims} if is_matrix else super()._slot_dims(path, dims)
+
+    def apply(
+        self, gradients: Mapping[str, tf.Tensor], rate: Any, step: Any, scale: Any = None
+    ) -> None:
+        own = {k: x for k, x in gradients.items() if f"{k}/muon_m" in self.slots}
+        super().apply({k: x for k, x in gradients.items() if k not in own}, rate, step, scale)
+        ahead = []  # As in Nesterov's momentum. Only the direction counts.
+        for path, gradient in own.items():
+            gradient = gradient if scale is None else gradient * scale
+            total = self._MOMENTUM * self._slot(path, "muon_m") + gradient
+            self._slot(path, "muon_m").assign(total, read_value=False)
+            ahead.append(self._MOMENTUM * total + gradient)
+        for path, direction in zip(own, ahead and primitives.orthogonal(ahead), strict=True):
+            variable, shape = self.parameters[path].variable, self.parameters[path].shape
+            update = rate * self._SIZE * max(shape) ** 0.5 * direction
+            variable.assign_sub(
+                update + rate * self.hparams.weight_decay * variable, read_value=False
+            )
+
+
 class RowAdam(Adam):
     """Adam that keeps one second moment for each row of an embedding: the row's mean.
 
@@ -206,6 +238,7 @@ _OPTIMIZERS: dict[str, type[Optimizer]] = {
     "adafactor": Adafactor,
     "momentum": Momentum,
     "lars": Lars,
+    "muon": Muon,
     "rowadam": RowAdam,
 }
 

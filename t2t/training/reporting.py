@@ -84,7 +84,12 @@ class Reporter(contextlib.AbstractContextManager):
         self._bar.set_postfix_str(f"loss {loss:.3f}, {speed:,.0f} tokens/s", refresh=False)
         if not is_due:
             return
-        values = {"loss": loss, "learning_rate": rate, "tokens_per_second": speed}
+        values = {
+            "loss": loss,
+            "learning_rate": rate,
+            "tokens": round(tokens),
+            "tokens_per_second": speed,
+        }
         skipped = {
             f"skipped_{k}": sum(each.skipped[k] for each in self._window) for k in result.skipped
         }

@@ -1,5 +1,6 @@
 """The traced training step: losses, gradients, accumulation, clipping and the update."""
 
+import contextlib
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
@@ -8,13 +9,14 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from t2t import graph_cache, runtime
-from t2t.backend import primitives
+from t2t.backend import packing, primitives
 from t2t.distribute.placement import Parameter
 from t2t.errors import UserError, choose, unknown_name
 from t2t.features import Batch, batch_signature
 from t2t.hparams import HParams
 from t2t.layers.module import Context
 from t2t.models.model import Model, checked_outputs, refuse_foreign_variables
+from t2t.ops import fused
 from t2t.ops.libraries import named_failures
 from t2t.training.optimizers import make_optimizer
 
@@ -40,10 +42,23 @@ class _Pass(NamedTuple):
     updates: list[tuple[tf.Variable, tf.Tensor]]  # For a trainable variable, the change.
 
 
+def precision_of(hparams: HParams, has_kernels: bool = False) -> str:
+    """With `auto`, the fastest on this machine. Without our kernels, int16 is float32."""
+    int16 = "int16" if has_kernels else "float32"
+    auto = (
+        "bfloat16"
+        if runtime.bfloat16_is_faster()
+        else int16
+        if runtime.int16_is_faster()
+        else "float32"
+    )
+    names = {"auto": auto, "float32": "float32", "bfloat16": "bfloat16", "int16": int16}
+    return choose("precision", hparams.precision, names)
+
+
 def compute_dtype(hparams: HParams) -> tf.DType:
-    auto = tf.bfloat16 if runtime.bfloat16_is_faster() else tf.float32
-    dtypes = {"auto": auto, "float32": tf.float32, "bfloat16": tf.bfloat16}
-    return choose("precision", hparams.precision, dtypes)
+    """That of activations."""
+    return tf.as_dtype(precision_of(hparams))
 
 
 class TrainStep:
@@ -58,6 +73,8 @@ class TrainStep:
         """The optimizer counts its updates from the step after `start`, when its slots were new."""
         self.model, self.xla, self._seed, self._start = model, xla, seed, start
         self.placement = placement = model.inventory.placement
+        has_kernels = fused.may_serve() and not (xla or placement.is_mesh)
+        self.precision = precision_of(model.hparams, has_kernels)
         self.dtype = compute_dtype(model.hparams)
         self.batches_per_step = max(model.hparams.optimizer_multistep_accumulate_steps, 1)
         self._frozen = {model.parameters[path].variable.ref() for path in frozen_paths(model)}
@@ -151,7 +168,7 @@ class TrainStep:
         context = Context(
             True, self.dtype, step, self._seed, batch_index, is_static, self.placement
         )
-        with tf.GradientTape() as tape:
+        with self._in_precision(), tf.GradientTape() as tape:
             outputs = checked_outputs(self.model, batch, context)
             losses, self._reasons = list(outputs.losses.values()), list(outputs.skipped)
             counts = self._totals([*(each.count for each in losses), *outputs.skipped.values()])
@@ -160,7 +177,8 @@ class TrainStep:
             )
         refuse_foreign_variables(self.model, tape.watched_variables())
         variables = {path: each.variable for path, each in self.optimizer.parameters.items()}
-        found = tape.gradient(loss, variables)
+        with self._in_precision():  # Some blocks may run again.
+            found = tape.gradient(loss, variables)
         self._used = [path for path in variables if found[path] is not None]
         if not self._used:
             raise UserError(f"The loss of {type(self.model).__name__} depends on no variable.")
@@ -175,6 +193,9 @@ class TrainStep:
         ]
         counts = [counts[0], *counts[len(losses) :]]
         return _Pass(loss, counts, dict(zip(self._used, gradients, strict=True)), updates)
+
+    def _in_precision(self) -> contextlib.AbstractContextManager[None]:
+        return packing.in_int16(self.precision == "int16")
 
     def _dense(self, path: str, gradient: tf.Tensor) -> tf.Tensor:
         parameter = self.optimizer.parameters[path]
@@ -208,7 +229,8 @@ class TrainStep:
         norm = primitives.global_norm(list(gradients.values()))
         limit = self.model.hparams.clip_grad_norm
         scale = limit / tf.maximum(norm, limit) if limit else None
-        self.optimizer.apply(gradients, rate, step - self._start, scale)
+        with self._in_precision():
+            self.optimizer.apply(gradients, rate, step - self._start, scale)
         return norm
 
 

@@ -360,6 +360,21 @@ def test_sigterm_finishes_open_requests(served, model):
     assert "Traceback" not in served.process.stderr.read()
 
 
+def test_several_threads_of_a_batcher_each_take_a_batch():
+    meeting, sizes = threading.Barrier(2, timeout=60), []
+
+    def work(kind, items):
+        sizes.append(len(items))
+        meeting.wait()  # Only two at once can pass.
+        return [-each for each in items]
+
+    batcher = Batcher(work, enough=2, capacity=9, threads=2)
+    jobs = [batcher.submit(0, [i, i + 1]) for i in range(4)]
+    assert [each.result() for each in jobs] == [[-i, -i - 1] for i in range(4)]
+    batcher.close()
+    assert sizes == [2] * 4
+
+
 def test_the_batcher_joins_jobs_bounds_its_queue_and_keeps_faults_apart():
     calls, started, gate = [], threading.Event(), threading.Event()
 

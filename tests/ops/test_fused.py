@@ -9,7 +9,8 @@ import pytest
 import tensorflow as tf
 
 from t2t.backend import primitives
-from t2t.backend.packing import PackedWeights
+from t2t.backend.arguments import BeamStep
+from t2t.backend.packing import PackedWeights, in_int16
 from t2t.backend.plain import Plain
 from t2t.dims import Dim
 from t2t.layers import attention, dense
@@ -21,6 +22,9 @@ from t2t.layers.losses import cross_entropy
 from t2t.layers.module import Context, Module
 from t2t.layers.norm import LayerNorm, RMSNorm
 from t2t.ops import fused, libraries
+from t2t.search.base import Hypotheses
+from t2t.search.beam import BeamSearch
+from t2t.search.options import DecodeOptions
 from t2t.state import State
 from tests.helpers import ROOT, log_softmax
 
@@ -241,18 +245,32 @@ def test_a_cache_that_is_still_held_is_not_overwritten():
     assert [x.whole()[0].numpy().ravel().tolist() for x in branches] == [[1, 2, 3], [1, 2, 4]]
 
 
-def as_int8(x, axis):
-    scale = np.abs(x).max(axis, keepdims=True, initial=1e-30).astype("f")
-    return np.round(x * (np.float32(127) / scale)).astype(float) * scale / 127
+def as_int8(x, is_weights):
+    """Each row, turned in blocks of 64, and rounded. NaN where that could go either way."""
+    x, depth = x.astype(float), x.shape[1]
+    signs = np.array([[(-1) ** (i & j).bit_count() for i in range(64)] for j in range(64)])
+    for first in range(0, depth - 63, 64):
+        x[:, first : first + 64] = x[:, first : first + 64] @ signs / 8
+    most, largest = 127, np.abs(x).max(1, initial=1e-30)
+    if is_weights:
+        fours = [
+            [i + j for j in (0, 1, 4, 5) if i + j < depth] for i in range(depth) if i % 8 in (0, 2)
+        ]
+        sums = [np.maximum(sign * x[:, four], 0).sum(1) for four in fours for sign in (1, -1)]
+        most, largest = 126, np.max(sums, 0, initial=1e-30)
+    x *= (np.float32(most) / largest.astype("f"))[:, None]
+    is_tie = np.isclose(x % 1, 0.5, 0, 1e-5) & (x % 1 != 0.5)
+    return np.where(is_tie, np.nan, np.round(x)) * largest[:, None] / most
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize(("rows", "inputs", "outputs"), [*SHAPES, (4, 1030, 65)])
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [*SHAPES, (4, 1030, 65), (4, 40, 4)])
 def test_packed_products(rows, inputs, outputs, transposed):
-    generator = np.random.default_rng(0)
-    x, matrix = (generator.normal(size=n).astype("f") for n in ([rows, inputs], [inputs, outputs]))
+    # These are turned with no rounding, in any order.
+    drawn = (np.random.default_rng(0).normal(size=n) for n in ([rows, inputs], [inputs, outputs]))
+    x, matrix = (np.round(each * 2**13).astype("f") / 2**13 for each in drawn)
     x[1:2], matrix[:, 1:2] = 0, 0
-    x[2:3], matrix[:, 2:3] = -1, 1  # Every product is the largest.
+    x[2:3], matrix[:, 2:3], x[3:4], matrix[:, 3:4] = -1, 1, 1, -1  # Every product is the largest.
     variable, bias = tf.Variable(matrix.T if transposed else matrix), tf.Variable(noise(outputs))
 
     def product(is_int8, dtype=tf.float32, x=x):
@@ -264,15 +282,60 @@ def test_packed_products(rows, inputs, outputs, transposed):
         return tf.cast(x, tf.bfloat16).numpy().astype(float)
 
     def check(found, left, right):
-        np.testing.assert_allclose(found, np.maximum(left @ right + bias.numpy(), 0), 1e-5, 2e-4)
+        is_known = ~np.isnan(expected := np.maximum(left @ right + bias.numpy(), 0))
+        assert is_known.sum() >= 0.7 * is_known.size
+        np.testing.assert_allclose(found[is_known], expected[is_known], 1e-5, 2e-4)
 
     check(product(False), x, matrix.astype(float))
     check(product(False, tf.bfloat16), halved(x), halved(matrix))
-    check(product(True), as_int8(x, 1), as_int8(matrix, 0))
+    check(product(True), as_int8(x, False), as_int8(matrix.T, True).T)
     with libraries.twins():
-        check(product(True), as_int8(x, 1), as_int8(matrix, 0))
+        check(product(True), as_int8(x, False), as_int8(matrix.T, True).T)
     for is_int8 in False, True:  # The other rows do not change one bit.
         np.testing.assert_array_equal(product(is_int8, x=x[-1:]), product(is_int8)[-1:])
+
+
+def test_in_int8_an_outlying_channel_does_not_drown_the_others():
+    x, matrix = noise(8, 512).numpy(), noise(512, 64).numpy()
+    x[:, 7], matrix[7] = 300, 0  # A step of 300 / 127 would lose most of the others.
+    with PackedWeights(True, tf.init_scope, {}).in_use():
+        [found] = primitives.linear(tf.constant(x), [tf.Variable(matrix)])
+    assert np.linalg.norm(found - x @ matrix) < 0.25 * np.linalg.norm(x @ matrix)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [*SHAPES, (1100, 1030, 530)])
+def test_products_in_int16_and_their_gradients(rows, inputs, outputs, transposed):
+    """Rows of very different sizes each keep their digits. Equal values give the largest sums."""
+    x, matrix = noise(rows, inputs).numpy(), noise(inputs, outputs, seed=1).numpy()
+    x[1:2], x[2:3], matrix[:, 2:3] = 0, 1, 1
+    x[3:4] *= 2.0**-40
+    variable = tf.Variable(matrix.T if transposed else matrix)
+
+    def product(x):
+        return primitives.linear(x, [variable], transposed=transposed)
+
+    exact = with_gradients(product, [x], [variable], tf.float32)
+    with in_int16(True):
+        found = with_gradients(product, [x], [variable], tf.float32)
+        np.testing.assert_array_equal(product(tf.constant(x[-1:]))[0], found[0][-1:])
+    np.testing.assert_allclose(exact[0], x.astype(float) @ matrix, 1e-4, 1e-3)
+    for rough, wanted in zip(found, exact, strict=True):
+        errors, sizes = (np.linalg.norm(each, axis=1) for each in (rough - wanted, wanted))
+        assert (errors <= 2e-3 * sizes).all() and (rows < 5 or errors.any())
+
+
+def test_a_full_cache_drops_what_no_hypothesis_has(library):
+    """At each step all four rows go on from one of them, as a beam often does."""
+    keys = values = tf.zeros([0, 1])
+    entries, history = tf.zeros([4, 0], tf.int32), []
+    for step in range(200):
+        new = tf.reshape(tf.range(4.0) + 4 * step, [4, 1, 1])
+        keys, values, entries = library.t2t_cache_append(keys, values, entries, new, -new, True)
+        entries, history = tf.gather(entries, [step % 4] * 4), [*history, 4 * step + step % 4]
+    np.testing.assert_array_equal(tf.gather(keys, entries)[..., 0], [history] * 4)
+    np.testing.assert_array_equal(-tf.gather(values, entries)[..., 0], [history] * 4)
+    assert len(keys) < 2 * 200
 
 
 @pytest.mark.parametrize(("vocab", "count"), [(2, 1), (19, 18), (1001, 10)])
@@ -287,13 +350,56 @@ def test_likeliest(vocab, count):
     )
 
 
+@pytest.mark.parametrize("is_strict", [False, True])
+@pytest.mark.parametrize(("width", "each", "ranked"), [(3, 7, 9), (1, 7, 6), (3, 2, 6)])
+def test_a_step_of_the_beam_is_its_twin_even_at_ties(width, each, ranked, is_strict):
+    random, batch, beam = np.random.default_rng(0), 200, 3
+
+    def whole(most, *shape):
+        return tf.constant(random.integers(0, most, [batch, *shape]), tf.int32)
+
+    def scores(*shape):
+        return tf.constant(random.choice([-np.inf, -3, -2, -1, -0.5], [batch, *shape]), tf.float32)
+
+    alive, ended = (Hypotheses(whole(9, beam, 4), whole(5, beam), scores(beam)) for _ in range(2))
+    each_example = whole(5, 1) > 0, whole(4, 1), whole(4, 1), tf.cast(whole(2, 1) + 1, tf.float32)
+    given = BeamStep(
+        *(scores(width, each), whole(5, width, each), *each_example, tf.constant(5), alive, ended),
+        *(ranked, [1, 2], is_strict),
+    )
+    twin = BeamSearch(None, None, DecodeOptions.create(f"beam_size={beam}"), [], [1, 2])._next_beams
+    found, expected = (tf.nest.flatten(x) for x in (primitives.beam_step(given, None), twin(given)))
+    for x, y in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(x, y)
+
+
+@pytest.mark.parametrize("is_int8", [False, True])
+@pytest.mark.parametrize("kind", [LayerNorm, RMSNorm])
+def test_a_packed_product_takes_over_its_norm_and_residual(kind, is_int8):
+    root, width = Module(), Dim("width", 67)
+    norm, layer = kind(root, "norm", width), dense.Dense(root, "dense", width, Dim("same", 67))
+    shaken(root)
+
+    def block(x):
+        with PackedWeights(is_int8, tf.init_scope, {}).in_use():
+            return primitives.dropout(layer(norm(x)), None, residual=x)
+
+    traced = tf.function(block, autograph=False).get_concrete_function(x := noise(3, 5, 67))
+    last = traced.outputs[0].op.inputs[0].op
+    assert (last.type, last.inputs[0].op.type) == ("T2tPackedDense", "Placeholder")
+    np.testing.assert_allclose(traced(x), block(x), 0, 1e-6)  # An eager call runs three kernels.
+
+
 def test_nan_is_never_hidden(library):
     x = tf.tensor_scatter_nd_update(noise(2, 1, 20), [[0, 0, 18]], [np.nan])
     matrix, none, flat = noise(20, 20), fused.no_seed(), x[:, 0]
     given = {"precision": "int8", "depth": 20, "widths": [20], "dtype": tf.float32, "relu": True}
     for result in (
         library.t2t_dense(tf.cast(x, tf.bfloat16), [matrix], [], none, relu=True)[0],
-        library.t2t_packed_dense(x, [library.t2t_pack(matrix, "int8", False)], [], **given)[0],
+        library.t2t_dense(x, [matrix], [], none, relu=True, fixed_point=True)[0],
+        library.t2t_packed_dense(x, [library.t2t_pack(matrix, "int8", False)], [], [], [], **given)[
+            0
+        ],
         library.t2t_norm(x, matrix[0], [], 1e-6),
         *(library.t2t_activation(x[..., 18:19], [], none, f, 0) for f in ("gelu", "silu")),
         library.t2t_attention(x, x, x, [[0]], [[1]], none, [], head=20),
@@ -314,7 +420,7 @@ MISTAKES = {
     "Dropout needs relu": lambda k: k.t2t_dense(X, [W], [], SEED, dropped=5),
     "dy must have shape": lambda k: k.t2t_dense_grad(X, [W], [], [X], [X[:1]], False, 0),
     "packed must have shape": lambda k: k.t2t_packed_dense(
-        X, [[1]], [], "int8", 4, [4], tf.float32
+        X, [[1]], [], [], [], "int8", 4, [4], tf.float32
     ),
     "no scalar": lambda k: k.t2t_norm(1.0, V, [], 1e-6),
     "scale must have shape": lambda k: k.t2t_norm(X, V[:3], [], 1e-6),
@@ -331,6 +437,24 @@ MISTAKES = {
     "4 frequencies do not fit": lambda k: k.t2t_rotate(X, 0, V),
     "no entry -1": lambda k: k.t2t_cache_append(W, W, [[0], [-1]], X, X),
     "The label 4 is not in": lambda k: k.t2t_logit_sums(W, [0, 1, 4, 2]),
+    "x must have shape": lambda k: k.t2t_orthogonal([X], False),
+    "do not fit a beam of 3": lambda k: k.t2t_beam_step(
+        *(
+            X[:, :2],
+            0,
+            True,
+            0,
+            0,
+            1.0,
+            0,
+            [tf.cast(X, tf.int32)] * 2,
+            [0, 0],
+            [0.0, 0.0],
+            6,
+            [],
+            False,
+        )
+    ),
     "fewer than 5": lambda k: k.t2t_likeliest(W, 5),
     "does not fit its variable": lambda k: k.t2t_adam([V], *[[VARIABLE.handle]] * 3, [0.0] * 7),
 }

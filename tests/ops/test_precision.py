@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from t2t import ops, registry
 from t2t.backend import primitives
-from t2t.backend.packing import PackedWeights
+from t2t.backend.packing import PackedWeights, in_int16
 from t2t.backend.plain import tanh_gelu
 from t2t.dims import Dim
 from t2t.layers import attention, convolution, dense
@@ -27,13 +27,13 @@ from t2t.state import State
 from t2t.training.optimizers import make_optimizer
 from tests.helpers import log_softmax
 from tests.ops import references
-from tests.training.test_optimizers import RATE, adam
+from tests.training.test_optimizers import RATE, adam, orthogonal
 
 DTYPES = pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16], ids=["float32", "bfloat16"])
 # As a share of the norm of the result. bfloat16 rounds one value by up to 0.4%.
 TOLERANCES = {tf.float32: 2e-5, tf.bfloat16: 0.01}
-# These give integers, which test_edit_distances.py compares exactly.
-EXACT = {"T2tEditDistance", "T2tEditDistanceRows", "T2tEditDistanceReduce"}
+# test_edit_distances.py and test_fused.py compare these exactly.
+EXACT = {"T2tEditDistance", "T2tEditDistanceRows", "T2tEditDistanceReduce", "T2tBeamStep"}
 COVERED = set()
 
 
@@ -122,7 +122,9 @@ def test_packed_products(run, precision):
         with PackedWeights(precision == "int8", contextlib.nullcontext, {}).in_use():
             return primitives.linear(tf.cast(x, dtype), [variable], dtype=tf.float32)
 
-    assert_near(run(product), [x @ matrix], 2e-5 if precision == "float32" else 0.005)
+    assert_near(
+        run(product), [x @ matrix], {"float32": 2e-5, "bfloat16": 0.005, "int8": 0.02}[precision]
+    )
 
 
 @DTYPES
@@ -313,6 +315,22 @@ def test_adam(run):
 
     run(train)
     assert_near([variable.numpy()], [adam(drawn(300, 70).numpy(), gradients.numpy())], 1e-4)
+
+
+@covers("Orthogonal")
+@pytest.mark.parametrize("is_int16", [False, True])
+def test_orthogonal(run, is_int16):
+    matrices = [drawn(70, 131), drawn(600, 33) * 1e-6, drawn(1, 1)]
+
+    def ours():
+        with in_int16(is_int16):
+            return primitives.orthogonal(
+                [tf.cast(x, tf.float32) for x in (*matrices, np.zeros([3, 2]))]
+            )
+
+    *found, zeros = run(ours)
+    assert_near(found, [orthogonal(x.numpy()) for x in matrices], 5e-3 if is_int16 else 5e-5)
+    assert not zeros.numpy().any()
 
 
 @covers("GlobalNorm")

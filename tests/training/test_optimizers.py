@@ -51,6 +51,24 @@ def lars(w, gradients):
     return w
 
 
+def orthogonal(x):
+    """The iteration acts on each singular value by itself."""
+    left, values, right = np.linalg.svd(x / np.linalg.norm(x), full_matrices=False)
+    for _ in range(5):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    return left * values @ right
+
+
+def muon(w, gradients):
+    if w.shape != (4, 3):
+        return adam(w, gradients, decoupled=0.3 * (w.ndim > 1))
+    m = 0
+    for g in gradients:
+        m = 0.95 * m + g
+        w = w - RATE * (0.2 * math.sqrt(4) * orthogonal(g + 0.95 * m) + 0.3 * w)
+    return w
+
+
 def adafactor(w, gradients, factored=True, beta1=0.0):
     """Algorithms 4 and 5 of the paper."""
     rows = columns = v = m = 0
@@ -81,6 +99,7 @@ def adafactor(w, gradients, factored=True, beta1=0.0):
         ("optimizer=momentum", momentum),
         ("optimizer=momentum,optimizer_momentum_nesterov=1", lambda w, g: momentum(w, g, True)),
         ("optimizer=row_adam", row_adam),
+        ("optimizer=muon,weight_decay=0.3", muon),
         (
             "optimizer=lars,weight_decay=0.3,optimizer_lars_trust=0.5,optimizer_lars_offset=0.2",
             lars,
@@ -98,6 +117,7 @@ def test_five_steps_match_numpy(overrides, reference):
     variables = {
         "table": root.param("table", dims, normal(1)),
         "bias": root.param("bias", dims[1:], normal(1)),
+        **({"kernel": root.param("kernel", dims[::-1], normal(1))} if "muon" in overrides else {}),
         **({"zero": root.param("zero", dims[1:], zeros)} if "lars" in overrides else {}),
     }
     optimizer = make_optimizer(

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from t2t.training.step import TrainStep
+from t2t import runtime
+from t2t.hparams import HParams
+from t2t.training.step import TrainStep, precision_of
 from tests.helpers import NO_DROPOUT, batch_of, make_model, random_rows
 
 # With these, one step at rate 1 subtracts exactly the gradient.
@@ -44,6 +46,29 @@ def test_clipping_scales_the_whole_gradient(whole):
 def test_bfloat16_gradients_point_the_same_way(whole):
     rough, _ = gradient("precision=bfloat16")
     assert 0 < np.linalg.norm(rough - whole[0]) < 0.1 * np.linalg.norm(whole[0])
+
+
+@pytest.mark.parametrize("more", ["", ",recompute_activations=true"])
+def test_with_ops_int16_gradients_are_far_closer_than_that(whole, more, monkeypatch):
+    monkeypatch.delenv("T2T_OPS_TWINS", raising=False)
+    rough, _ = gradient("precision=int16" + more)
+    assert 1e-5 < np.linalg.norm(rough - whole[0]) / np.linalg.norm(whole[0]) < 2e-3
+
+
+@pytest.mark.parametrize(
+    ("flags", "name"),
+    [
+        ("sse2", "float32"),
+        ("avx2", "int16"),
+        ("avx2 avx512f", "float32"),
+        ("avx2 avx512f avx512_bf16", "bfloat16"),
+    ],
+)
+def test_auto_takes_the_fastest_precision(flags, name, monkeypatch):
+    monkeypatch.delenv("T2T_OPS_TWINS", raising=False)
+    monkeypatch.setattr(runtime, "processor", lambda: flags)
+    monkeypatch.setattr(runtime, "cpu_has_bfloat16", runtime.cpu_has_bfloat16.__wrapped__)
+    assert precision_of(HParams(precision="auto"), has_kernels=True) == name
 
 
 def test_one_trace_serves_every_shape_and_a_batch_of_padding_stays_finite():

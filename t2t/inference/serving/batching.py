@@ -1,4 +1,4 @@
-"""Gathers the inputs of concurrent requests, so that one thread can work on many at once."""
+"""Gathers the inputs of concurrent requests, so that a thread can work on many at once."""
 
 import collections
 import dataclasses
@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from typing import Any
 
 # After a batch, its clients send again within moments. A batch that is not full waits while they
-# keep coming, with no pause this long, and for no longer than this in all.
-_PAUSE_SECONDS, _PATIENCE_SECONDS = 0.002, 0.02
+# keep coming: with no pause this long, or that long until as many have come, and for a time in all.
+_PAUSE_SECONDS, _PAUSE_FOR_EXPECTED, _PATIENCE_SECONDS = 0.002, 0.01, 0.06
 _MOST_ENOUGHS = 4
 
 
@@ -27,17 +27,29 @@ class _Job:
 
 
 class Batcher:
-    """Calls `work(kind, items)`, which gives a result for each, on the items of many jobs."""
+    """Calls `work(kind, items)`, which gives a result for each, on the items of many jobs.
+
+    One thread takes several batches at a time, which the work can sort. Several take one each.
+    """
 
     def __init__(
-        self, work: Callable[[Any, list[Any]], list[Any]], enough: int, capacity: int
+        self,
+        work: Callable[[Any, list[Any]], list[Any]],
+        enough: int,
+        capacity: int,
+        threads: int = 1,
     ) -> None:
         self._work, self._enough, self._capacity = work, enough, capacity
+        self._most = enough * (_MOST_ENOUGHS if threads == 1 else 1)
+        self._gathering = threading.Lock()
         self._jobs: collections.deque[_Job] = collections.deque()
         self._waiting, self._is_closed = 0, False
         self._changed = threading.Condition()
-        self._thread = threading.Thread(target=self._run, name="decoder", daemon=True)
-        self._thread.start()
+        self._threads = [
+            threading.Thread(None, self._run, "decoder", daemon=True) for _ in range(threads)
+        ]
+        for each in self._threads:
+            each.start()
 
     def has_room(self, count: int) -> bool:
         return self._waiting + count <= self._capacity
@@ -46,7 +58,7 @@ class Batcher:
         return self._add(_Job(kind, items, Future()))
 
     def call(self, function: Callable[[], Any]) -> Future[list[Any]]:
-        """Has the thread call it in its turn, alone. There is always room for one."""
+        """Has a thread call it in its turn. There is always room for one."""
         return self._add(_Job(object(), [function], Future(), is_call=True))
 
     def _add(self, job: _Job) -> Future[list[Any]]:
@@ -55,7 +67,7 @@ class Batcher:
                 raise FullError
             self._jobs.append(job)
             self._waiting += len(job.items)
-            if len(self._jobs) == 1:
+            if len(self._jobs) == 1 or self._waiting >= self._enough:
                 self._changed.notify()
         job.future.add_done_callback(
             lambda future: self._drop([job]) if future.cancelled() else None
@@ -73,24 +85,27 @@ class Batcher:
         with self._changed:
             self._is_closed = True
             self._changed.notify()
-        self._thread.join()
+        for each in self._threads:
+            each.join()
 
     def _run(self) -> None:
-        while (jobs := self._take()) or not self._is_closed:
+        expected = 0
+        while (jobs := self._take(expected)) or not self._is_closed:
             self._do([job for job in jobs if job.future.set_running_or_notify_cancel()])
+            expected = self._waiting + sum(len(job.items) for job in jobs)
 
-    def _take(self) -> list[_Job]:
-        """A few batches of the oldest's kind. The rest wait, and can still be cancelled."""
-        with self._changed:
+    def _take(self, expected: int) -> list[_Job]:
+        """Jobs of the oldest's kind. The rest wait, and can still be cancelled."""
+        with self._gathering, self._changed:
             self._changed.wait_for(lambda: self._jobs or self._is_closed)
             deadline, seen = time.monotonic() + _PATIENCE_SECONDS, 0
             enough = 0 if self._jobs and self._jobs[0].is_call else self._enough
             while seen < self._waiting < enough and time.monotonic() < deadline:
                 seen = self._waiting
-                self._changed.wait(_PAUSE_SECONDS)
+                self._changed.wait(_PAUSE_FOR_EXPECTED if seen < expected else _PAUSE_SECONDS)
             jobs, count = [], 0
             for job in self._jobs:
-                if job.kind == self._jobs[0].kind and count < _MOST_ENOUGHS * self._enough:
+                if job.kind == self._jobs[0].kind and count < self._most:
                     jobs.append(job)
                     count += len(job.items)
             self._drop(jobs)

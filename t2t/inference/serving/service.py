@@ -14,7 +14,7 @@ from t2t.errors import BadFileError, UserError, excerpt, unknown_name
 from t2t.inference.input_reader import InputReader
 from t2t.inference.runs import Run, model_of
 from t2t.inference.serving.batching import Batcher, FullError
-from t2t.models.decoding import Output
+from t2t.models.decoding import Decoding, Output
 from t2t.models.limits import LONGEST_BY_DEFAULT
 from t2t.search.base import KEYS_A_SEED
 from t2t.search.options import DecodeOptions
@@ -56,7 +56,10 @@ class Service:
         for is_n_best in False, True:
             self.decoding.prepare(self.options_for({}, is_n_best))
         self._streams = 0
-        self.batcher = Batcher(self._decode, 2 * self.options.batch_size, max_queue)
+        # A transcriber has tools that only one thread may use.
+        threads = decoding.lanes(self.options) if type(decoding) is Decoding else 1
+        enough = self.options.batch_size * (2 if threads == 1 else 1)
+        self.batcher = Batcher(self._decode, enough, max_queue, threads)
         limit = self.reader.limit_in_words(self.options)
         self.too_long = f"It is too long. This model takes at most {limit}."
 
@@ -118,7 +121,7 @@ class Service:
         return self.batcher.submit(kind, items)
 
     async def call(self, function: Callable[[], Any]) -> Any:
-        """Only the batcher's thread uses the model."""
+        """Only the batcher's threads use the model."""
         return (await asyncio.wrap_future(self.batcher.call(function)))[0]
 
     async def stream(

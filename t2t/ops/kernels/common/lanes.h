@@ -23,20 +23,36 @@ constexpr int kLanes = 4;
 typedef float Floats __attribute__((vector_size(4 * kLanes)));
 typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
+typedef int16_t Shorts __attribute__((vector_size(4 * kLanes)));
 typedef uint16_t Halves __attribute__((vector_size(2 * kLanes)));
 
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 
-// Reads a vector, of which only the first `bytes` exist. The rest is zeros.
+template <size_t... kLane>
+constexpr Ints LaneNumbers(std::index_sequence<kLane...>) {
+  return Ints{kLane...};
+}
+constexpr Ints kLaneNumbers = LaneNumbers(std::make_index_sequence<kLanes>());
+
+// Reads a vector, of which only the first `bytes` exist, an even number. The rest is zeros.
+// Around a call of memcpy, a loop would keep its vectors in memory, so masks serve where they can.
 template <typename V>
 T2T_SHARED V Read(const void* from, int64_t bytes = sizeof(V)) {
   V vector{};
-  if (bytes >= int64_t{sizeof(V)}) {
+  if (__builtin_expect(bytes >= int64_t{sizeof(V)}, 1)) {
     memcpy(&vector, from, sizeof(V));
   } else if (bytes > 0) {
-#ifdef T2T_AVX512
+#if defined(T2T_AVX512)
     const __m512i whole = _mm512_maskz_loadu_epi8((uint64_t{1} << bytes) - 1, from);
+    memcpy(&vector, &whole, sizeof(V));
+#elif defined(__AVX2__)
+    const int32_t words = bytes / 4;
+    Ints whole = Ints(_mm256_maskload_epi32((const int*)from, __m256i(kLaneNumbers < words)));
+    if (uint16_t last; bytes & 2) {
+      memcpy(&last, (const char*)from + bytes - 2, 2);
+      whole |= (kLaneNumbers == words) & int32_t{last};
+    }
     memcpy(&vector, &whole, sizeof(V));
 #else
     V part{};
@@ -49,11 +65,18 @@ T2T_SHARED V Read(const void* from, int64_t bytes = sizeof(V)) {
 
 template <typename V>
 T2T_SHARED void Write(void* to, V vector, int64_t bytes = sizeof(V)) {
-  if (bytes >= int64_t{sizeof(V)}) {
+  if (__builtin_expect(bytes >= int64_t{sizeof(V)}, 1)) {
     memcpy(to, &vector, sizeof(V));
   } else if (bytes > 0) {
     const V part = vector;
+#if defined(__AVX2__) && !defined(T2T_AVX512)
+    for (int64_t i = 0; i < bytes; i += 2) {
+      memcpy((char*)to + i, (const char*)&part + i, 2);
+      asm volatile("");  // Or the loop would become that call again.
+    }
+#else
     memcpy(to, &part, bytes);
+#endif
   }
 }
 
@@ -71,12 +94,6 @@ template <int (*kPick)(int), typename V>
 T2T_SHARED V Shuffle(V a, V b) {
   return Shuffle<kPick>(a, b, std::make_index_sequence<kLanes>());
 }
-
-template <size_t... kLane>
-constexpr Ints LaneNumbers(std::index_sequence<kLane...>) {
-  return Ints{kLane...};
-}
-constexpr Ints kLaneNumbers = LaneNumbers(std::make_index_sequence<kLanes>());
 
 template <int kDistance>
 constexpr int Partner(int lane) {
@@ -98,6 +115,21 @@ T2T_SHARED auto SumOf(V x) {
   return Reduce(x, [](V a, V b) { return a + b; });
 }
 
+// Lane i holds the sum of x[i % 4].
+T2T_SHARED Floats SumsOfFour(const Floats (&x)[4]) {
+  const auto joined = [](auto distance, Floats a, Floats b) {
+    const Ints is_second = (kLaneNumbers & int(distance)) != 0;
+    const Floats other = is_second ? a : b;
+    return (is_second ? b : a) + Shuffle<Partner<distance>>(other, other);
+  };
+  constexpr std::integral_constant<int, 1> kOne;
+  Floats sums =
+      joined(std::integral_constant<int, 2>(), joined(kOne, x[0], x[1]), joined(kOne, x[2], x[3]));
+  if constexpr (kLanes > 4) sums += Shuffle<Partner<4 % kLanes>>(sums, sums);
+  if constexpr (kLanes > 8) sums += Shuffle<Partner<8 % kLanes>>(sums, sums);
+  return sums;
+}
+
 template <typename V>
 T2T_SHARED auto MaxOf(V x) {
   return Reduce(x, [](V a, V b) { return Max(a, b); });
@@ -109,6 +141,26 @@ constexpr int Zipped(int lane) {
 }
 
 T2T_SHARED void Transpose(Words (&square)[kLanes]) {
+#if defined(__AVX2__) && !defined(T2T_AVX512)
+  // Here only the last round crosses between the halves of a vector, which is slow.
+  __m256i twos[8], fours[8];
+#pragma GCC unroll 4
+  for (int i = 0; i < 8; i += 2) {
+    twos[i] = _mm256_unpacklo_epi32(__m256i(square[i]), __m256i(square[i + 1]));
+    twos[i + 1] = _mm256_unpackhi_epi32(__m256i(square[i]), __m256i(square[i + 1]));
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    const int first = i / 2 * 4 + i % 2;
+    fours[2 * i] = _mm256_unpacklo_epi64(twos[first], twos[first + 2]);
+    fours[2 * i + 1] = _mm256_unpackhi_epi64(twos[first], twos[first + 2]);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    square[i] = Words(_mm256_permute2x128_si256(fours[i], fours[i + 4], 0x20));
+    square[i + 4] = Words(_mm256_permute2x128_si256(fours[i], fours[i + 4], 0x31));
+  }
+#else
 #pragma GCC unroll 4
   for (int round = 1; round < kLanes; round *= 2) {
     Words zipped[kLanes];
@@ -120,6 +172,7 @@ T2T_SHARED void Transpose(Words (&square)[kLanes]) {
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes; ++i) square[i] = zipped[i];
   }
+#endif
 }
 
 // Each half in the low bits of a word.
@@ -130,6 +183,33 @@ T2T_SHARED Words Spread(Halves halves) {
   return Words(_mm256_cvtepu16_epi32(__m128i(halves)));
 #else
   return __builtin_convertvector(halves, Words);
+#endif
+}
+
+// The low half of each word of a, and then of b.
+T2T_SHARED Words LowHalves(Words a, Words b) {
+#if defined(__AVX2__) && !defined(T2T_AVX512)
+  const __m256i mixed = _mm256_packus_epi32(__m256i(a & 0xffff), __m256i(b & 0xffff));
+  return Words(_mm256_permute4x64_epi64(mixed, 0xd8));
+#else
+  const Halves both[] = {__builtin_convertvector(a, Halves), __builtin_convertvector(b, Halves)};
+  return Read<Words>(both);
+#endif
+}
+
+// The low byte of each word of the four, in their order.
+T2T_SHARED Words LowBytes(Words a, Words b, Words c, Words d) {
+#if defined(__AVX2__) && !defined(T2T_AVX512)
+  const auto halves = [](Words x, Words y) {
+    return _mm256_packus_epi32(__m256i(x & 255), __m256i(y & 255));
+  };
+  const __m256i mixed = _mm256_packus_epi16(halves(a, b), halves(c, d));
+  return Words(_mm256_permutevar8x32_epi32(mixed, __m256i(Ints{0, 4, 1, 5, 2, 6, 3, 7})));
+#else
+  typedef int8_t Bytes __attribute__((vector_size(kLanes)));
+  const auto low = [](Words x) { return __builtin_convertvector(x, Bytes); };
+  const Bytes all[] = {low(a), low(b), low(c), low(d)};
+  return Read<Words>(all);
 #endif
 }
 
@@ -181,6 +261,17 @@ struct Row {
     Write(data + 2 * first, Narrow(x), 2 * (size - first));
   }
 };
+
+// Calls work(first, x) for each vector of a float32 row. Only the last can need care, and is filled
+// up with `past_the_end`.
+template <typename Work>
+T2T_SHARED void ForEachVector(const float* row, int64_t size, float past_the_end,
+                              const Work& work) {
+  int64_t c = 0;
+#pragma GCC unroll 2
+  for (; c + kLanes <= size; c += kLanes) work(c, Read<Floats>(row + c));
+  if (c < size) work(c, Row{(char*)row, size, false}.Load(c, past_the_end));
+}
 
 // A view. It owns nothing, and a kernel's signature says in words what it writes.
 struct Matrix {

@@ -1,16 +1,19 @@
 // The innermost loop of a matrix product: a few rows times a few vectors of columns, in registers.
 //
-// A word of 32 bits holds neighbours along the depth: one float32, two bfloat16 or four int8.
-// Processors multiply and add whole words at once, so the three precisions differ only in `Add`.
+// A word of 32 bits holds neighbours along the depth: one float32, two of 16 bits or four int8.
+// Processors multiply and add whole words at once, so the precisions differ only in `Add`.
 #pragma once
 
 #include <array>
 
 #include "common/lanes.h"
+#ifdef __ARM_FEATURE_DOTPROD
+#include <arm_neon.h>
+#endif
 
 namespace t2t {
 
-enum class Precision { kFloat32, kBfloat16, kInt8 };
+enum class Precision { kFloat32, kBfloat16, kInt8, kInt16 };
 
 // The sums, one row of the right side and a word of the left must fit the registers.
 constexpr int kTileRows = 6, kTileVectors = kLanes == 16 ? 4 : 2;
@@ -46,7 +49,25 @@ struct Bfloat16Words {
   }
 };
 
-// Values run from -127 to 127. VNNI wants the left ones unsigned, so they carry an offset there.
+// Adds the products of each word's two halves to the sums.
+T2T_SHARED Ints AddPairs(Ints sums, Words a, Words b) {
+#ifdef __AVX2__
+  // With intrinsics, GCC reorders the additions until it runs out of registers.
+  Ints pairs;
+  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sums), "=v"(pairs) : "v"(a), "v"(b));
+  return sums;
+#else
+  return sums + (Ints(a) >> 16) * (Ints(b) >> 16) + (Ints(a << 16) >> 16) * (Ints(b << 16) >> 16);
+#endif
+}
+
+// AVX2 multiplies twice as many of these as of floats. A tile scales its sums, and gives floats.
+struct Int16Words {
+  using Sums = Ints;
+  static T2T_SHARED Sums Add(Sums sums, Words a, Words b) { return AddPairs(sums, a, b); }
+};
+
+// Values run from -127 to 127. On x86 the left ones must be unsigned, so they carry an offset.
 struct Int8Words {
   using Sums = Ints;
 #if defined(T2T_AVX512) && defined(__AVX512VNNI__)
@@ -61,28 +82,45 @@ struct Int8Words {
   static T2T_SHARED Sums Add(Sums sums, Words a, Words b) {
     return Sums(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(a), __m256i(b)));
   }
+#elif defined(__AVX2__)
+#define T2T_TWO_INT8_WORDS
+  static constexpr int kOffset = 128;
+  // The right side is rounded so that these sums of four products fit 16 bits. See int8.h.
+  static T2T_SHARED Sums Add(Sums sums, Words a, Words b, Words c, Words d) {
+#ifdef T2T_AVX512
+    const auto products = [](Words x, Words y) {
+      return _mm512_maddubs_epi16(__m512i(x), __m512i(y));
+    };
+#else
+    const auto products = [](Words x, Words y) {
+      return _mm256_maddubs_epi16(__m256i(x), __m256i(y));
+    };
+#endif
+    const Shorts fours = Shorts(products(a, b)) + Shorts(products(c, d));
+    return AddPairs(sums, Words(fours), Words{} + 0x10001);
+  }
+#elif defined(__ARM_FEATURE_DOTPROD)
+  static constexpr int kOffset = 0;
+  static T2T_SHARED Sums Add(Sums sums, Words a, Words b) {
+    return Sums(vdotq_s32(int32x4_t(sums), int8x16_t(a), int8x16_t(b)));
+  }
 #else
   static constexpr int kOffset = 0;
-  // With a's sign moved to b, a pair of products stays within 16 bits.
   static T2T_SHARED Sums Add(Sums sums, Words a, Words b) {
-#if defined(T2T_AVX512)
-    const __m512i x = __m512i(a), y = __m512i(b);
-    const __m512i signs = _mm512_mask_sub_epi8(y, _mm512_movepi8_mask(x), __m512i{}, y);
-    const __m512i pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(x), signs);
-    return sums + Sums(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
-#elif defined(__AVX2__)
-    const __m256i x = __m256i(a), y = __m256i(b);
-    const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(x), _mm256_sign_epi8(y, x));
-    return sums + Sums(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-#else
-    typedef int16_t Shorts __attribute__((vector_size(4 * kLanes)));
     const Shorts x = Shorts(a), y = Shorts(b);
     const Words pairs = Words((x >> 8) * (y >> 8) + (Shorts(a << 8) >> 8) * (Shorts(b << 8) >> 8));
     return sums + (Ints(pairs) >> 16) + (Ints(pairs << 16) >> 16);
-#endif
   }
 #endif
 };
+
+// The words of depth that `Add` takes at once.
+template <typename Format>
+constexpr int kStep = 1;
+#ifdef T2T_TWO_INT8_WORDS
+template <>
+constexpr int kStep<Int8Words> = 2;
+#endif
 
 // A tile that is the only one of its product does little but read the right side, once. With no
 // `ahead`, it fetches all of that, this many words early.
@@ -104,43 +142,68 @@ struct TileWork {
   char* sums;
   int64_t stride;  // Between rows of the sums, in bytes.
   bool continues;  // Whether to add to the sums that are there.
+  // For int16, [kPanel]. That of a row of the left side follows its kChunk words.
+  const float* scales;
 };
 
 template <typename Format, int kRows, int kVectors>
 void Tile(const TileWork& work) {
   using Sums = typename Format::Sums;
-  const auto [left, right, ahead, words, out, stride, continues] = work;
+  constexpr bool kIsScaled = std::is_same_v<Format, Int16Words>;
+  const auto [left, right, ahead, words, out, stride, continues, scales] = work;
+  if constexpr (kStep<Format> == 2 && kRows > 4) {  // The registers hold fewer rows.
+    Tile<Format, 3, kVectors>(work);
+    return Tile<Format, kRows - 3, kVectors>(
+        {left + 3 * kLeftStride, right, right, words, out + 3 * stride, stride, continues});
+  }
   Sums sums[kRows][kVectors];
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
     const int r = i / kVectors, v = i % kVectors;
-    sums[r][v] = continues ? Read<Sums>(out + r * stride + v * sizeof(Sums)) : Sums{};
+    sums[r][v] = continues && !kIsScaled ? Read<Sums>(out + r * stride + v * sizeof(Sums)) : Sums{};
   }
 #ifndef T2T_AVX512
 #pragma GCC unroll 4  // Beside so few products, the loop's own instructions count.
 #endif
-  for (int64_t k = 0; k < words; ++k) {
+  for (int64_t k = 0; k < words; k += kStep<Format>) {
     if (kRows == kTileRows || ahead) {
       __builtin_prefetch(ahead + k * kLanes, 0, 2);
     } else {
-#pragma GCC unroll 4
-      for (int v = 0; v < kPanel; v += 16)
+#pragma GCC unroll 8
+      for (int v = 0; v < kStep<Format> * kPanel; v += 16)
         __builtin_prefetch(right + kStreamAhead + k * kPanel + v, 0, kStreamLocality);
     }
-    Words b[kVectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) b[v] = Read<Words>(right + k * kPanel + v * kLanes);
+    Words b[kStep<Format>][kVectors];
+#pragma GCC unroll 8
+    for (int i = 0; i < kStep<Format> * kVectors; ++i) {
+      const int word = i / kVectors, v = i % kVectors;
+      b[word][v] = Read<Words>(right + (k + word) * kPanel + v * kLanes);
+    }
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
-      const Words a = Words{} + left[r * kLeftStride + k];
+      const uint32_t* const a = left + r * kLeftStride + k;
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = Format::Add(sums[r][v], a, b[v]);
+      for (int v = 0; v < kVectors; ++v) {
+        if constexpr (kStep<Format> == 2) {
+          sums[r][v] = Format::Add(sums[r][v], Words{} + a[0], b[0][v], Words{} + a[1], b[1][v]);
+        } else {
+          sums[r][v] = Format::Add(sums[r][v], Words{} + a[0], b[0][v]);
+        }
+      }
     }
   }
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
     const int r = i / kVectors, v = i % kVectors;
-    Write(out + r * stride + v * sizeof(Sums), sums[r][v]);
+    char* const to = out + r * stride + v * sizeof(Sums);
+    if constexpr (kIsScaled) {
+      const Floats scaled =
+          __builtin_convertvector(sums[r][v], Floats) * Read<Floats>(scales + v * kLanes);
+      const Floats before = continues ? Read<Floats>(to) : Floats{};
+      Write(to, Float32Words::Add(before, Words{} + left[r * kLeftStride + kChunk], Words(scaled)));
+    } else {
+      Write(to, sums[r][v]);
+    }
   }
 }
 
@@ -152,7 +215,8 @@ constexpr auto AllTiles(std::index_sequence<kIndex...>) {
 inline void RunTile(Precision precision, int rows, int vectors, const TileWork& work) {
   constexpr auto kSizes = std::make_index_sequence<kTileRows * kTileVectors>();
   static constexpr std::array kTiles{AllTiles<Float32Words>(kSizes),
-                                     AllTiles<Bfloat16Words>(kSizes), AllTiles<Int8Words>(kSizes)};
+                                     AllTiles<Bfloat16Words>(kSizes), AllTiles<Int8Words>(kSizes),
+                                     AllTiles<Int16Words>(kSizes)};
   kTiles[int(precision)][(rows - 1) * kTileVectors + vectors - 1](work);
 }
 

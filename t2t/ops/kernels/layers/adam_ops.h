@@ -1,8 +1,9 @@
-// The wrappers of adam.h.
+// The wrappers of adam.h and orthogonal.h.
 #pragma once
 
 #include "layers/adam.h"
 #include "layers/layer_support.h"
+#include "layers/orthogonal.h"
 #include "tensorflow/core/framework/resource_mgr.h"
 #include "tensorflow/core/framework/resource_var.h"
 
@@ -92,5 +93,38 @@ class AdamOp : public LayerKernel {
   }
 };
 T2T_REGISTER_CPU("T2tAdam", AdamOp);
+
+REGISTER_OP("T2tOrthogonal")
+    .Attr("N: int >= 1")
+    .Attr("fixed_point: bool")
+    .Input("x: N * float")
+    .Output("y: N * float")
+    .SetShapeFn([](InferenceContext* context) {
+      for (int i = 0; i < context->num_outputs(); ++i) context->set_output(i, context->input(i));
+      return absl::OkStatus();
+    });
+
+class OrthogonalOp : public LayerKernel {
+ public:
+  explicit OrthogonalOp(tf::OpKernelConstruction* context)
+      : LayerKernel(context),
+        precision_(Attribute<bool>(context, "fixed_point") ? Precision::kInt16
+                                                           : Precision::kFloat32) {}
+
+  // Each thread takes whole matrices, which then stay in its cache.
+  void Run(LayerCall& call) const override {
+    std::vector<Matrix> given, made;
+    for (int i = 0; i < num_inputs(); ++i) {
+      given.push_back(call.Input(i, "x", {-1, -1}));
+      made.push_back(call.OutputLike(i, i));
+    }
+    call.pool().ForEach(num_inputs(), INFINITY,
+                        [&](int64_t i) { MakeOrthogonal(given[i], made[i], precision_); });
+  }
+
+ private:
+  const Precision precision_;
+};
+T2T_REGISTER_CPU("T2tOrthogonal", OrthogonalOp);
 
 }  // namespace t2t

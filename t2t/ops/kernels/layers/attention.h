@@ -130,41 +130,65 @@ struct Attention {
   template <bool kHalf, int kHead>
   static void StepOfRow(const Attention a, const int32_t* entries, int64_t b, int64_t r,
                         int64_t first, int64_t count, const Matrix out) {
+    constexpr int kBytes = kHalf ? 2 : 4;
+    // So many keys at a time, for all heads, since those of one key are neighbours in memory.
+    constexpr int kKeys = 4;
     thread_local Workspace weight_room, sum_room;
     const int64_t head = kHead ? kHead : a.head, group = a.heads() / a.kv_heads();
-    const Matrix weights = weight_room.Take(count, a.keys), sums = sum_room.Zeros(count, head);
+    const Matrix weights = weight_room.Take(count, a.keys + kKeys);
+    const Matrix sums = sum_room.Zeros(count, head);
     const Span span = a.spans[r];
     const auto part = [&](char* row, int64_t h) {
-      return Row{row + h * head * (kHalf ? 2 : 4), head, kHalf};
+      return Row{row + h * head * kBytes, head, kHalf};
     };
-    // Calls work(key, query head, its part of the key's row), and fetches the row after next.
+    // Calls work(key, query head, its part of each key's row), and fetches the next rows. Past the
+    // span, the last key stands in.
     const auto for_each = [&](const Matrix x, auto work) {
       const auto row = [&](int64_t key) {
-        return x[entries ? entries[b * a.keys + key] : b * a.keys + key].data;
+        key = b * a.keys + std::min<int64_t>(key, span.end - 1);
+        return x[entries ? entries[key] : key].data;
       };
-      for (int64_t key = span.first; key < span.end; ++key) {
-        char *const now = row(key), *const soon = row(std::min<int64_t>(key + 2, span.end - 1));
+      for (int64_t key = span.first; key < span.end; key += kKeys) {
+        const bool fetches = key + kKeys < span.end && (entries || r == b * a.queries);
+        char *now[kKeys], *soon[kKeys];
+        for (int i = 0; i < kKeys; ++i) now[i] = row(key + i), soon[i] = row(key + kKeys + i);
         for (int64_t h = 0, kv_head = first / group, turn = first % group; h < count; ++h) {
-          for (int64_t i = 0; i < head * (kHalf ? 2 : 4); i += 64) {
-            __builtin_prefetch(part(soon, kv_head).data + i);
+          Row parts[kKeys];
+#pragma GCC unroll 4
+          for (int i = 0; i < kKeys; ++i) {
+            parts[i] = part(now[i], kv_head);
+            for (int64_t byte = 0; fetches && byte < head * kBytes; byte += 64) {
+              __builtin_prefetch(part(soon[i], kv_head).data + byte);
+            }
           }
-          work(key, h, part(now, kv_head));
+          work(key, h, parts);
           if (++turn == group) turn = 0, ++kv_head;
         }
       }
     };
-    for_each(a.k, [&](int64_t key, int64_t h, const Row x) {
+    for_each(a.k, [&](int64_t key, int64_t h, const Row* x) {
       const Row query = part(a.q[r].data, first + h);
-      Floats sum{};
-      for (int64_t c = 0; c < head; c += kLanes) sum += query.Load(c) * x.Load(c);
-      weights.floats(h)[key] = SumOf(sum);
-    });
-    for (int64_t h = 0; h < count; ++h) a.Weigh(weights.floats(h), span.end, r, first + h);
-    for_each(a.v, [&](int64_t key, int64_t h, const Row x) {
-      float* const sum = sums.floats(h);
-      const float weight = weights.floats(h)[key];
+      Floats products[kKeys] = {};
       for (int64_t c = 0; c < head; c += kLanes) {
-        Write(sum + c, Read<Floats>(sum + c) + weight * x.Load(c));
+#pragma GCC unroll 4
+        for (int i = 0; i < kKeys; ++i) products[i] += query.Load(c) * x[i].Load(c);
+      }
+      const Floats four = SumsOfFour(products);
+      memcpy(weights.floats(h) + key, &four, 4 * kKeys);
+    });
+    for (int64_t h = 0; h < count; ++h) {
+      a.Weigh(weights.floats(h), span.end, r, first + h);
+      std::fill_n(weights.floats(h) + span.end, kKeys, 0.0f);
+    }
+    for_each(a.v, [&](int64_t key, int64_t h, const Row* x) {
+      float* const sum = sums.floats(h);
+      float shares[kKeys];
+      std::copy_n(weights.floats(h) + key, kKeys, shares);
+      for (int64_t c = 0; c < head; c += kLanes) {
+        Floats total = Read<Floats>(sum + c);
+#pragma GCC unroll 4
+        for (int i = 0; i < kKeys; ++i) total += shares[i] * x[i].Load(c);
+        Write(sum + c, total);
       }
     });
     for (int64_t h = 0; h < count; ++h) {

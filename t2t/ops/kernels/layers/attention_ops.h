@@ -183,7 +183,7 @@ class AttentionStepOp : public AttentionOp {
 T2T_REGISTER_CPU("T2tAttentionStep", AttentionStepOp);
 
 // Adds k and v, of [batch, time, width], after the last entry that any row still has. A store is
-// written in place if nothing else holds it, and doubles when it is full. With `in_place` the
+// written in place if nothing else holds it, and grows when it is full. With `in_place` the
 // caller promises that no other holder will append to it, so that it is never copied in vain.
 REGISTER_OP("T2tCacheAppend")
     .Attr("T: {float, bfloat16}")
@@ -209,14 +209,20 @@ class CacheAppendOp : public LayerKernel {
     const Matrix added[] = {call.Input(3, "k", {entries.rows, -1, before.columns}),
                             call.InputLike(4, "v", 3)};
     const Matrix stores[] = {before, call.InputLike(1, "values", 0)};
-    const int64_t used = EntriesInUse(call[2], before.rows), needed = used + added[0].rows;
-    if (needed > kMostCells) Refuse("A cache holds at most ", kMostCells, " entries.");
-    const int64_t size =
-        needed <= before.rows ? before.rows : std::max(2 * needed, 8 * entries.rows);
+    int64_t used = EntriesInUse(call[2], before.rows);
+    int64_t size = before.rows;
+    // A store that is full moves, and leaves behind what no hypothesis has any more.
+    const bool is_full = used + added[0].rows > size;
+    std::vector<int32_t> places(is_full ? used : 0, -1), kept;
+    const int32_t* const old = (const int32_t*)entries.data;
+    for (int64_t i = 0; is_full && i < entries.rows * entries.columns; ++i) {
+      if (places[old[i]] < 0) places[old[i]] = kept.size(), kept.push_back(old[i]);
+    }
+    if (is_full) used = kept.size(), size = (used + added[0].rows) * 3 / 2 + 6 * entries.rows;
+    if (size > kMostCells) Refuse("A cache holds at most ", kMostCells, " entries.");
     const auto store = [&](int i) {
-      if (!in_place_ || size != before.rows) {
-        return call.View(call.Allocate(i, {size, before.columns}, {i}));
-      }
+      if (is_full) return call.View(call.Allocate(i, {size, before.columns}));
+      if (!in_place_) return call.View(call.Allocate(i, {size, before.columns}, {i}));
       call.context()->set_output(i, call[i]);
       return stores[i];
     };
@@ -225,8 +231,10 @@ class CacheAppendOp : public LayerKernel {
     call.pool().ForEach(2, 0.25 * (moves ? size : added[0].rows) * before.stride, [&](int64_t i) {
       const Matrix& out = outs[i];
       if (out.data != stores[i].data) {
-        std::copy_n(stores[i].data, used * out.stride, out.data);
-        std::fill_n(out[needed].data, (size - needed) * out.stride, 0);
+        for (int64_t r = 0; r < used; ++r) {
+          std::copy_n(stores[i][is_full ? kept[r] : r].data, out.stride, out[r].data);
+        }
+        std::fill_n(out[used].data, (size - used) * out.stride, 0);
       }
       std::copy_n(added[i].data, added[i].rows * out.stride, out[used].data);
     });
@@ -234,6 +242,7 @@ class CacheAppendOp : public LayerKernel {
     int32_t* to = (int32_t*)call.Allocate(2, {entries.rows, entries.columns + time}).data();
     for (int64_t b = 0; b < entries.rows; ++b) {
       to = std::copy_n((const int32_t*)entries[b].data, entries.columns, to);
+      for (int32_t* at = to - entries.columns; is_full && at < to; ++at) *at = places[*at];
       for (int64_t t = 0; t < time; ++t) *to++ = used + b * time + t;
     }
   }

@@ -10,29 +10,50 @@ struct DenseFinish {
   Matrix bias;  // One row, or none.
   bool relu;
   Dropout dropout;  // Only with relu.
+  Matrix residual;  // float32 in the shape of y, or none. It is added last.
 };
+
+// Finishes the block of y at `top` and `side`. With the usual choices known, a vector takes a few
+// instructions, which counts where the depth is small.
+template <bool kInt8, bool kPlain>
+void FinishBlock(const Matrix sums, const float* row_scales, const Weights weights,
+                 const DenseFinish finish, const Matrix block, int64_t top, int64_t side) {
+  thread_local Workspace room;
+  float* const bias = room.Zeros(1, block.columns).floats(0);
+  for (int64_t c = 0; finish.bias.rows && c < block.columns; c += kLanes) {
+    Write(bias + c, finish.bias[0].Load(side + c));
+  }
+  const Floats least = Floats{} + (finish.relu ? 0 : -INFINITY);
+  for (int64_t r = 0; r < sums.rows; ++r) {
+    const Row out{block[r].data, block.columns, !kPlain && block.is_half};
+    const Row skip{finish.residual[top + r].data, finish.residual.columns, false};
+    const float *const row = sums.floats(r), row_scale = kInt8 ? row_scales[top + r] : 0;
+    const auto mask =
+        !kPlain && finish.dropout.dropped ? finish.dropout[top + r] : Dropout::OfRow{};
+    const auto finished = [&](int64_t c) {
+      Floats value = Read<Floats>(row + c);
+      if constexpr (kInt8) value = weights.Scaled(value, row_scale, side + c);
+      value = Max(least, value + Read<Floats>(bias + c));
+      return mask.threshold ? value * mask.Factors(side + c) : value;
+    };
+    int64_t c = 0;
+#pragma GCC unroll 2
+    for (; kPlain && !skip.size && c + kLanes <= out.size; c += kLanes)
+      Write(out.data + 4 * c, finished(c));
+    for (; c < out.size; c += kLanes)
+      out.Store(c, skip.size ? skip.Load(side + c) + finished(c) : finished(c));
+  }
+}
 
 // Writes y. `row_scales` is for int8, where x holds words.
 inline void Dense(const Matrix& x, const float* row_scales, const Weights& weights,
                   const DenseFinish& finish, const Matrix& y, const ThreadPool& pool) {
+  static constexpr std::array kKinds{FinishBlock<false, false>, FinishBlock<false, true>,
+                                     FinishBlock<true, false>, FinishBlock<true, true>};
+  const auto own = kKinds[2 * weights.is_int8() + !(y.is_half || finish.dropout.dropped)];
   Multiply(RowsOf(x), weights, y, pool,
            [&](Matrix sums, Matrix block, int64_t top, int64_t side) {
-             const Weights own = weights;
-             const auto [biases, relu, dropout] = finish;
-             const bool has_bias = biases.rows;
-             const Row bias = biases[0];
-             for (int64_t r = 0; r < sums.rows; ++r) {
-               const Row out = block[r];
-               const auto mask = dropout.dropped ? dropout[top + r] : Dropout::OfRow{};
-               for (int64_t c = 0; c < out.size; c += kLanes) {
-                 Floats value = Read<Floats>(sums.floats(r) + c);
-                 if (own.is_int8()) value = own.Scaled(value, row_scales[top + r], side + c);
-                 if (has_bias) value += bias.Load(side + c);
-                 if (relu) value = value < 0 ? Floats{} : value;
-                 if (mask.threshold) value *= mask.Factors(side + c);
-                 out.Store(c, value);
-               }
-             }
+             own(sums, row_scales, weights, finish, block, top, side);
            },
            {finish.bias,
             Matrix::Of(weights.scales(), 2 * weights.is_int8(), weights.panels() * kPanel, false)});

@@ -5,6 +5,7 @@
 
 #include "layers/dense.h"
 #include "layers/layer_support.h"
+#include "layers/norm.h"
 
 namespace t2t {
 
@@ -63,6 +64,7 @@ class DenseKernel : public LayerKernel {
 REGISTER_OP("T2tDense")
     .T2T_DENSE_ATTRIBUTES.Attr("transposed: bool = false")
     .Attr("dropped: int = 0")
+    .Attr("fixed_point: bool = false")
     .Input("x: T")
     .Input("kernels: N * float")
     .Input("biases: M * float")
@@ -80,9 +82,14 @@ class DenseOp : public DenseKernel {
   explicit DenseOp(tf::OpKernelConstruction* context)
       : DenseKernel(context),
         transposed_(Attribute<bool>(context, "transposed")),
-        dropped_(Attribute<int>(context, "dropped")) {}
+        dropped_(Attribute<int>(context, "dropped")),
+        fixed_point_(Attribute<bool>(context, "fixed_point")) {}
 
  protected:
+  Precision PrecisionFor(const Matrix& x) const {
+    return fixed_point_ && !x.is_half ? Precision::kInt16 : PrecisionOf(x);
+  }
+
   void Run(LayerCall& call) const override {
     if (dropped_ && (!relu_ || count_ > 1)) Refuse("Dropout needs relu, and one matrix.");
     const Matrix x = call.Input(0);
@@ -90,7 +97,7 @@ class DenseOp : public DenseKernel {
     for (int i = 0; i < count_; ++i) {
       const Factor kernel = Columns(call, i, transposed_);
       const int64_t width = kernel.count();
-      const Packed packed = Pack(kernel, PrecisionOf(x), PackingRoom(), call.pool());
+      const Packed packed = Pack(kernel, PrecisionFor(x), PackingRoom(), call.pool());
       Dense(x, nullptr, {packed.precision, width, x.columns, packed.data},
             {Bias(call, i, width), relu_, dropout}, Output(call, i, width), call.pool());
     }
@@ -98,6 +105,7 @@ class DenseOp : public DenseKernel {
 
   const bool transposed_;
   const int dropped_;
+  const bool fixed_point_;
 };
 T2T_REGISTER_CPU("T2tDense", DenseOp);
 
@@ -106,6 +114,7 @@ REGISTER_OP("T2tDenseGrad")
     .T2T_DENSE_ATTRIBUTES.Attr("transposed: bool")
     .Attr("dropped: int")
     .Attr("frozen: bool = false")
+    .Attr("fixed_point: bool = false")
     .Input("x: T")
     .Input("kernels: N * float")
     .Input("biases: M * float")
@@ -148,7 +157,7 @@ class DenseGradOp : public DenseOp {
         const Matrix upstream = std::exchange(dy, relu_ ? call.View(inner) : dy);
         DenseFinishGradient(y, upstream, {d_bias, relu_, {0, dropped_}}, dy, pool);
       }
-      const Precision precision = PrecisionOf(x);
+      const Precision precision = PrecisionFor(x);
       Product(RowsOf(dy), {kernel.matrix, transposed_}, precision, dx, i > 0, pool, PackingRoom());
       if (frozen_) continue;
       Product(ColumnsOf(transposed_ ? dy : x), ColumnsOf(transposed_ ? x : dy), precision,
@@ -195,14 +204,20 @@ class PackOp : public LayerKernel {
 };
 T2T_REGISTER_CPU("T2tPack", PackOp);
 
+// It may also take the scale and any bias of a norm for x, and a residual to add to its one result.
 REGISTER_OP("T2tPackedDense")
     .T2T_DENSE_ATTRIBUTES.Attr(T2T_PRECISION)
     .Attr("depth: int >= 0")
     .Attr("widths: list(int)")
     .Attr("dtype: {float, bfloat16}")
+    .Attr("S: int >= 0")
+    .Attr("R: int >= 0")
+    .Attr("epsilon: float = 0")
     .Input("x: T")
     .Input("packed: N * int32")
     .Input("biases: M * float")
+    .Input("norm: S * float")
+    .Input("residual: R * float")
     .Output("y: N * dtype")
     .SetShapeFn(Widened([](InferenceContext* context, size_t i) {
       std::vector<int> widths;
@@ -233,6 +248,9 @@ class PackedDenseOp : public DenseKernel {
       : DenseKernel(context),
         precision_(PrecisionNamed(Attribute<std::string>(context, "precision"))),
         depth_(Attribute<int>(context, "depth")),
+        norms_(Attribute<int>(context, "S")),
+        residuals_(Attribute<int>(context, "R")),
+        epsilon_(Attribute<float>(context, "epsilon")),
         widths_(Attribute<std::vector<int>>(context, "widths")) {}
 
   void Run(LayerCall& call) const override {
@@ -241,19 +259,41 @@ class PackedDenseOp : public DenseKernel {
     if (x.words.columns != depth_) {
       Refuse("x must have ", depth_, " channels, but has ", x.words.columns, ".");
     }
-    if (precision_ == Precision::kInt8) x = QuantizeRows(x.words, PackingRoom(), call.pool());
+    if (norms_ > 2 || residuals_ > (count_ == 1))
+      Refuse("A product has one norm and one residual.");
+    const auto of_norm = [&](int i) {
+      return i < norms_ ? call.Input(1 + count_ + biases_ + i, "norm", {depth_}) : Matrix{};
+    };
+    const Norm norm{of_norm(0), of_norm(1), epsilon_};
+    if (precision_ == Precision::kInt8) {
+      x = QuantizeRows(x.words, PackingRoom(), call.pool(), [&](Row row) {
+        thread_local Workspace room;
+        if (!norms_) return row;
+        const Row out{room.Take(1, row.size).data, row.size, false};
+        return row.is_half ? norm.Forward(row, out)
+                           : norm.Forward({row.data, row.size, false}, out);
+      });
+    } else if (norms_) {
+      x.words = PackingRoom().Take(x.words.rows, depth_);
+      norm.Forward(call.Input(0), x.words, call.pool());
+    }
     for (int i = 0; i < count_; ++i) {
       const Matrix y = Output(call, i, widths_[i]);
       Weights weights(precision_, y.columns, depth_);
       weights.data = (uint32_t*)call.Shaped(1 + i, "packed", {weights.whole_size()}).data();
-      Dense(x.words, x.scales, weights, {Bias(call, i, y.columns), relu_, {}}, y, call.pool());
+      const Matrix residual =
+          residuals_ ? call.Input(num_inputs() - 1, "residual", call[0].shape(), y.columns)
+                     : Matrix{};
+      Dense(x.words, x.scales, weights, {Bias(call, i, y.columns), relu_, {}, residual}, y,
+            call.pool());
       if (y.rows <= 4 * kTileRows) FetchSuccessor(weights);
     }
   }
 
  private:
   const Precision precision_;
-  const int depth_;
+  const int depth_, norms_, residuals_;
+  const float epsilon_;
   const std::vector<int> widths_;
 };
 T2T_REGISTER_CPU("T2tPackedDense", PackedDenseOp);

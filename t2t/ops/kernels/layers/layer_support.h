@@ -16,6 +16,9 @@ inline auto Like(std::vector<int> inputs) {
   };
 }
 
+// How many graphs are running. While there are several, each keeps to its own thread.
+inline std::atomic<int> side_by_side{0};
+
 // One run of a layer's kernel. These run a hundred times in a decoding step, so a check that
 // passes builds no message.
 class LayerCall {
@@ -25,6 +28,7 @@ class LayerCall {
   tf::OpKernelContext* context() const { return context_; }
   const tf::Tensor& operator[](int input) const { return context_->input(input); }
   ThreadPool pool() const {
+    if (side_by_side.load(std::memory_order_relaxed) > 1) return ThreadPool(1);
     return ThreadPool(context_->device()->tensorflow_cpu_worker_threads()->num_threads);
   }
 

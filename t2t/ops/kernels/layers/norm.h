@@ -24,14 +24,17 @@ struct Norm {
     return {mean, 1 / std::sqrt(SumOf(squares) * share + epsilon)};
   }
 
+  T2T_SHARED Row Forward(const Row in, const Row out) const {
+    const Row gains{scale.data, in.size, false}, shifts{bias.data, bias.columns, false};
+    const auto [mean, inverse] = Of(in);
+    for (int64_t c = 0; c < in.size; c += kLanes) {
+      out.Store(c, (in.Load(c) - mean) * inverse * gains.Load(c) + shifts.Load(c));
+    }
+    return out;
+  }
+
   void Forward(const Matrix& x, const Matrix& y, const ThreadPool& pool) const {
-    pool.ForEachRow(x, [=, *this](int64_t r, int64_t) {
-      const Row in = x[r], out = y[r], gains = scale[0], shifts = bias[0];
-      const auto [mean, inverse] = Of(in);
-      for (int64_t c = 0; c < in.size; c += kLanes) {
-        out.Store(c, (in.Load(c) - mean) * inverse * gains.Load(c) + shifts.Load(c));
-      }
-    });
+    pool.ForEachRow(x, [=, *this](int64_t r, int64_t) { Forward(x[r], y[r]); });
   }
 
   // Writes dx, which may be dy, and the rows of `gradients`.

@@ -2,6 +2,8 @@
 // None of them makes a copy of the logits.
 #pragma once
 
+#include <functional>
+
 #include "common/lanes.h"
 
 namespace t2t {
@@ -47,26 +49,47 @@ inline void SumsGradient(const Row x, float log_partition, int64_t label, float 
 // Writes the `count` highest log-probabilities in order, and their ids. Of equals, the lower id
 // comes first. Where too few are above -infinity, the rest has id 0.
 inline void Likeliest(const Row x, int count, float* log_probs, int32_t* ids) {
-  constexpr int kGroup = 8 * kLanes;
+  // Each lane of each part has a best. At least `count` logits reach the lowest of the best few,
+  // and only those few lanes need a second look.
+  const float* const logits = (const float*)x.data;
+  const int parts = 4 * CeilDiv(count, kLanes);
+  const int64_t size = RoundUp(CeilDiv(x.size, parts), kLanes);
+  thread_local std::vector<float> room;
+  room.resize(2 * parts * kLanes);
+  float *const bests = room.data(), *const ranked = bests + parts * kLanes;
+  for (int64_t part = 0; part < parts; ++part) {
+    const int64_t first = std::min(part * size, x.size);
+    Floats best = Floats{} - INFINITY;
+    ForEachVector(logits + first, std::min(size, x.size - first), -INFINITY,
+                  [&](int64_t, Floats y) { best = Max(y, best); });
+    Write(bests + part * kLanes, best), Write(ranked + part * kLanes, best);
+  }
+  std::nth_element(ranked, ranked + count - 1, ranked + parts * kLanes, std::greater<>());
+  const float enough = ranked[count - 1];
   std::fill_n(log_probs, count, -INFINITY);
   std::fill_n(ids, count, 0);
-  const float* const logits = (const float*)x.data;
-  for (int64_t first = 0; first < x.size; first += kGroup) {
-    // Few groups hold anything that beats the last of the best so far.
-    const Row group{(char*)(logits + first), std::min<int64_t>(kGroup, x.size - first), false};
-    if (!(Largest(group) > log_probs[count - 1])) continue;
-    for (int64_t id = first; id < first + group.size; ++id) {
-      if (!(logits[id] > log_probs[count - 1])) continue;
+  for (int64_t lane = 0; lane < parts * kLanes; ++lane) {
+    const int64_t first = lane / kLanes * size, end = std::min(first + size, x.size);
+    for (int64_t id = first + lane % kLanes; bests[lane] >= enough && id < end; id += kLanes) {
+      const float logit = logits[id];
+      if (!(logit >= enough)) continue;
+      const auto beats = [&](int i) {
+        return logit > log_probs[i] || (logit == log_probs[i] && id < ids[i]);
+      };
+      if (!beats(count - 1)) continue;
       int place = count - 1;
-      for (; place && log_probs[place - 1] < logits[id]; --place) {
+      for (; place && beats(place - 1); --place) {
         log_probs[place] = log_probs[place - 1];
         ids[place] = ids[place - 1];
       }
-      log_probs[place] = logits[id];
+      log_probs[place] = logit;
       ids[place] = id;
     }
   }
-  const float log_partition = SumsOf(x, log_probs[0]).log_partition;
+  Floats exps{};
+  const float largest = log_probs[0];
+  ForEachVector(logits, x.size, -INFINITY, [&](int64_t, Floats y) { exps += Exp(y - largest); });
+  const float log_partition = largest + std::log(SumOf(exps));
   for (int i = 0; i < count; ++i) log_probs[i] -= log_partition;
 }
 

@@ -50,7 +50,9 @@ struct Lattice {
   }
 
   T2T_SHARED bool HasPath() const { return frames > 0 && !IsZero(after[0]); }
-  T2T_SHARED float Loss() const { return HasPath() ? -Log(after[0]) : labels + frames ? INFINITY : 0; }
+  T2T_SHARED float Loss() const {
+    return HasPath() ? -Log(after[0]) : labels + frames ? INFINITY : 0;
+  }
 
   // It is 0 in the padding. A step that is NaN gives NaN.
   T2T_SHARED float Gradient(int t, int u, int kind) const {
@@ -71,7 +73,7 @@ inline void TransducerOnCpu(const TransducerBatch& all, int b, Wide* scratch) {
   }
   float *gradient = all.gradient + b * TransducerScratch(all), sum = 0;
   for (int t = 0; t < all.time; ++t) {
-    for (int i = 0; i < 2 * all.width; ++i) sum += *gradient++ = lattice.Gradient(t, i / 2, i % 2);
+    for (int i = 0; i < 2 * all.width; ++i) sum += * gradient++ = lattice.Gradient(t, i / 2, i % 2);
   }
   all.loss[b] = sum == sum ? lattice.Loss() : sum;
 }

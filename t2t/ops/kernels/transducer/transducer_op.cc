@@ -71,7 +71,8 @@ Cells CellsOf(Call& call) {
 
 template <typename Work>
 void ForEachCell(Call& call, const Cells& cells, Work work) {
-  const int workers = call.Workers(Min<int64_t>(cells.count, 1 << 20), 4.0 * cells.count * call['C']);
+  const int workers =
+      call.Workers(Min<int64_t>(cells.count, 1 << 20), 4.0 * cells.count * call['C']);
   call.OnWorkers(workers, [&](int worker) {
     const int64_t end = cells.count * (worker + 1) / workers;
     for (int64_t cell = cells.count * worker / workers; cell < end; ++cell) work(cell);
