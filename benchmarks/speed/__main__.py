@@ -1,161 +1,94 @@
-"""Times t2t beside PyTorch, Transformers and CTranslate2, in one run.
+"""Times t2t beside PyTorch, Transformers, CTranslate2, llama.cpp and onnxruntime, in one run.
 
-    pip install torch ctranslate2 transformers
-    python -m benchmarks.speed [--run=DIR --source=FILE --reference=FILE]
+    pip install torch ctranslate2 transformers gguf onnxruntime
+    python -m benchmarks.speed --run=DIR --prose=FILE
 
-With a trained Transformer's run directory, it also decodes a real test set, and measures start-up
-and memory through the commands.
+llama.cpp's llama-server must be on the PATH.
 """
 
 import argparse
-import os
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from benchmarks.speed import commands, fine_tuning, turns
-from benchmarks.speed.sizes import BASE, BEAM, TRAINING, Size
-from benchmarks.speed.turns import Contender, Result
-from t2t import metrics, runtime
+from benchmarks.speed import commands, costs, public, random_weights, real_weights, serving, turns
+from benchmarks.speed.sizes import TRAINING
+from benchmarks.speed.texts import Texts
+from t2t import storage
 
-TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
-PACKED_MKL = {"CT2_USE_MKL": "1", "CT2_PACKED_GEMM": "1", "CT2_USE_EXPERIMENTAL_PACKED_GEMM": "1"}
-
-
-def ceilings(rounds: int) -> dict[str, float]:
-    """The best that either library reaches: operations a second, and for "memory" bytes."""
-    kinds = ["float32", *(["bfloat16"] * runtime.cpu_has_bfloat16()), "int8", "memory"]
-    best = {}
-    for kind in kinds:
-        both = [
-            Contender(name, f"ceilings:{name}", [kind], TUNED_MALLOC) for name in ("ours", "torch")
-        ]
-        results = turns.race(both, rounds).values()
-        best[kind] = max(each.facts["work"] / min(each.seconds) for each in results)
-    shown = ", ".join(f"{kind} {value / 1e9:,.0f}" for kind, value in best.items())
-    print(f"Ceilings, in 10^9 operations or bytes a second: {shown}")
-    return best
+_ON_REQUEST = "long", "tuning", "random"
+_OF_A_RUN = "run", "server"
 
 
-def report(title: str, results: dict[str, Result], tokens: int, least_seconds: float) -> None:
-    print(f"\n{title}")
-    medians = {name: statistics.median(each.seconds) for name, each in results.items()}
-    for name, each in results.items():
-        share = f"{least_seconds / medians[name]:>5.0%} of the ceiling" if least_seconds else ""
-        speed = f"{tokens / medians[name]:>8,.0f} tokens/s"
-        print(f"  {name:<46}{speed}{each.peak_mb:>7,.0f} MB{share}  {each.facts.get('note', '')}")
-    if peers := [name for name in medians if not name.startswith("t2t")]:
-        best = min(peers, key=medians.__getitem__)
-        ratios = [a / b for a, b in zip(results[best].seconds, results["t2t"].seconds, strict=True)]
-        spread = f"{min(ratios):.2f} to {max(ratios):.2f} by round"
-        print(f"  t2t is {medians[best] / medians['t2t']:.2f} times the best peer ({spread})")
+def small(tmp_dir: str, folder: Path, rounds: int) -> None:
+    theirs = random_weights.training("small", TRAINING["small"], rounds)
+    ours = commands.trainer(tmp_dir, folder)
+    print(f"  t2t-trainer on Multi30k: {ours:,.0f} tokens/s, {ours / theirs:.2f} times that peer")
 
 
-def training(name: str, size: Size, ceiling: dict[str, float], rounds: int) -> None:
-    # Where the processor has no bfloat16, PyTorch emulates it, many times slower.
-    best = "bfloat16" if runtime.cpu_has_bfloat16() else "float32"
-    settings = {("float32", "eager, tuned malloc")}
-    settings |= {(best, x) for x in ("eager", "eager, tuned malloc", "compiled, tuned malloc")}
-    contenders = [Contender("t2t", "training:ours", [size])]
-    for dtype, mode in sorted(settings):
-        arguments, malloc = [size, dtype, "compiled" in mode], "malloc" in mode
-        title = f"PyTorch {dtype}, {mode}"
-        contenders += [
-            Contender(title, "training:torch", arguments, TUNED_MALLOC if malloc else {})
-        ]
-    results = turns.race(contenders, rounds)
-    if len({each.facts["weights"] for each in results.values()}) > 1:
-        raise RuntimeError("The contenders train models of different sizes.")
-    least = size.training_operations() / ceiling[best]
-    report(f"Training, {name}: {size}", results, size.batch * size.length, least)
+def baum_welch(rounds: int) -> None:
+    both = [turns.Contender(f"t2t {x}", "sums:loss_and_gradient", [x]) for x in (False, True)]
+    ctc, general = turns.race(both, rounds).values()
+    if abs(ctc.facts["loss"] - general.facts["loss"]) > 0.01:
+        raise RuntimeError("The two do not give the same loss.")
+    fast, slow = (1e3 * statistics.median(each.seconds) for each in (ctc, general))
+    print(f"\nCTC: {fast:.1f} ms. By Baum-Welch: {slow:.1f} ms, {slow / fast:.1f} times as long.")
 
 
-def pretrained(rounds: int) -> None:
-    best = "bfloat16" if runtime.cpu_has_bfloat16() else "float32"
-    contenders = [Contender("t2t", "fine_tuning:ours", [])]
-    settings = {(x, y, False) for x in ("float32", best) for y in ("eager", "sdpa")}
-    for dtype, attention, compiles in sorted({*settings, (best, "eager", True)}):
-        title = f"Transformers {dtype}, {attention} attention{', compiled' * compiles}"
-        arguments = [dtype, attention, compiles]
-        contenders.append(Contender(title, "fine_tuning:transformers", arguments, TUNED_MALLOC))
-    results = turns.race(contenders, rounds)
-    losses = [each.facts["loss"] for each in results.values()]
-    if max(losses) - min(losses) > 1e-3:
-        raise RuntimeError(f"The contenders do not start from the same model: {losses}")
-    title = f"Fine-tuning {fine_tuning.MODEL}: {fine_tuning.PAIRS} pairs of {fine_tuning.LENGTH}"
-    report(title, results, fine_tuning.PAIRS * fine_tuning.LENGTH, 0)
+def parts(given: argparse.Namespace) -> dict[str, Callable[[Path], object]]:
+    """Each takes an empty folder."""
+    texts, models, rounds = Texts(given.tmp_dir, given.prose), given.models, given.rounds
 
+    def run_of(name: str) -> str:
+        return public.prepared(name, models)[0]
 
-def translators(folder: Path, work: Any, precision: str, batch: int) -> list[Contender]:
-    cores = len(os.sched_getaffinity(0))
-    settings = {
-        "tuned malloc": ([1, cores], TUNED_MALLOC),
-        "pinned threads": ([1, cores], TUNED_MALLOC | {"OMP_PROC_BIND": "true"}),
-        "packed MKL": ([1, cores], TUNED_MALLOC | PACKED_MKL),
-        "a worker a core" if batch > 1 else "one thread": ([min(cores, batch), 1], TUNED_MALLOC),
+    def quality(_: Path) -> None:
+        runs = {x: run_of(x) for x in (public.SMOL, public.BERT, public.T5_SMALL, public.FLAN)}
+        costs.measure(texts, given.run, runs, given.precisions)
+
+    return {
+        "start": lambda x: commands.start_up(
+            run_of(public.T5_SMALL), texts.requests()[0][0], x, rounds
+        ),
+        "run": lambda x: real_weights.own_run(given.run, texts, x, rounds),
+        "t5": lambda _: real_weights.t5(public.T5_SMALL, texts, models, rounds),
+        "flan": lambda _: real_weights.t5(public.FLAN, texts, models, rounds),
+        "smol": lambda _: real_weights.smol(texts, models, rounds),
+        "bert": lambda _: real_weights.bert(texts, models, rounds),
+        "small": lambda x: small(given.tmp_dir, x, rounds),
+        "base": lambda _: random_weights.training("base", TRAINING["base"], rounds),
+        "long": lambda _: random_weights.training("long", TRAINING["long"], rounds),
+        "tuning": lambda _: random_weights.tuning(rounds),
+        "random": lambda x: random_weights.base_size(x, rounds),
+        "server": lambda _: serving.measure(given.run, texts.tokenized()[0], "int8", rounds),
+        "sums": lambda _: baum_welch(rounds),
+        "quality": quality,  # It comes last, since it alone imports TensorFlow here.
     }
-    given = [work, precision, batch]
-    return [Contender("t2t", "decoding:ours", given)] + [
-        Contender(f"CTranslate2, {name}", "decoding:ct2", [*given, str(folder), *sizes], variables)
-        for name, (sizes, variables) in settings.items()
-    ]
-
-
-def decoding(folder: Path, ceiling: dict[str, float], rounds: int) -> None:
-    turns.once("conversion:convert", ["", str(folder)])
-    cases = [("int8", 32), ("int8", 1), ("float32", 32), ("float32", 1), ("bfloat16", 32)]
-    for precision, batch in (each for each in cases if each[0] in ceiling):
-        contenders = translators(folder, None, precision, batch)
-        # On a CPU, CTranslate2 has no bfloat16.
-        results = turns.race(contenders[: 1 if precision == "bfloat16" else None], rounds)
-        scores = [each.facts["score"] for each in results.values()]
-        if max(scores) - min(scores) > (1e-2 if precision == "float32" else 0.05 * -min(scores)):
-            raise RuntimeError(f"The contenders do not decode with the same weights: {scores}")
-        size = BASE._replace(batch=batch)
-        least = size.decoding_seconds(precision, ceiling[precision], ceiling["memory"])
-        title = f"Decoding in {precision}, beam {BEAM}: {size}"
-        report(title, results, batch * size.length, least)
-
-
-def test_set(folder: Path, run: str, source: str, reference: str, rounds: int) -> None:
-    turns.once("conversion:convert", [run, str(folder)])
-    references = Path(reference).read_text("utf-8").splitlines()
-    for precision in "float32", "int8":
-        results = turns.race(translators(folder, [run, source], precision, 32), min(rounds, 3))
-        for each in results.values():
-            bleu = metrics.texts.bleu(each.facts["texts"], [references], "none").score
-            each.facts["note"] = f"BLEU {bleu:.2f}"
-        title = f"Decoding {source} in {precision}, beam {BEAM}, batch 32"
-        report(title, results, results["t2t"].facts["tokens"], 0)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--only", nargs="+", choices=[*TRAINING, "pretrained", "decoding", "run"])
-    for name in "run", "source", "reference":
-        parser.add_argument(f"--{name}")
-    given = parser.parse_args()
-    if given.run and not (given.source and given.reference):
-        parser.error("--run needs --source and --reference")
-    has_ceiling = not given.only or set(given.only) - {"run", "pretrained"}
-    ceiling = ceilings(given.rounds) if has_ceiling else {}
-
-    def trained(folder: Path) -> None:
-        test_set(folder, given.run, given.source, given.reference, given.rounds)
-        commands.measure(folder, given.run, given.source)
-
-    parts: dict[str, Callable[[Path], None]] = {}
-    for name, size in TRAINING.items():
-        parts[name] = lambda _, n=name, s=size: training(n, s, ceiling, given.rounds)  # type: ignore[misc]
-    parts["pretrained"] = lambda _: pretrained(given.rounds)
-    parts["decoding"] = lambda folder: decoding(folder, ceiling, given.rounds)
-    parts |= {"run": trained} if given.run else {}
-    for name in (each for each in parts if each in (given.only or parts)):
+    parser.add_argument("--run", default="", help="A run of multi30k_tiny.gin.")
+    parser.add_argument("--prose", default="", help="English text, for prompts and perplexity.")
+    parser.add_argument("--tmp_dir", default=str(storage.cache_dir() / "downloads"))
+    parser.add_argument("--models", type=Path, default=storage.cache_dir() / "benchmarks")
+    parser.add_argument("--precisions", nargs="+", default=["float32", "bfloat16", "int8"])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--only", nargs="+", help=f"Parts, by name. These run only so: {_ON_REQUEST}."
+    )
+    every = parts(given := parser.parse_args())
+    chosen = set(given.only or every.keys() - {*_ON_REQUEST})
+    if chosen - every.keys():
+        parser.error(f"The parts are: {', '.join(every)}.")
+    if chosen & {*_OF_A_RUN} and not given.run:
+        parser.error(f"These parts need --run: {', '.join(_OF_A_RUN)}.")
+    for name in (each for each in every if each in chosen):
         with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder))
+            every[name](Path(folder))
+        sys.stdout.flush()
 
 
 if __name__ == "__main__":

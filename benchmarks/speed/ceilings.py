@@ -27,7 +27,7 @@ def ours(kind: str) -> Entry:
         return lambda: library.t2t_global_norm([x]), lambda: _work(kind)
     packed, x = library.t2t_pack(x, kind, False), tf.cast(x, kind.replace("int8", "float32"))
     given = {"precision": kind, "depth": _SIDE, "widths": [_SIDE], "dtype": x.dtype}
-    return lambda: library.t2t_packed_dense(x, [packed], [], **given), lambda: _work(kind)
+    return lambda: library.t2t_packed_dense(x, [packed], [], [], [], **given), lambda: _work(kind)
 
 
 def torch(kind: str) -> Entry:

@@ -1,35 +1,86 @@
-"""Start-up and memory, of whole commands in processes of their own."""
+"""Whole commands, timed from outside."""
 
 import os
+import re
+import shutil
+import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from benchmarks.speed.sizes import SMALL
 
-def _run(name: str, *flags: str, until: str = "") -> tuple[float, float]:
-    """The seconds to the end, or to a line that starts with `until`; and the peak megabytes."""
-    started, seconds = time.perf_counter(), 0.0
-    command = [sys.executable, "-m", f"t2t.bin.t2t_{name}", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
-        for line in process.stdout or ():
-            if until and not seconds and line.startswith(until.encode()):
-                seconds = time.perf_counter() - started
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = status
-    if status or (until and not seconds):
-        raise RuntimeError(f"This has failed: {' '.join(command)}")
-    return seconds or time.perf_counter() - started, usage.ru_maxrss / 1e3
+_IMPORTS = {
+    "import tensorflow": "import gc; gc.disable(); import tensorflow; print()",
+    "the same without Keras": "import t2t; t2t.runtime.import_tensorflow(); print()",
+}
+_STEPS = 10, 110
 
 
-def measure(folder: Path, run: str, source: str) -> None:
-    print("\nWhole commands")
-    flags = f"--gin_file={run}/config.gin", f"--output_dir={folder / 'run'}", "--train_steps=1"
-    seconds, _ = _run("trainer", *flags, "--local_eval_frequency=0", until="step 1")
-    print(f"  t2t-trainer, to the end of its first step: {seconds:.1f} s")
-    lines = Path(source).read_bytes().splitlines(keepends=True)
-    for part in lines[:1], lines, 10 * lines:
-        (folder / "in").write_bytes(b"".join(part))
-        files = f"--decode_from_file={folder / 'in'}", f"--decode_to_file={folder / 'out'}"
-        seconds, peak = _run("decoder", f"--output_dir={run}", *files)
-        print(f"  t2t-decoder, {len(part):,} line(s): {seconds:.1f} s, {peak:,.0f} MB")
+def command(name: str, *flags: str) -> list[str]:
+    return [sys.executable, "-m", f"t2t.bin.t2t_{name}", *flags]
+
+
+def _to_first_line(words: list[str], line: str, variables: dict[str, str]) -> float:
+    started, pipe, quiet = time.perf_counter(), subprocess.PIPE, subprocess.DEVNULL
+    with subprocess.Popen(
+        words, stdin=pipe, stdout=pipe, stderr=quiet, env=os.environ | variables
+    ) as process:
+        assert process.stdin and process.stdout
+        with process.stdin:
+            process.stdin.write(line.encode())
+        answer, seconds = process.stdout.readline(), time.perf_counter() - started
+    if process.returncode or not answer:
+        raise RuntimeError(f"This has failed: {' '.join(words)}")
+    return seconds
+
+
+def start_up(run: str, line: str, folder: Path, rounds: int) -> None:
+    """The first round, which fills the caches of bytecode and of graphs, is left out."""
+    decoder = command("decoder", f"--output_dir={run}", "--decode_hparams=beam_size=4")
+    every = {name: ([sys.executable, "-c", code], "", "") for name, code in _IMPORTS.items()}
+    every["t2t-decoder"] = decoder, line, str(folder / "graphs")
+    every["t2t-decoder, with no graph kept"] = decoder, line, ""
+    own = {"PYTHONDONTWRITEBYTECODE": ""}
+    if sys.dont_write_bytecode:
+        own["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
+    times = [
+        [_to_first_line(x, y, own | {"T2T_GRAPH_CACHE": kept}) for x, y, kept in every.values()]
+        for _ in range(1 + rounds)
+    ]
+    print(f"\nFrom the command to its first line, with {run}")
+    medians = [statistics.median(each) for each in zip(*times[1:], strict=True)]
+    for name, seconds in zip(every, medians, strict=True):
+        shares = (
+            f"{seconds / medians[0]:.2f} times the first, {seconds / medians[1]:.2f} the second"
+        )
+        print(f"  {name:<34}{seconds:5.2f} s, {shares}")
+
+
+def trainer(tmp_dir: str, folder: Path) -> float:
+    """Target tokens a second on Multi30k, padding not counted, between a short run and a longer."""
+    sizes = (
+        f"num_hidden_layers={SMALL.layers},hidden_size={SMALL.hidden},filter_size={SMALL.filter},"
+        f"num_heads={SMALL.heads},batch_size={SMALL.batch * SMALL.length}"
+    )
+    data = "--problem=translate_ende_multi30k", f"--data_dir={folder / 'data'}"
+    subprocess.run(
+        command("datagen", *data, f"--tmp_dir={tmp_dir}"), check=True, capture_output=True
+    )
+    flags = (
+        *data,
+        "--hparams_set=transformer_base",
+        f"--hparams={sizes}",
+        "--local_eval_frequency=0",
+    )
+    seconds, tokens = [], []
+    for steps in _STEPS:
+        own = f"--train_steps={steps}", f"--output_dir={folder / 'run'}"
+        started = time.perf_counter()
+        subprocess.run(command("trainer", *flags, *own), check=True, capture_output=True)
+        seconds.append(time.perf_counter() - started)
+        counts = re.findall(r'"tokens": (\d+)', (folder / "run/metrics.jsonl").read_text())
+        tokens.append(sum(map(int, counts)))
+        shutil.rmtree(folder / "run")
+    return (tokens[1] - tokens[0]) / (seconds[1] - seconds[0])

@@ -1,95 +1,138 @@
-"""The contenders in decoding: random ids at base size, or `work`, a run and a file of text.
+"""The contenders in translation, and CTranslate2's settings.
 
-Neither has a length penalty, since theirs have different formulas.
+Neither side has a length penalty, since theirs have different formulas.
 """
 
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import sentencepiece
-
 import t2t
+from benchmarks.speed import public, turns
 from benchmarks.speed.sizes import BASE, BEAM
 from benchmarks.speed.training import random_ids, random_model
-from benchmarks.speed.turns import Entry
+from benchmarks.speed.turns import CORES, TUNED_MALLOC, Contender, Entry
 
-_LONGEST = 100
-
-
-def _lines_and_vocabulary(run: str, source: str) -> tuple[list[str], Any]:
-    [file] = Path(run).glob("vocab.*")
-    vocabulary = sentencepiece.SentencePieceProcessor(str(file))
-    return Path(source).read_text("utf-8").splitlines(), vocabulary
+LONGEST = 100
+_PACKED_MKL = {"CT2_USE_MKL": "1", "CT2_PACKED_GEMM": "1", "CT2_USE_EXPERIMENTAL_PACKED_GEMM": "1"}
 
 
-def ours(work: list[str] | None, precision: str, batch: int) -> Entry:
+def contenders(
+    run: str, theirs: str, lines: list[str], precision: str, batch: int
+) -> list[Contender]:
+    """With no lines, the work is random ids at base size."""
+    settings = {
+        "tuned malloc": ([1, CORES, batch], TUNED_MALLOC),
+        "pinned threads": ([1, CORES, batch], TUNED_MALLOC | {"OMP_PROC_BIND": "true"}),
+        "packed MKL": ([1, CORES, batch], TUNED_MALLOC | _PACKED_MKL),
+    }
+    if batch == 1:
+        settings["one thread"] = [1, 1, 1], TUNED_MALLOC
+    else:
+        settings["workers share a batch"] = [CORES, 1, max(batch // CORES, 1)], TUNED_MALLOC
+    if len(lines) > batch > 1:
+        settings["a batch a core"] = [CORES, 1, batch], TUNED_MALLOC
+        settings["a batch a core, packed MKL"] = [CORES, 1, batch], TUNED_MALLOC | _PACKED_MKL
+    kind, given = "text" if lines else "ids", [run, lines, precision, batch]
+    return [Contender("t2t", f"decoding:our_{kind}", given)] + [
+        Contender(f"CTranslate2, {name}", f"decoding:ct2_{kind}", [*given, theirs, *sizes], own)
+        for name, (sizes, own) in settings.items()
+    ]
+
+
+def _entry(translate: Callable, lines: list[str], batch: int, **facts: Any) -> Entry:
+    """At batch 1, each sentence has a call of its own."""
+
+    def work() -> None:
+        calls = [[line] for line in lines] if batch == 1 else [lines]
+        facts["texts"] = [text for each in calls for text in translate(each)]
+
+    return work, lambda: facts
+
+
+def our_text(run: str, lines: list[str], precision: str, batch: int) -> Entry:
+    t2t.runtime.tune_for_command()
+    t2t.runtime.import_tensorflow()
+    imported, model = turns.peak_mb(), t2t.load(run)
     given = {"precision": precision, "batch_size": batch, "beam_size": BEAM, "alpha": 0.0}
-    if work:
-        t2t.runtime.tune_for_command()
-        model, (lines, vocabulary) = t2t.load(work[0]), _lines_and_vocabulary(*work)
+    work, facts = _entry(
+        lambda x: model.decode(x, max_length=LONGEST, **given), lines, batch, import_mb=imported
+    )
 
-        def facts() -> dict[str, Any]:
-            texts = translate()
-            return {"texts": texts, "tokens": sum(len(x) + 1 for x in vocabulary.encode(texts))}
+    def tokens() -> int:
+        vocabulary = model.model.vocabulary_of("targets")
+        return sum(len(vocabulary.encode(each)) + 1 for each in facts()["texts"])
 
-        def translate() -> list[str]:
-            return model.decode(lines, max_length=_LONGEST, **given)
+    return work, lambda: facts() | {"tokens": tokens()}
 
-        return translate, facts
 
+def our_ids(run: str, lines: list[str], precision: str, batch: int) -> Entry:
     frozen = random_model(BASE)
     from t2t.models.decoding import Decoding
     from t2t.search.options import DecodeOptions
 
     frozen.inventory.packed = {}
     decoding, examples = Decoding(frozen), [{"inputs": x} for x in random_ids(BASE)[0, :batch]]
+    given = {"precision": precision, "batch_size": batch, "beam_size": BEAM, "alpha": 0.0}
     options = DecodeOptions.create(
         f"min_length={BASE.length},max_length={BASE.length}", values=given
     )
 
     def decode() -> float:
-        return (
-            sum(each.score for [each] in decoding.decode(examples, options, range(batch))) / batch
-        )
+        return sum(x.score for [x] in decoding.decode(examples, options, range(batch))) / batch
 
     return decode, lambda: {"score": decode(), "note": f"mean score {decode():.3f}"}
 
 
-def ct2(
-    work: list[str] | None, precision: str, batch: int, folder: str, workers: int, threads: int
-) -> Entry:
-    """Workers share the batch, and each has these threads. A token's name is its id."""
+def _ct2(precision: str, folder: str, workers: int, threads: int, each: int) -> Callable:
+    # It would import these for its converters, and they would count as its memory.
+    sys.modules.update(dict.fromkeys(["torch", "transformers"]))  # type: ignore[arg-type]
     import ctranslate2
 
     translator = ctranslate2.Translator(
         folder, compute_type=precision, inter_threads=workers, intra_threads=threads
     )
+    return lambda rows, **how: translator.translate_batch(
+        rows, max_batch_size=each, beam_size=BEAM, length_penalty=0, **how
+    )
 
-    def search(rows: Any, **lengths: int) -> Any:
-        return translator.translate_batch(
-            [[str(i) for i in row] for row in rows],
-            max_batch_size=max(batch // workers, 1),
-            beam_size=BEAM,
-            length_penalty=0,
-            disable_unk=True,
-            return_scores=True,
-            **lengths,
-        )
 
-    if work:
-        lines, vocabulary = _lines_and_vocabulary(*work)
+def ct2_text(
+    run: str, lines: list[str], precision: str, batch: int, folder: str, *sizes: int
+) -> Entry:
+    search = _ct2(precision, folder, *sizes)
+    if Path(folder, "tokenizer.json").exists():
+        tokenizer = public.tokenizer(folder)
 
-        def translate() -> list[str]:
-            found = search(vocabulary.encode(lines, add_eos=True), max_decoding_length=_LONGEST)
-            return vocabulary.decode([[int(i) for i in each.hypotheses[0]] for each in found])
+        def translate(texts: list[str]) -> list[str]:
+            found = search(
+                [x.tokens for x in tokenizer.encode_batch(texts)], max_decoding_length=LONGEST
+            )
+            return tokenizer.decode_batch(
+                [[*map(tokenizer.token_to_id, x.hypotheses[0])] for x in found]
+            )
+    else:  # It is a run of our own, where a token's name is its id.
+        import sentencepiece
 
-        return translate, lambda: {"texts": translate()}
+        vocabulary = sentencepiece.SentencePieceProcessor(str(*Path(run).glob("vocab.*")))
 
-    ids = random_ids(BASE)[0, :batch]
+        def translate(texts: list[str]) -> list[str]:
+            rows = [[*map(str, row)] for row in vocabulary.encode(texts, add_eos=True)]
+            found = search(rows, max_decoding_length=LONGEST, disable_unk=True)
+            return vocabulary.decode([[*map(int, each.hypotheses[0])] for each in found])
+
+    return _entry(translate, lines, batch)
+
+
+def ct2_ids(
+    run: str, lines: list[str], precision: str, batch: int, folder: str, *sizes: int
+) -> Entry:
+    search, rows = _ct2(precision, folder, *sizes), random_ids(BASE)[0, :batch].astype(str).tolist()
+    lengths = dict.fromkeys(["min_decoding_length", "max_decoding_length"], BASE.length)
 
     def decode() -> float:
-        found = search(ids, min_decoding_length=BASE.length, max_decoding_length=BASE.length)
+        found = search(rows, disable_unk=True, return_scores=True, **lengths)
         return sum(each.scores[0] for each in found) / batch
 
-    note = f"{ctranslate2.__version__}, mean score"
-    return decode, lambda: {"score": decode(), "note": f"{note} {decode():.3f}"}
+    return decode, lambda: {"score": decode(), "note": f"mean score {decode():.3f}"}

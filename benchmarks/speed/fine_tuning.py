@@ -36,7 +36,7 @@ def ours() -> Entry:
     batch = dict(zip(model.features, map(Padded.from_rows, _ids()), strict=True))
     loss = -float(np.sum(model.score(batch, Context()))) / (PAIRS * LENGTH)
     update, steps = TrainStep(model), itertools.count(1)
-    facts = {"loss": loss, "note": update.dtype.name}
+    facts = {"loss": loss, "note": update.precision}
     return lambda: update([batch], next(steps), _RATE), lambda: facts
 
 
@@ -60,4 +60,5 @@ def transformers(dtype: str, attention: str, compiles: bool) -> Entry:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
 
+    step()  # It may compile.
     return step, lambda: facts

@@ -24,11 +24,6 @@ class Size(NamedTuple):
         each = self.layers * (6 * square + feed_forward)
         return each, each + self.vocab * self.hidden
 
-    def training_operations(self) -> float:
-        """Of matrix products, forward and backward. Causal attention needs only half of its own."""
-        attention = 2.5 * self.layers * 2 * self.length * self.hidden
-        return 6 * (sum(self._weights()) + attention) * self.batch * self.length
-
     def decoding_seconds(self, precision: str, operations: float, bandwidth: float) -> float:
         """The encoder, and each step, must both read its weights and multiply by them."""
 

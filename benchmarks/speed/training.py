@@ -41,11 +41,12 @@ def _check(loss: float) -> None:
         raise RuntimeError("The loss is not finite.")
 
 
-def ours(sizes: list[int]) -> Entry:
+def ours(sizes: list[int], precision: str = "auto") -> Entry:
     model, ids = random_model(Size(*sizes)), random_ids(Size(*sizes))
     from t2t.features import Padded
     from t2t.training.step import TrainStep
 
+    model.hparams.precision = precision
     update, steps = TrainStep(model), itertools.count(1)
 
     def step(ids: np.ndarray = ids) -> None:
@@ -56,7 +57,7 @@ def ours(sizes: list[int]) -> Entry:
         for pairs, length in itertools.product((1, 3, 7), (1, 5, 11)):
             step(ids[:, :pairs, :length])
         weights = sum(math.prod(each.shape) for each in model.parameters.values())
-        return {"weights": weights, "note": f"{update.dtype.name}, {update.traces} trace(s)"}
+        return {"weights": weights, "note": f"{update.precision}, {update.traces} trace(s)"}
 
     return step, facts
 
@@ -80,5 +81,6 @@ def torch(sizes: list[int], dtype: str, compiles: bool) -> Entry:
         optimizer.step()
         _check(loss.item())
 
+    step()  # It may compile.
     weights = sum(each.numel() for each in model.parameters())
     return step, lambda: {"weights": weights, "note": torch.__version__}
