@@ -99,9 +99,8 @@ class AdamStep(NamedTuple):
 class BeamStep(NamedTuple):
     """What a beam search knows once its model has stepped. Unless said, each is [batch, 1]."""
 
-    log_probs: (
-        tf.Tensor
-    )  # [batch, beam, candidates]. At the first step, a beam of 1 stands for all.
+    # [batch, beam, candidates]. At the first step, a beam of 1 stands for all.
+    log_probs: tf.Tensor
     candidates: tf.Tensor  # Their ids.
     running: tf.Tensor
     generated: tf.Tensor  # With this step.

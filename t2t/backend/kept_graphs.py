@@ -49,7 +49,7 @@ def save(path: Path, inventory: Any, graph: Any) -> None:
     paths = {each.variable.ref(): name for name, each in inventory.parameters.items()}
     known: dict[int, Any] = {
         id(value): [paths.get(variable), make.__name__, options]
-        for (make, variable, *options), value in (inventory.packed or {}).items()
+        for (make, variable, *options), value in inventory.packed.items()
     }
     known |= {id(x.handle): [paths.get(x.ref()), "", []] for x in graph.variables}
     taken = [known.get(id(each), [None]) for each in graph.captured_inputs]
@@ -79,8 +79,7 @@ def load(path: Path, inventory: Any, specs: Sequence[tf.TensorSpec]) -> Callable
     if not all(map(libraries.kernels_unless_twin, header["libraries"])):
         return None
     _register(library, f"kept_{data[:12].hex()}_")
-    packed = PackedWeights(False, tf.init_scope, inventory.packed or {})
-    inventory.packed, weights = packed.made, []
+    packed, weights = PackedWeights(False, tf.init_scope, inventory.packed), []
     for name, maker, options in header["taken"]:
         variable = inventory.parameters[name].variable
         weights.append(

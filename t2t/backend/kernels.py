@@ -142,12 +142,9 @@ def _maker(x: tf.Tensor, kind: str) -> tf.Operation | None:
 
     TensorFlow does not run the first, unless something else comes to use x.
     """
-    is_traced_here = tf.is_symbolic_tensor(x) and x.graph is tf.compat.v1.get_default_graph()
-    return (
-        x.op
-        if is_traced_here and x.op.type == kind and x.dtype == tf.float32 and not x.consumers()
-        else None
-    )
+    if not tf.is_symbolic_tensor(x) or x.graph is not tf.compat.v1.get_default_graph():
+        return None
+    return x.op if x.op.type == kind and x.dtype == tf.float32 and not x.consumers() else None
 
 
 def pack(matrix: tf.Variable, precision: str, transposed: bool) -> tf.Tensor:

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -25,7 +24,7 @@ from t2t.experiment.settings import Experiment
 from t2t.hparams import HParams
 from t2t.models.abilities import TakesServer
 from t2t.models.declarations import check_family, why_unread
-from t2t.models.model import Model, build_model, sets_with
+from t2t.models.model import Model, build_model, sets_with, weight_count
 from t2t.ops import fused
 from t2t.training.checkpoints import Checkpoints
 from t2t.training.profiling import Profiler
@@ -100,10 +99,6 @@ def _check_settings_act(
     is_served = "served" in hparams and hparams.served != "none"
     if config.experiment.server_command and stage.end is None and not is_served:
         _log.warning("--server_command has no effect while the hparam served is none.")
-
-
-def _size(model: Model) -> int:
-    return sum(math.prod(each.shape) for each in model.parameters.values())
 
 
 def _local_devices(experiment: Experiment, hparams: HParams) -> devices.Local:
@@ -201,8 +196,9 @@ def _train(
         if workers.is_chief:
             trainer.state.made_by = saved_code.save(path, experiment.t2t_usr_dir)
         _log.info(
-            f"Training {experiment.model} ({experiment.hparams_set}, {_size(model):,} weights) "
-            f"on {experiment.problem}, in {trainer.update.precision}"
+            f"Training {experiment.model} ({experiment.hparams_set}, "
+            f"{weight_count(model):,} weights) on {experiment.problem}, "
+            f"in {trainer.update.precision}"
             f"{' with XLA' if trainer.update.xla else ''}"
             f"{'' if placement is ONE_DEVICE else f', on {placement}'}"
             f"{f', in {stage}' if stages[1:] else ''}."
@@ -248,7 +244,7 @@ def dry_run(config: Configuration, hparams_overrides: Sequence[str]) -> Iterator
     for path, parameter in model.parameters.items():
         dims = ", ".join(f"{dim.name}={dim.size}" for dim in parameter.dims)
         yield f"# {path} [{dims}] {plan.describe(parameter) if plan else ''}".rstrip()
-    yield f"# {_size(model):,} weights"
+    yield f"# {weight_count(model):,} weights"
     yield from (f"# {stage}" for stage in stages if stages[1:])
     if plan:
         step = TrainStep(model)

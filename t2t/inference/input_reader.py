@@ -66,9 +66,9 @@ class InputReader:
         self.answers = not inputs and SCORED in model.features and self._reader.first_is_given
         self.takes_chats = self.answers or getattr(self._reader, "has_chat_template", False)
         is_public_encoder = isinstance(model, Embeds) and self._reader.keeps_end
-        self.takes_pairs = self.given.is_pair or (is_public_encoder and not is_tagger(model))
-        self._needs_text = (self.has_inputs and not is_headless(model)) or self.answers
         self._is_tagger = is_tagger(model)
+        self.takes_pairs = self.given.is_pair or (is_public_encoder and not self._is_tagger)
+        self._needs_text = (self.has_inputs and not is_headless(model)) or self.answers
         self.has_probabilities = self.is_classifier or task_of(model) == "multi"
 
     def source(self, given: Input, options: DecodeOptions) -> dict[str, Any] | None:

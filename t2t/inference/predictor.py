@@ -20,6 +20,7 @@ from t2t.inference.runs import Run, model_of
 from t2t.models.abilities import Codes
 from t2t.models.decoding import Output, after_prompt
 from t2t.models.limits import Example, fitted
+from t2t.models.model import weight_count
 from t2t.search.beam import length_penalty
 from t2t.search.options import DecodeOptions
 from t2t.speech.transcribing import Transcriber, decoding_for
@@ -106,7 +107,7 @@ class Predictor:
         return _reopened, (self._run.places, self._usr_dir, self._rescored_with)
 
     def __repr__(self) -> str:
-        weights = sum(math.prod(each.shape) for each in self.model.parameters.values())
+        weights = weight_count(self.model)
         where = " + ".join(path for path, _ in self._run.places)
         return (
             f"<t2t {type(self.model).__name__} of {where}, step {self.step}, {weights:,} weights>"

@@ -15,7 +15,7 @@ from t2t.errors import UserError
 from t2t.features import SCORED, Padded
 from t2t.models import abilities, one_pass
 from t2t.models.limits import Example, Limits, Paragraph, fitted
-from t2t.models.model import Model, is_ours, is_searched, one_pass_of
+from t2t.models.model import Model, is_ours, is_searched, one_pass_of, weight_count
 from t2t.models.one_pass import Output
 from t2t.models.prediction import Graphs
 from t2t.ops import side_by_side
@@ -36,7 +36,7 @@ class Decoding(Limits):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self._graphs = Graphs(model)
-        self._weights = sum(math.prod(each.shape) for each in model.parameters.values())
+        self._weights = weight_count(model)
 
     def decode(
         self,

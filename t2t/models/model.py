@@ -1,6 +1,7 @@
 """What the trainer and the decoder need from any model."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -155,6 +156,10 @@ class Model(Module):
         if isinstance(vocabulary, WhisperVocabulary):
             words = [WhisperRules(vocabulary, options), *words]
         return [*words, *rules_for(options, vocabulary.pad_id, vocabulary.end_ids)]
+
+
+def weight_count(model: Model) -> int:
+    return sum(math.prod(each.shape) for each in model.parameters.values())
 
 
 def task_of(model: Model) -> str:

@@ -78,6 +78,8 @@ class Checkpoint:
 
     def verify(self) -> "Checkpoint":
         """Checks every array against its checksum."""
+        if self._is_verified:
+            return self
 
         def check(name: str) -> None:
             with self._archive.open(name) as member:
@@ -85,7 +87,7 @@ class Checkpoint:
                     pass
 
         with self._reading(), ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
-            list(threads.map(check, [] if self._is_verified else self._archive.namelist()))
+            list(threads.map(check, self._archive.namelist()))
         self._is_verified = True
         return self
 

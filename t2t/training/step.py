@@ -45,13 +45,9 @@ class _Pass(NamedTuple):
 def precision_of(hparams: HParams, has_kernels: bool = False) -> str:
     """With `auto`, the fastest on this machine. Without our kernels, int16 is float32."""
     int16 = "int16" if has_kernels else "float32"
-    auto = (
-        "bfloat16"
-        if runtime.bfloat16_is_faster()
-        else int16
-        if runtime.int16_is_faster()
-        else "float32"
-    )
+    auto = int16 if runtime.int16_is_faster() else "float32"
+    if runtime.bfloat16_is_faster():
+        auto = "bfloat16"
     names = {"auto": auto, "float32": "float32", "bfloat16": "bfloat16", "int16": int16}
     return choose("precision", hparams.precision, names)
 
