@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from t2t import metrics, registry
 from t2t.compat import problems, text_encoder
+from t2t.data_generators import records
 from t2t.data_generators.labelled import label_feature
 from t2t.data_generators.problem import Problem, Sample
 from t2t.data_generators.text_problems import text_feature
@@ -190,7 +191,8 @@ def _extra(name: str, spec: Any) -> Feature | None:
 
 
 def _records(paths: list[Path]) -> Iterator[dict[str, list[Any]]]:
-    for record in tf.data.TFRecordDataset([str(path) for path in paths]).as_numpy_iterator():
+    dataset = tf.data.TFRecordDataset([str(path) for path in paths])
+    for record in records.untuned(dataset).as_numpy_iterator():
         fields = tf.train.Example.FromString(record).features.feature
         yield {
             k: list(getattr(v, v.WhichOneof("kind") or "int64_list").value)

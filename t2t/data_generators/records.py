@@ -226,3 +226,14 @@ def padded(flat: tf.RaggedTensor, feature: Feature) -> Padded:
     time = [tf.reduce_max(lengths) if feature.is_sequence else dim.size for dim in feature.dims[:1]]
     values = tf.reshape(flat.to_tensor(), [tf.size(lengths), *time, *feature.frame_shape])
     return Padded(values, lengths)
+
+
+def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """For every dataset that is iterated over. Its parallel maps then take all the cores.
+
+    At its end, an iterator of TensorFlow 2.21 waits for the tuning thread to wake by itself. That
+    takes up to a minute, in each epoch.
+    """
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)

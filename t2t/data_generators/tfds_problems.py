@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from t2t import registry
-from t2t.data_generators import text_problems
+from t2t.data_generators import records, text_problems
 from t2t.data_generators.image_problems import Image2ClassProblem
 from t2t.data_generators.problem import DatasetSplit, Problem, Sample
 from t2t.errors import UserError, choose, unknown_name
@@ -67,7 +67,7 @@ class TfdsProblem(Problem):
                 f"{self.tfds_name} has the splits {list(builder.info.splits)}, and cannot give "
                 f"{split!r}: {error} Set {type(self).__name__}.tfds_splits."
             ) from None
-        dataset = dataset.map(
+        dataset = records.untuned(dataset).map(
             lambda example: {key: _field(example, path) for key, path in self.tfds_fields.items()}
         )
         # Crossing from TensorFlow to Python costs far more than one short example does.

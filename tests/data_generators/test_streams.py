@@ -2,6 +2,7 @@ import collections
 import itertools
 
 import pytest
+import tensorflow as tf
 
 from t2t import UserError
 from t2t.data_generators.reading import shapes, streams
@@ -137,3 +138,17 @@ def test_a_reader_survives_the_same_data_again_and_refuses_other_data(tmp_path):
     generate(vocab_type="character")
     with pytest.raises(UserError, match="replaced while in use"):
         next(batches)
+
+
+def test_no_iterator_has_a_tuning_thread_to_wait_for(corpus, monkeypatch):
+    usual, tuned = tf.data.Dataset.__iter__, []
+
+    def noted(dataset):
+        tuned.append(dataset.options().autotune.enabled)
+        return usual(dataset)
+
+    monkeypatch.setattr(tf.data.Dataset, "__iter__", noted)
+    take(corpus, 1)
+    next(streams.one_pass(corpus, "eval", BATCHING))
+    next(streams.first_examples(corpus, "train", 1))
+    assert tuned == [False] * 3

@@ -126,7 +126,7 @@ class TrainingStream:
         groups = self.batching.group(serialized, self.corpus)
         # This also spreads out the part-filled batches that end a round.
         groups = groups.shuffle(self.batch_shuffle_size, seed + 1, False).skip(skip)
-        return groups.map(tf.autograph.experimental.do_not_convert(self._parse))
+        return groups.map(tf.autograph.experimental.do_not_convert(self._parse), tf.data.AUTOTUNE)
 
 
 def one_pass(
@@ -147,7 +147,7 @@ def one_pass(
     if paths := [str(path) for path, _ in corpus.shards(split)]:
         serialized = tf.data.TFRecordDataset(paths)
         serialized = transforms(serialized, 0) if transforms else serialized
-        dataset = batching.group(serialized, corpus).map(parse)
+        dataset = batching.group(serialized, corpus).map(parse, tf.data.AUTOTUNE)
         for batch, texts in _read(dataset, corpus):
             if vocabulary:
                 yield batch, [vocabulary.decode(ids) for ids in texts.to_list()]
@@ -164,7 +164,7 @@ def first_examples(corpus: Corpus, split: str, count: int) -> Iterator[dict[str,
 
 def _read(dataset: tf.data.Dataset, corpus: Corpus) -> Iterator:
     try:
-        for element in dataset.prefetch(_PREFETCH):
+        for element in records.untuned(dataset.prefetch(_PREFETCH)):
             corpus.check_unchanged()
             yield element
     except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:

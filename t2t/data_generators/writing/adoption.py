@@ -101,7 +101,7 @@ def adopt(
 
 def _chunks(path: Path) -> Iterator[tf.Tensor]:
     try:
-        yield from tf.data.TFRecordDataset(str(path)).batch(_CHUNK)
+        yield from records.untuned(tf.data.TFRecordDataset(str(path)).batch(_CHUNK))
     except tf.errors.DataLossError:
         raise UserError(f"{path} is cut short, damaged or compressed.") from None
 
