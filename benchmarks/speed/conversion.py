@@ -8,28 +8,40 @@ from benchmarks.speed.sizes import BASE
 from benchmarks.speed.training import random_model
 from t2t import runtime
 
-_POSITIONS = 512
+_LONGEST = 512
+_POSITIONS: dict[str, dict] = {"timing": {}, "rotary": {"rotary_dim": 0, "rotary_interleave": False}}
+_FEED_FORWARD: dict[str, dict] = {
+    "dense_relu_dense": {"activation": "RELU"},
+    "swiglu": {"activation": "SWISH", "ffn_glu": True},
+}
 
 
 def convert(run: str, folder: str) -> None:
     """With no run, it is the random model at base size."""
     runtime.import_tensorflow()
     import tensorflow as tf
-    from ctranslate2.specs import TransformerSpec
+    from ctranslate2 import specs
 
     from t2t.experiment.run_dir import RunDir
     from t2t.layers.positions import add_timing_signal
 
     model: Any = RunDir(run).load_model(None, None)[0] if run else random_model(BASE)
     hparams, table = model.hparams, model.target_embedding.table.numpy()
-    depths = len(model.encoder.blocks), len(model.decoder.blocks)
     pre_norm = model.encoder.options.pre_norm
-    spec = TransformerSpec.from_config(depths, hparams.num_heads, pre_norm=pre_norm)
-    signal = add_timing_signal(tf.zeros([1, _POSITIONS, hparams.hidden_size]))[0].numpy()
+    given = {"num_heads": hparams.num_heads, "pre_norm": pre_norm}
+    given |= _FEED_FORWARD[hparams.ffn_layer] | _POSITIONS[hparams.pos]
+    given["activation"] = specs.Activation[given["activation"]]
+    spec = specs.TransformerSpec(
+        specs.TransformerEncoderSpec(len(model.encoder.blocks), **given),
+        specs.TransformerDecoderSpec(len(model.decoder.blocks), **given),
+    )
+    if hparams.pos == "timing":
+        signal = add_timing_signal(tf.zeros([1, _LONGEST, hparams.hidden_size]))[0].numpy()
+        spec.encoder.position_encodings.encodings = signal
+        spec.decoder.position_encodings.encodings = signal
+    inputs = model._embed_inputs.table
     input_bias = 0 if model.input_bias is None else model.input_bias.numpy()
-    spec.encoder.position_encodings.encodings = signal + input_bias
-    spec.decoder.position_encodings.encodings = signal
-    spec.encoder.embeddings[0].weight = model._embed_inputs.table.table.numpy()
+    spec.encoder.embeddings[0].weight = inputs.table.numpy() + input_bias / inputs.scale
     spec.decoder.embeddings.weight = table
     spec.decoder.projection.weight = model.head.table.numpy()
     spec.decoder.start_from_zero_embedding = True
@@ -58,6 +70,8 @@ def _block(layer: Any, block: Any) -> None:
         _norm(layer.attention.layer_norm, block.cross_norm)
     linear = layer.ffn.linear_0, layer.ffn.linear_1
     _linear(linear, [block.feed_forward.widen], [block.feed_forward.narrow])
+    if block.feed_forward.gate:
+        _linear([layer.ffn.linear_0_noact], [block.feed_forward.gate])
     _norm(layer.ffn.layer_norm, block.feed_forward_norm)
 
 

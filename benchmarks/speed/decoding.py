@@ -1,6 +1,7 @@
 """The contenders in translation, and CTranslate2's settings.
 
-Neither side has a length penalty, since theirs have different formulas.
+Neither side has a length penalty, since theirs have different formulas. On both, only the best
+BEAM candidates of a step may end, and a search stops once its best can no longer change.
 """
 
 import sys
@@ -55,7 +56,7 @@ def our_text(run: str, lines: list[str], precision: str, batch: int) -> Entry:
     t2t.runtime.tune_for_command()
     t2t.runtime.import_tensorflow()
     imported, model = turns.peak_mb(), t2t.load(run)
-    given = {"precision": precision, "batch_size": batch, "beam_size": BEAM, "alpha": 0.0}
+    given = {"precision": precision, "batch_size": batch, "beam_size": BEAM, "length_penalty": 0}
     work, facts = _entry(
         lambda x: model.decode(x, max_length=LONGEST, **given), lines, batch, import_mb=imported
     )
@@ -74,7 +75,7 @@ def our_ids(run: str, lines: list[str], precision: str, batch: int) -> Entry:
 
     frozen.inventory.packed = {}
     decoding, examples = Decoding(frozen), [{"inputs": x} for x in random_ids(BASE)[0, :batch]]
-    given = {"precision": precision, "batch_size": batch, "beam_size": BEAM, "alpha": 0.0}
+    given = {"precision": precision, "batch_size": batch, "beam_size": BEAM, "length_penalty": 0}
     options = DecodeOptions.create(
         f"min_length={BASE.length},max_length={BASE.length}", values=given
     )

@@ -94,16 +94,15 @@ class BeamSearch(Search):
     def _checked(self, progress: Progress) -> Progress:
         """Stops the examples that are at their limit, or whose result can no longer change."""
         options, generated = self.options, self._generated(progress)
-        length = limits = self.request.limits[:, None]
-        wanted = options.beam_size if options.return_beams else 1
-        if options.length_penalty is not None:
-            is_exact = options.early_stopping == "never" and options.length_penalty > 0
-            length, wanted = limits if is_exact else generated, options.beam_size
-        best = tf.reduce_max(progress.alive.scores, 1, keepdims=True)
-        worst = progress.own.scores[:, wanted - 1, None]
-        may_improve = best / length_penalty(length, options) > worst
+        limits, ended = self.request.limits[:, None], progress.own.scores
+        best, worst = tf.reduce_max(progress.alive.scores, 1, keepdims=True), ended[:, -1:]
+        kindest = generated if (options.length_penalty or 0) < 0 else limits
+        wanted = worst if options.return_beams else ended[:, :1]
+        may_improve = best / length_penalty(kindest, options) > wanted
         if options.early_stopping == "true":
             may_improve &= worst == -math.inf
+        elif options.length_penalty and options.early_stopping != "never":
+            may_improve &= best / length_penalty(generated, options) > worst
         return progress._replace(running=progress.running & (generated < limits) & may_improve)
 
     def result(self, progress: Progress) -> Hypotheses:

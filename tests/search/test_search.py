@@ -208,3 +208,36 @@ def test_the_output_limit_for_ten_input_tokens(text, limit):
 def test_bad_options(text, message):
     with pytest.raises(UserError, match=message):
         DecodeOptions.create(text)
+
+
+def strict_beam_search(example, beam, limit, power, early_stopping):
+    """Transformers' rules. It goes on for the sake of all of the beam."""
+    alive, ended = [([], 0.0)], []
+    for length in range(1, limit + 1):
+        grown = [([*x, t], s + log_probs(example, x)[t]) for x, s in alive for t in range(1, VOCAB)]
+        grown = sorted(grown, key=lambda pair: -pair[1])[: 2 * beam]
+        ended += [(x, s / length**power) for x, s in grown[:beam] if EOS in x or length == limit]
+        ended = sorted(ended, key=lambda pair: -pair[1])[:beam]
+        alive = [(x, s) for x, s in grown if x[-1] != EOS][:beam]
+        reach = limit if early_stopping == "never" and power > 0 else length
+        is_beaten = alive[0][1] / reach**power <= ended[-1][1] if ended else False
+        if len(ended) == beam and (early_stopping == "true" or is_beaten):
+            break
+    return ended
+
+
+@pytest.mark.parametrize(
+    ("power", "early_stopping"),
+    [(-1, "never"), (0, "false"), (0.5, "true"), (1, "false"), (2, "never")],
+)
+def test_stopping_once_the_best_is_certain_changes_no_result(power, early_stopping):
+    examples, given = [*range(40)], {"length_penalty": power, "early_stopping": early_stopping}
+    best, every = (
+        run(BeamSearch, examples, [9] * 40, beam_size=3, return_beams=x, **given)
+        for x in (False, True)
+    )
+    for example in examples:
+        expected = strict_beam_search(example, 3, 9, power, early_stopping)
+        assert_same(every[example], expected)
+        assert_same(best[example][:1], expected[:1])
+    assert power or best != every  # With no penalty it does stop sooner.
