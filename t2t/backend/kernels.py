@@ -12,7 +12,7 @@ from t2t.ops.fused import no_seed
 
 _DTYPES = tf.float32, tf.bfloat16
 _ACTIVATIONS = {tf.nn.gelu: "gelu", tanh_gelu: "tanh_gelu", tf.nn.silu: "silu"}
-_OF_PACKED = "precision", "depth", "widths", "dtype", "relu", "epsilon"
+_OF_PACKED = "precision", "transposed", "depth", "widths", "dtype", "relu", "epsilon"
 _FEW = 256  # The kernel of top_k sorts by insertion.
 
 
@@ -44,6 +44,7 @@ class Kernels(Plain):
             residual=[],
             epsilon=epsilon,
             precision=precision,
+            transposed=transposed,
             depth=matrices[0].shape[transposed],
             widths=[each.shape[not transposed] for each in matrices],
             dtype=dtype,
@@ -97,6 +98,13 @@ class Kernels(Plain):
             return self._library.t2t_attention(queries, *memory.whole(), *span, **given)
         entries = [] if memory.entries is None else [memory.entries]
         return self._library.t2t_attention_step(queries, *memory[:2], *span, entries, **given)
+
+    def with_padding_alike(self, x: Any, mask: Any, span: Any) -> tuple[Any, Any]:
+        """If it is zero and sees nothing, it stays one row, which packed products take once."""
+        if not packing.CURRENT.get():
+            return x, span
+        seen = tf.cast(mask, tf.int32) * span.end
+        return x * tf.cast(mask, x.dtype)[..., None], span._replace(end=seen)
 
     def for_attending(self, x: Any, head: int) -> tf.Tensor:
         return x

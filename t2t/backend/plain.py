@@ -9,14 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from t2t import runtime
-from t2t.backend import packing
+from t2t.backend import packing, rounding
 from t2t.backend.arguments import DROP_LEVELS, AdamStep, BeamStep, Drop, KeysValues, Span
 from t2t.dims import BATCH, Dim
 from t2t.ops.compiling import is_under_xla
 
 Sizes = tuple[int, int, int]  # Along frames, height and width.
 POINT = 1, 1, 1
-_HADAMARD = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]], "f")] * 6) / 8
 
 
 class Plain:
@@ -48,11 +47,12 @@ class Plain:
         packed, results = packing.CURRENT.get(), []
         # One large product, in both directions, where a batched one would be many small ones.
         rows = x if x.shape.rank == 2 else tf.reshape(x, [-1, matrices[0].shape[transposed]])
+        offset = None
         if packed and packed.is_int8:
-            rows = _as_int8(rows, 1, False)
-            matrices = [packed.once(_as_int8, each, int(transposed), True) for each in matrices]
+            rows, matrices, offset = rounding.for_int8(rows, matrices, transposed, packed)
         for index, matrix in enumerate(matrices):
             y = _product(rows, tf.cast(matrix, x.dtype), transposed)
+            y = y if offset is None else y + offset
             y = self.place(y, [BATCH, outputs[index]]) if outputs else y
             y = add_bias(y, biases[index]) if biases else y
             y = tf.cast(tf.nn.relu(y) if relu else y, dtype or x.dtype)
@@ -164,6 +164,10 @@ class Plain:
         columns = tf.clip_by_value(tf.range(keys) - places[:, None], -reach, reach) + reach
         return tf.transpose(self.rows(tf.transpose(table), columns), [2, 0, 1])
 
+    def with_padding_alike(self, x: tf.Tensor, mask: tf.Tensor, span: Span) -> tuple[Any, Span]:
+        """An encoder's input and span. They may change at padding, where that saves work."""
+        return x, span
+
     def for_attending(self, x: tf.Tensor, head: int) -> tf.Tensor:
         """Keys or values that many calls of `attend` will read, in the layout that suits it."""
         return split_heads(x, head)
@@ -171,7 +175,7 @@ class Plain:
     def append(self, old: KeysValues, new: KeysValues, in_place: bool = False) -> KeysValues:
         """Adds new keys and values, which have the batch first, to stores with their entries.
 
-        `in_place` promises that nothing else will be appended to `old`.
+        `in_place` promises that nothing else will use `old`.
         """
         added = as_stores(new, tf.shape(old.keys)[0])
         parts = zip(old, added, (0, 0, 1), strict=True)
@@ -368,22 +372,6 @@ def _widely(multiply: Callable, x: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     if x.dtype != tf.bfloat16 or runtime.bfloat16_is_faster() or is_under_xla():
         return multiply(x, weights)
     return tf.cast(multiply(tf.cast(x, tf.float32), tf.cast(weights, tf.float32)), tf.bfloat16)
-
-
-def _as_int8(x: tf.Tensor, axis: int, is_weights: bool) -> tf.Tensor:
-    """A matrix whose vectors along `axis` are turned and rounded, as int8.h says."""
-    rows, depth = tf.transpose(x) if axis == 0 else x, x.shape[axis]
-    if whole := depth - depth % len(_HADAMARD):
-        turned = tf.matmul(tf.reshape(rows[:, :whole], [-1, len(_HADAMARD)]), _HADAMARD)
-        rows = tf.concat([tf.reshape(turned, [-1, whole]), rows[:, whole:]], 1)
-    largest, most = tf.reduce_max(tf.abs(rows), 1), 126 if is_weights else 127
-    if is_weights:
-        eights = tf.reshape(tf.pad(rows, [[0, 0], [0, -depth % 8]]), [rows.shape[0], -1, 2, 2, 2])
-        sums = tf.reduce_sum(tf.abs(eights), [2, 4]) + tf.abs(tf.reduce_sum(eights, [2, 4]))
-        largest = tf.reduce_max(sums, [1, 2]) / 2
-    largest = largest[:, None]
-    rows = tf.round(rows * (most / tf.maximum(largest, 1e-30))) * (largest / most)
-    return tf.transpose(rows) if axis == 0 else rows
 
 
 def split_heads(x: tf.Tensor, head: int) -> tf.Tensor:

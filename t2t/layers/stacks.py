@@ -192,7 +192,8 @@ class Encoder(_Stack):
             context: Gives dropout its seeds.
             memory: What `remember` returned, if it has one.
         """
-        values, _ = self._run(x.values, self._span(x), memory, State.start(), context.over(x.mask))
+        values, span = primitives.with_padding_alike(x.values, x.mask, self._span(x))
+        values, _ = self._run(values, span, memory, State.start(), context.over(x.mask))
         return Padded(values, x.lengths)
 
     def _span(self, x: Padded) -> Span:

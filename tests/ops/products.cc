@@ -39,7 +39,7 @@ int main() {
     Weights weights(Precision::kInt8, columns, depth);
     weights.data = (uint32_t*)rooms[4].Take(1, weights.whole_size()).data;
     weights.Fill(ColumnsOf(w), pool);
-    const QuantizedRows left = QuantizeRows(x, rooms[3], pool);
+    const QuantizedRows left = QuantizeRows(x, rooms[3], pool, [&](int r) { return x[r]; });
     Dense(left.words, left.scales, weights, {}, y, pool);
     report("int8");
   }

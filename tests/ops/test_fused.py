@@ -1,5 +1,6 @@
 """The kernels behind the layers: against their twins, against NumPy, and on malformed input."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -288,11 +289,44 @@ def test_packed_products(rows, inputs, outputs, transposed):
 
     check(product(False), x, matrix.astype(float))
     check(product(False, tf.bfloat16), halved(x), halved(matrix))
-    check(product(True), as_int8(x, False), as_int8(matrix.T, True).T)
     with libraries.twins():
-        check(product(True), as_int8(x, False), as_int8(matrix.T, True).T)
+        twin = product(True)
+    for found in product(True), twin:
+        if transposed:  # Over a channel's deviation, any value may lie near a tie.
+            rounding = 0.05 * np.linalg.norm(x, axis=1, keepdims=True) + 1e-5
+            assert (np.abs(found - product(False)) < 2 * rounding).all()
+        else:
+            check(found, as_int8(x, False), as_int8(matrix.T, True).T)
     for is_int8 in False, True:  # The other rows do not change one bit.
         np.testing.assert_array_equal(product(is_int8, x=x[-1:]), product(is_int8)[-1:])
+
+
+@pytest.mark.parametrize("way", [contextlib.nullcontext, libraries.twins])
+def test_in_int8_what_all_ids_share_gives_none_a_bias(way):
+    """As in T5, a large channel of x meets a channel of the table that hardly varies."""
+    x, table = noise(8, 130).numpy(), noise(200, 130).numpy()
+    x[:, 7], table[:, 7], table[:, 8] = 300, 2 + table[:, 7] / 300, -5
+    with way(), PackedWeights(True, tf.init_scope, {}).in_use():
+        [found] = primitives.linear(tf.constant(x), [tf.Variable(table)], transposed=True)
+    exact = x.astype(float) @ table.T
+    assert 0.002 < np.std(found - exact) / exact.std(1).mean() < 0.02
+    np.testing.assert_allclose(np.mean(found, 1), exact.mean(1), 1e-4)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("has_norm", [False, True])
+def test_rows_that_repeat_give_what_each_gives_alone(library, precision, has_norm):
+    counts = np.random.default_rng(0).choice([1, 1, 2, 9], 200)
+    x = tf.cast(tf.repeat(noise(200, 67), counts, 0), precision.replace("int8", "float32"))
+    packed, residual = library.t2t_pack(noise(45, 67), precision, True), noise(len(x), 45)
+    rest = [packed], [noise(45)], [noise(67)] * has_norm
+    given = {"precision": precision, "depth": 67, "widths": [45], "dtype": tf.float32}
+
+    def product(x, residual):
+        return library.t2t_packed_dense(x, *rest, [residual], transposed=True, **given)[0]
+
+    alone = [product(x[r : r + 1], residual[r : r + 1])[0] for r in range(len(x))]
+    np.testing.assert_array_equal(product(x, residual), alone)
 
 
 def test_in_int8_an_outlying_channel_does_not_drown_the_others():
@@ -325,7 +359,7 @@ def test_products_in_int16_and_their_gradients(rows, inputs, outputs, transposed
         assert (errors <= 2e-3 * sizes).all() and (rows < 5 or errors.any())
 
 
-def test_a_full_cache_drops_what_no_hypothesis_has(library):
+def test_a_cache_writes_over_what_no_hypothesis_has(library):
     """At each step all four rows go on from one of them, as a beam often does."""
     keys = values = tf.zeros([0, 1])
     entries, history = tf.zeros([4, 0], tf.int32), []
@@ -421,6 +455,9 @@ MISTAKES = {
     "dy must have shape": lambda k: k.t2t_dense_grad(X, [W], [], [X], [X[:1]], False, 0),
     "packed must have shape": lambda k: k.t2t_packed_dense(
         X, [[1]], [], [], [], "int8", 4, [4], tf.float32
+    ),
+    "must be the only one": lambda k: k.t2t_packed_dense(
+        X, [[1], [1]], [], [], [], "int8", 4, [4, 4], tf.float32, transposed=True
     ),
     "no scalar": lambda k: k.t2t_norm(1.0, V, [], 1e-6),
     "scale must have shape": lambda k: k.t2t_norm(X, V[:3], [], 1e-6),

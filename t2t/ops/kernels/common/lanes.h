@@ -135,6 +135,17 @@ T2T_SHARED auto MaxOf(V x) {
   return Reduce(x, [](V a, V b) { return Max(a, b); });
 }
 
+// A bit for each lane in which a comparison holds.
+T2T_SHARED int LanesOf(Ints holds) {
+#if defined(T2T_AVX512)
+  return _mm512_test_epi32_mask(__m512i(holds), __m512i(holds));
+#elif defined(__AVX__)
+  return _mm256_movemask_ps(__m256(holds));
+#else
+  return SumOf(holds & (Ints{} + 1) << kLaneNumbers);
+#endif
+}
+
 template <int kFirst>
 constexpr int Zipped(int lane) {
   return kFirst + lane / 2 + lane % 2 * kLanes;
@@ -234,6 +245,16 @@ T2T_SHARED Floats Exp(Floats x) {
   Floats sum = r * (1.0f / 720) + 1.0f / 120;
   sum = ((((sum * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r + 1.0f) * r + 1.0f;
   return x < -87.0f ? Floats{} : sum * Floats((Words(shifted) + 127) << 23);
+}
+
+// exp(x) for a term of a softmax, where x is at most 0. It takes fewer steps, and is within 2e-7 of
+// 1 and 1e-5 of the result. It is 0 below -88, and keeps NaN.
+T2T_SHARED Floats ExpOfTerm(Floats x) {
+  const Floats power = Max(Floats{} - 127, x * 1.44269504f), shifted = power + (kRounder + 127);
+  const Floats r = power - (shifted - (kRounder + 127));
+  Floats sum = r * 0.00132647269f + 0.00967151266f;
+  sum = (((sum * r + 0.0555073374f) * r + 0.240222421f) * r + 0.693146978f) * r + 1.0f;
+  return sum * Floats(Words(shifted) << 23);
 }
 
 struct Row {

@@ -17,8 +17,8 @@ class Fetcher {
         bytes_(block.columns * (block.is_half ? 2 : 4)),
         each_(std::min<int64_t>(CeilDiv(block.rows * CeilDiv(bytes_, 64), turns), 32)) {}
 
-  T2T_SHARED void Turn() {
-    for (int i = 0; i < each_ && row_ < block_.rows; ++i) {
+  T2T_SHARED void Turn(int times = 1) {
+    for (int i = 0; i < times * each_ && row_ < block_.rows; ++i) {
       __builtin_prefetch(block_[row_].data + byte_, 0, 2);
       if ((byte_ += 64) >= bytes_) byte_ = 0, ++row_;
     }
@@ -46,23 +46,37 @@ inline void Multiply(const Factor& left, const Packed& right, int64_t first, con
     Fetcher one(is_last ? soon[0] : Deep(left, right.precision, word + kChunk).matrix, turns);
     Fetcher other(is_last ? soon[1] : Matrix{}, turns);
     const int depth = std::min<int64_t>(kChunk, words - word);
+    const int at_once = kChunk / std::max(depth, 1);  // A shallow tile is over too soon for a call.
     for (int64_t column = 0; column < sums.columns; column += kPanel) {
       const int vectors = std::min<int64_t>(kTileVectors, CeilDiv(sums.columns - column, kLanes));
       const uint32_t* const panel = right.at(first + column, word);
       const bool wraps = column + kPanel >= sums.columns && !is_last;
       const uint32_t* const next =
           wraps ? right.at(first, word + kChunk) : right.at(first + column + kPanel, word);
-      for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
-        // The last two share their rows, since a tile of one or two cannot fill the pipeline.
-        const int height = tile + 2 < tiles ? kTileRows : (rows - row) / (tiles - tile);
-        const uint32_t* ahead = tile < kTileVectors ? next + tile * depth * kLanes : panel;
-        if (rows < kTileRows) ahead = nullptr;
-        RunTile(right.precision, height, vectors,
-                {chunk + row * kLeftStride, panel, ahead, depth, (char*)(sums.floats(row) + column),
-                 sums.stride, continues || word > 0, right.scales_at(first + column, word)});
-        row += height;
-        one.Turn();
-        other.Turn();
+      TileWork work{chunk,
+                    panel,
+                    nullptr,
+                    depth,
+                    (char*)(sums.floats(0) + column),
+                    sums.stride,
+                    continues || word > 0,
+                    right.scales_at(first + column, word)};
+      for (int64_t tile = 0, row = 0; tile < tiles;) {
+        int count = 1, height = kTileRows;
+        if (tile >= kTileVectors && tile + 2 < tiles && vectors == kTileVectors) {
+          count = std::min<int64_t>(at_once, tiles - 2 - tile);
+          RunTiles(right.precision, count, work);
+        } else {
+          // The last two share their rows, since a tile of one or two cannot fill the pipeline.
+          if (tile + 2 >= tiles) height = (rows - row) >> (tiles - tile - 1);
+          work.ahead = tile < kTileVectors ? next + tile * depth * kLanes : panel;
+          if (rows < kTileRows) work.ahead = nullptr;
+          RunTile(right.precision, height, vectors, work);
+        }
+        tile += count, row += count * height;
+        work.left += count * height * kLeftStride, work.sums += count * height * sums.stride;
+        one.Turn(count);
+        other.Turn(count);
       }
     }
   }

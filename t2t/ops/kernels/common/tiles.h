@@ -30,7 +30,9 @@ struct Float32Words {
 #if defined(T2T_AVX512)
     return _mm512_fmadd_ps(Floats(a), Floats(b), sums);
 #elif defined(__FMA__)
-    return _mm256_fmadd_ps(Floats(a), Floats(b), sums);
+    // With the intrinsic, GCC reads the right side again for every row.
+    asm("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+    return sums;
 #else
     return sums + Floats(a) * Floats(b);
 #endif
@@ -146,29 +148,25 @@ struct TileWork {
   const float* scales;
 };
 
-template <typename Format, int kRows, int kVectors>
-void Tile(const TileWork& work) {
+template <typename Format, int kRows, int kVectors, bool kFetches>
+T2T_SHARED void InlineTile(const TileWork& work) {
   using Sums = typename Format::Sums;
   constexpr bool kIsScaled = std::is_same_v<Format, Int16Words>;
-  const auto [left, right, ahead, words, out, stride, continues, scales] = work;
-  if constexpr (kStep<Format> == 2 && kRows > 4) {  // The registers hold fewer rows.
-    Tile<Format, 3, kVectors>(work);
-    return Tile<Format, kRows - 3, kVectors>(
-        {left + 3 * kLeftStride, right, right, words, out + 3 * stride, stride, continues});
-  }
+  const uint32_t *const left = work.left, *const right = work.right, *const ahead = work.ahead;
+  const int64_t words = work.words, stride = work.stride;
+  char* const out = work.sums;
+  const bool continues = work.continues;
+  const float* const scales = work.scales;
   Sums sums[kRows][kVectors];
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
     const int r = i / kVectors, v = i % kVectors;
     sums[r][v] = continues && !kIsScaled ? Read<Sums>(out + r * stride + v * sizeof(Sums)) : Sums{};
   }
-#ifndef T2T_AVX512
-#pragma GCC unroll 4  // Beside so few products, the loop's own instructions count.
-#endif
-  for (int64_t k = 0; k < words; k += kStep<Format>) {
-    if (kRows == kTileRows || ahead) {
+  const auto add = [&](int64_t k) __attribute__((always_inline)) {
+    if (kFetches && (kRows == kTileRows || ahead)) {
       __builtin_prefetch(ahead + k * kLanes, 0, 2);
-    } else {
+    } else if (kFetches) {
 #pragma GCC unroll 8
       for (int v = 0; v < kStep<Format> * kPanel; v += 16)
         __builtin_prefetch(right + kStreamAhead + k * kPanel + v, 0, kStreamLocality);
@@ -191,7 +189,17 @@ void Tile(const TileWork& work) {
         }
       }
     }
+  };
+  // Beside so few products, the loop's own instructions count.
+  constexpr int kUnrolled = kLanes == 16 ? 1 : 4;
+  int64_t k = 0;
+#pragma GCC unroll 1
+  for (; k + kUnrolled * kStep<Format> <= words; k += kUnrolled * kStep<Format>) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kUnrolled; ++i) add(k + i * kStep<Format>);
   }
+#pragma GCC unroll 1
+  for (; kUnrolled > 1 && k < words; k += kStep<Format>) add(k);
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
     const int r = i / kVectors, v = i % kVectors;
@@ -205,6 +213,36 @@ void Tile(const TileWork& work) {
       Write(to, sums[r][v]);
     }
   }
+}
+
+template <typename Format, int kRows, int kVectors>
+void Tile(const TileWork& work) {
+  if constexpr (kStep<Format> == 2 && kRows > 4) {  // The registers hold fewer rows.
+    TileWork rest = work;
+    rest.left += 3 * kLeftStride, rest.sums += 3 * work.stride, rest.ahead = work.right;
+    Tile<Format, 3, kVectors>(work);
+    Tile<Format, kRows - 3, kVectors>(rest);
+  } else {
+    InlineTile<Format, kRows, kVectors, true>(work);
+  }
+}
+
+// So many whole tiles, one below the other, on a right side that is in the cache.
+template <typename Format>
+void Tiles(const TileWork& first, int count) {
+  constexpr int kRows = kTileRows / kStep<Format>;
+  TileWork work = first;
+#pragma GCC unroll 1
+  for (int i = 0; i < count * kStep<Format>; ++i) {
+    InlineTile<Format, kRows, kTileVectors, false>(work);
+    work.left += kRows * kLeftStride, work.sums += kRows * work.stride;
+  }
+}
+
+inline void RunTiles(Precision precision, int count, const TileWork& work) {
+  static constexpr std::array kTiles{Tiles<Float32Words>, Tiles<Bfloat16Words>, Tiles<Int8Words>,
+                                     Tiles<Int16Words>};
+  kTiles[int(precision)](work, count);
 }
 
 template <typename Format, size_t... kIndex>

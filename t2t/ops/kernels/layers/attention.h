@@ -28,7 +28,7 @@ inline void Softmax(float* row, int64_t size, Span span, float scale) {
   const bool sees_any = span.first < span.end;
   const float peak = sees_any ? MaxOf(largest) : 0;
   for (int64_t c = 0; c < size; c += kLanes) {
-    const Floats weight = Exp(Read<Floats>(row + c) - peak);
+    const Floats weight = ExpOfTerm(Read<Floats>(row + c) - peak);
     Write(row + c, weight);
     sum += weight;
   }

@@ -125,14 +125,13 @@ class AttentionGradOp : public AttentionOp {
 };
 T2T_REGISTER_CPU("T2tAttentionGrad", AttentionGradOp);
 
-// Checks `entries`, of [batch, keys], against a store's size. Returns one more than the largest.
-inline int64_t EntriesInUse(const tf::Tensor& entries, int64_t size) {
+// Checks `entries`, of [batch, keys], against a store's size.
+inline void CheckEntries(const tf::Tensor& entries, int64_t size) {
   uint32_t largest = 0;
   const uint32_t* const values = (const uint32_t*)entries.data();
   const int64_t count = entries.NumElements();
   for (int64_t i = 0; i < count; ++i) largest = std::max(largest, values[i]);
   if (count && largest >= size) Refuse("The cache has no entry ", int32_t(largest), ".");
-  return count ? largest + int64_t{1} : 0;
 }
 
 // With `entries`, k and v are the stores of a cache: [entries, kv_heads * head].
@@ -158,7 +157,7 @@ class AttentionStepOp : public AttentionOp {
       return attention.Step(nullptr, call.OutputLike(0, 0), call.pool());
     }
     const tf::Tensor& entries = call.Shaped(5, "entries", {-1, -1});
-    EntriesInUse(entries, call.Input(1, "k", {-1, -1}).rows);
+    CheckEntries(entries, call.Input(1, "k", {-1, -1}).rows);
     Attention attention = Checked(call, entries.dim_size(0), entries.dim_size(1), spans);
     const int32_t* const rows = (const int32_t*)entries.data();
     if (attention.queries <= kFewQueries) {
@@ -182,9 +181,9 @@ class AttentionStepOp : public AttentionOp {
 };
 T2T_REGISTER_CPU("T2tAttentionStep", AttentionStepOp);
 
-// Adds k and v, of [batch, time, width], after the last entry that any row still has. A store is
-// written in place if nothing else holds it, and grows when it is full. With `in_place` the
-// caller promises that no other holder will append to it, so that it is never copied in vain.
+// Writes k and v, of [batch, time, width], to entries that no row has any more. A store is written
+// in place if nothing else holds it, and grows when it has too few. With `in_place` the caller
+// promises that no other holder will use it, so that it is never copied in vain.
 REGISTER_OP("T2tCacheAppend")
     .Attr("T: {float, bfloat16}")
     .Attr("in_place: bool = false")
@@ -209,20 +208,12 @@ class CacheAppendOp : public LayerKernel {
     const Matrix added[] = {call.Input(3, "k", {entries.rows, -1, before.columns}),
                             call.InputLike(4, "v", 3)};
     const Matrix stores[] = {before, call.InputLike(1, "values", 0)};
-    int64_t used = EntriesInUse(call[2], before.rows);
-    int64_t size = before.rows;
-    // A store that is full moves, and leaves behind what no hypothesis has any more.
-    const bool is_full = used + added[0].rows > size;
-    std::vector<int32_t> places(is_full ? used : 0, -1), kept;
-    const int32_t* const old = (const int32_t*)entries.data;
-    for (int64_t i = 0; is_full && i < entries.rows * entries.columns; ++i) {
-      if (places[old[i]] < 0) places[old[i]] = kept.size(), kept.push_back(old[i]);
-    }
-    if (is_full) used = kept.size(), size = (used + added[0].rows) * 3 / 2 + 6 * entries.rows;
-    if (size > kMostCells) Refuse("A cache holds at most ", kMostCells, " entries.");
+    CheckEntries(call[2], before.rows);
+    const std::vector<int32_t> places = Unused(entries, before.rows, added[0].rows);
+    const bool grows = !places.empty() && places.back() >= before.rows;
+    const int64_t size = grows ? (places.back() + int64_t{1}) * 3 / 2 + entries.rows : before.rows;
     const auto store = [&](int i) {
-      if (is_full) return call.View(call.Allocate(i, {size, before.columns}));
-      if (!in_place_) return call.View(call.Allocate(i, {size, before.columns}, {i}));
+      if (grows || !in_place_) return call.View(call.Allocate(i, {size, before.columns}, {i}));
       call.context()->set_output(i, call[i]);
       return stores[i];
     };
@@ -231,23 +222,37 @@ class CacheAppendOp : public LayerKernel {
     call.pool().ForEach(2, 0.25 * (moves ? size : added[0].rows) * before.stride, [&](int64_t i) {
       const Matrix& out = outs[i];
       if (out.data != stores[i].data) {
-        for (int64_t r = 0; r < used; ++r) {
-          std::copy_n(stores[i][is_full ? kept[r] : r].data, out.stride, out[r].data);
-        }
-        std::fill_n(out[used].data, (size - used) * out.stride, 0);
+        char* const end = std::copy_n(stores[i].data, before.rows * out.stride, out.data);
+        std::fill_n(end, (size - before.rows) * out.stride, 0);
       }
-      std::copy_n(added[i].data, added[i].rows * out.stride, out[used].data);
+      for (int64_t r = 0; r < added[i].rows; ++r) {
+        std::copy_n(added[i][r].data, out.stride, out[places[r]].data);
+      }
     });
     const int64_t time = call[3].dim_size(1);
     int32_t* to = (int32_t*)call.Allocate(2, {entries.rows, entries.columns + time}).data();
     for (int64_t b = 0; b < entries.rows; ++b) {
       to = std::copy_n((const int32_t*)entries[b].data, entries.columns, to);
-      for (int32_t* at = to - entries.columns; is_full && at < to; ++at) *at = places[*at];
-      for (int64_t t = 0; t < time; ++t) *to++ = used + b * time + t;
+      to = std::copy_n(places.data() + b * time, time, to);
     }
   }
 
  private:
+  // The lowest `count` that are not among `entries`. They may lie past the store's size.
+  static std::vector<int32_t> Unused(const Matrix& entries, int64_t size, int64_t count) {
+    if (size + count > kMostCells) Refuse("A cache holds at most ", kMostCells, " entries.");
+    std::vector<uint8_t> is_used(size + count);
+    const int32_t* const used = (const int32_t*)entries.data;
+    std::for_each_n(used, entries.rows * entries.columns,
+                    [marks = is_used.data()](int32_t entry) { marks[entry] = 1; });
+    std::vector<int32_t> places(count);
+    for (int64_t entry = 0, found = 0; found < count; ++entry) {
+      places[found] = entry;
+      found += !is_used[entry];
+    }
+    return places;
+  }
+
   const bool in_place_;
 };
 T2T_REGISTER_CPU("T2tCacheAppend", CacheAppendOp);

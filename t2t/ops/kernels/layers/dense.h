@@ -11,28 +11,43 @@ struct DenseFinish {
   bool relu;
   Dropout dropout;  // Only with relu.
   Matrix residual;  // float32 in the shape of y, or none. It is added last.
+  // If given, row i of x stands for the rows of y from starts[i] up to starts[i + 1].
+  const int64_t* starts;
+  const float* row_biases;  // For int8, one for each row of x, or none.
 };
 
-// Finishes the block of y at `top` and `side`. With the usual choices known, a vector takes a few
-// instructions, which counts where the depth is small.
+// The rows that differ from the one before, and then the number of rows.
+inline std::vector<int64_t> StartsOfRuns(const Matrix& x) {
+  std::vector<int64_t> starts;
+  starts.reserve(x.rows + 1);
+  for (int64_t r = 0; r <= x.rows; ++r) {
+    if (!r || r == x.rows || memcmp(x[r].data, x[r - 1].data, x.stride)) starts.push_back(r);
+  }
+  return starts;
+}
+
+// Finishes the block of sums at `top` and `side`. With the usual choices known, a vector takes a
+// few instructions, which counts where the depth is small.
 template <bool kInt8, bool kPlain>
 void FinishBlock(const Matrix sums, const float* row_scales, const Weights weights,
-                 const DenseFinish finish, const Matrix block, int64_t top, int64_t side) {
+                 const DenseFinish finish, const Matrix y, int64_t top, int64_t side) {
   thread_local Workspace room;
+  const Matrix block = y.Columns(side, sums.columns);
+  const auto start = [&](int64_t r) { return finish.starts ? finish.starts[top + r] : top + r; };
   float* const bias = room.Zeros(1, block.columns).floats(0);
   for (int64_t c = 0; finish.bias.rows && c < block.columns; c += kLanes) {
     Write(bias + c, finish.bias[0].Load(side + c));
   }
   const Floats least = Floats{} + (finish.relu ? 0 : -INFINITY);
-  for (int64_t r = 0; r < sums.rows; ++r) {
-    const Row out{block[r].data, block.columns, !kPlain && block.is_half};
-    const Row skip{finish.residual[top + r].data, finish.residual.columns, false};
+  for (int64_t r = 0, to = start(0), end = start(sums.rows); to < end; r += ++to == start(r + 1)) {
+    const Row out{block[to].data, block.columns, !kPlain && block.is_half};
+    const Row skip{finish.residual[to].data, finish.residual.columns, false};
     const float *const row = sums.floats(r), row_scale = kInt8 ? row_scales[top + r] : 0;
-    const auto mask =
-        !kPlain && finish.dropout.dropped ? finish.dropout[top + r] : Dropout::OfRow{};
+    const float row_bias = kInt8 && finish.row_biases ? finish.row_biases[top + r] : 0;
+    const auto mask = !kPlain && finish.dropout.dropped ? finish.dropout[to] : Dropout::OfRow{};
     const auto finished = [&](int64_t c) {
       Floats value = Read<Floats>(row + c);
-      if constexpr (kInt8) value = weights.Scaled(value, row_scale, side + c);
+      if constexpr (kInt8) value = weights.Scaled(value, row_scale, side + c) + row_bias;
       value = Max(least, value + Read<Floats>(bias + c));
       return mask.threshold ? value * mask.Factors(side + c) : value;
     };
@@ -52,8 +67,8 @@ inline void Dense(const Matrix& x, const float* row_scales, const Weights& weigh
                                      FinishBlock<true, false>, FinishBlock<true, true>};
   const auto own = kKinds[2 * weights.is_int8() + !(y.is_half || finish.dropout.dropped)];
   Multiply(RowsOf(x), weights, y, pool,
-           [&](Matrix sums, Matrix block, int64_t top, int64_t side) {
-             own(sums, row_scales, weights, finish, block, top, side);
+           [&](Matrix sums, Matrix, int64_t top, int64_t side) {
+             own(sums, row_scales, weights, finish, y, top, side);
            },
            {finish.bias,
             Matrix::Of(weights.scales(), 2 * weights.is_int8(), weights.panels() * kPanel, false)});

@@ -193,7 +193,7 @@ class PackOp : public LayerKernel {
 
   void Run(LayerCall& call) const override {
     const Factor kernel{call.Input(0, "kernel", {-1, -1}), !transposed_};
-    Weights weights(precision_, kernel.count(), kernel.depth());
+    Weights weights(precision_, kernel.count(), kernel.depth(), nullptr, transposed_);
     weights.data = (uint32_t*)call.Allocate(0, {weights.whole_size()}).data();
     weights.Fill(kernel, call.pool());
   }
@@ -205,9 +205,11 @@ class PackOp : public LayerKernel {
 T2T_REGISTER_CPU("T2tPack", PackOp);
 
 // It may also take the scale and any bias of a norm for x, and a residual to add to its one result.
+// Rows of x that repeat the one before, as an encoder's padding does, are multiplied once.
 REGISTER_OP("T2tPackedDense")
     .T2T_DENSE_ATTRIBUTES.Attr(T2T_PRECISION)
     .Attr("depth: int >= 0")
+    .Attr("transposed: bool = false")
     .Attr("widths: list(int)")
     .Attr("dtype: {float, bfloat16}")
     .Attr("S: int >= 0")
@@ -247,6 +249,7 @@ class PackedDenseOp : public DenseKernel {
   explicit PackedDenseOp(tf::OpKernelConstruction* context)
       : DenseKernel(context),
         precision_(PrecisionNamed(Attribute<std::string>(context, "precision"))),
+        transposed_(Attribute<bool>(context, "transposed")),
         depth_(Attribute<int>(context, "depth")),
         norms_(Attribute<int>(context, "S")),
         residuals_(Attribute<int>(context, "R")),
@@ -255,9 +258,10 @@ class PackedDenseOp : public DenseKernel {
 
   void Run(LayerCall& call) const override {
     if (int(widths_.size()) != count_) Refuse("Give a width for every matrix.");
-    QuantizedRows x{call.Input(0), nullptr};
-    if (x.words.columns != depth_) {
-      Refuse("x must have ", depth_, " channels, but has ", x.words.columns, ".");
+    if (transposed_ && count_ > 1) Refuse("A transposed matrix must be the only one.");
+    const Matrix whole = call.Input(0);
+    if (whole.columns != depth_) {
+      Refuse("x must have ", depth_, " channels, but has ", whole.columns, ".");
     }
     if (norms_ > 2 || residuals_ > (count_ == 1))
       Refuse("A product has one norm and one residual.");
@@ -265,33 +269,53 @@ class PackedDenseOp : public DenseKernel {
       return i < norms_ ? call.Input(1 + count_ + biases_ + i, "norm", {depth_}) : Matrix{};
     };
     const Norm norm{of_norm(0), of_norm(1), epsilon_};
-    if (precision_ == Precision::kInt8) {
-      x = QuantizeRows(x.words, PackingRoom(), call.pool(), [&](Row row) {
+    const std::vector<int64_t> starts = StartsOfRuns(whole);
+    QuantizedRows x{whole.Rows(0, starts.size() - 1), nullptr};
+    const auto normed = [&](int64_t r, char* to) {
+      const Row row = whole[starts[r]], out{to, depth_, false};
+      return row.is_half ? norm.Forward(row, out) : norm.Forward({row.data, depth_, false}, out);
+    };
+    const Weights first = WeightsOf(call, 0);
+    std::vector<float> row_biases(first.channels ? x.words.rows : 0);
+    if (first.is_int8()) {
+      x = QuantizeRows(x.words, PackingRoom(), call.pool(), [&](int64_t r) {
+        if (!norms_ && !first.channels) return whole[starts[r]];
         thread_local Workspace room;
-        if (!norms_) return row;
-        const Row out{room.Take(1, row.size).data, row.size, false};
-        return row.is_half ? norm.Forward(row, out)
-                           : norm.Forward({row.data, row.size, false}, out);
+        const Row own{room.Take(1, depth_).data, depth_, false};
+        const Row row = norms_ ? normed(r, own.data) : whole[starts[r]];
+        if (first.channels) row_biases[r] = first.Unstandardize(row, own);
+        return own;
       });
-    } else if (norms_) {
+    } else if (norms_ || x.words.rows < whole.rows) {
       x.words = PackingRoom().Take(x.words.rows, depth_);
-      norm.Forward(call.Input(0), x.words, call.pool());
+      x.words.is_half = whole.is_half && !norms_;
+      call.pool().ForEachRow(x.words, [&](int64_t r, int64_t) {
+        if (norms_) return void(normed(r, x.words[r].data));
+        std::copy_n(whole[starts[r]].data, whole.stride, x.words[r].data);
+      });
     }
     for (int i = 0; i < count_; ++i) {
       const Matrix y = Output(call, i, widths_[i]);
-      Weights weights(precision_, y.columns, depth_);
-      weights.data = (uint32_t*)call.Shaped(1 + i, "packed", {weights.whole_size()}).data();
+      const Weights weights = WeightsOf(call, i);
       const Matrix residual =
           residuals_ ? call.Input(num_inputs() - 1, "residual", call[0].shape(), y.columns)
                      : Matrix{};
-      Dense(x.words, x.scales, weights, {Bias(call, i, y.columns), relu_, {}, residual}, y,
-            call.pool());
+      const DenseFinish finish{Bias(call, i, y.columns), relu_, {}, residual, starts.data(),
+                               row_biases.data()};
+      Dense(x.words, x.scales, weights, finish, y, call.pool());
       if (y.rows <= 4 * kTileRows) FetchSuccessor(weights);
     }
   }
 
  private:
+  Weights WeightsOf(const LayerCall& call, int i) const {
+    Weights weights(precision_, widths_[i], depth_, nullptr, transposed_);
+    weights.data = (uint32_t*)call.Shaped(1 + i, "packed", {weights.whole_size()}).data();
+    return weights;
+  }
+
   const Precision precision_;
+  const bool transposed_;
   const int depth_, norms_, residuals_;
   const float epsilon_;
   const std::vector<int> widths_;

@@ -2,7 +2,7 @@
 // None of them makes a copy of the logits.
 #pragma once
 
-#include <functional>
+#include <tuple>
 
 #include "common/lanes.h"
 
@@ -27,7 +27,7 @@ inline RowSums SumsOf(const Row x, float largest) {
   Floats exps{}, logits{};
   for (int64_t c = 0; c < x.size; c += kLanes) {
     const Floats value = x.Load(c);
-    exps += x.Within(c, Exp(value - largest));
+    exps += x.Within(c, ExpOfTerm(value - largest));
     logits += value;
   }
   return {largest + std::log(SumOf(exps)), SumOf(logits)};
@@ -38,7 +38,7 @@ inline RowSums SumsOf(const Row x, float largest) {
 inline void SumsGradient(const Row x, float log_partition, int64_t label, float of_partition,
                          float of_label, float of_sum, const Row out) {
   for (int64_t c = 0; c < x.size; c += kLanes) {
-    Floats slope = Exp(x.Load(c) - log_partition) * of_partition + of_sum;
+    Floats slope = ExpOfTerm(x.Load(c) - log_partition) * of_partition + of_sum;
     if (uint64_t(label - c) < kLanes) {
       slope += kLaneNumbers == int32_t(label - c) ? Floats{} + of_label : Floats{};
     }
@@ -46,49 +46,60 @@ inline void SumsGradient(const Row x, float log_partition, int64_t label, float 
   }
 }
 
-// Writes the `count` highest log-probabilities in order, and their ids. Of equals, the lower id
-// comes first. Where too few are above -infinity, the rest has id 0.
-inline void Likeliest(const Row x, int count, float* log_probs, int32_t* ids) {
-  // Each lane of each part has a best. At least `count` logits reach the lowest of the best few,
-  // and only those few lanes need a second look.
-  const float* const logits = (const float*)x.data;
-  const int parts = 4 * CeilDiv(count, kLanes);
+// A value that at least `count` logits reach, and few more. Also gives the largest.
+inline std::pair<float, float> EnoughAndLargest(const Row x, int count) {
+  // Each lane of each part has a best, and of those it is the lowest of the best few.
+  const int parts = 2 * CeilDiv(count, kLanes);
   const int64_t size = RoundUp(CeilDiv(x.size, parts), kLanes);
-  thread_local std::vector<float> room;
-  room.resize(2 * parts * kLanes);
-  float *const bests = room.data(), *const ranked = bests + parts * kLanes;
+  thread_local Workspace room;
+  float* const bests = room.Take(1, parts * kLanes).floats(0);
+  Floats largest = Floats{} - INFINITY, enough = largest;
   for (int64_t part = 0; part < parts; ++part) {
     const int64_t first = std::min(part * size, x.size);
     Floats best = Floats{} - INFINITY;
-    ForEachVector(logits + first, std::min(size, x.size - first), -INFINITY,
+    ForEachVector((const float*)x.data + first, std::min(size, x.size - first), -INFINITY,
                   [&](int64_t, Floats y) { best = Max(y, best); });
-    Write(bests + part * kLanes, best), Write(ranked + part * kLanes, best);
+    Write(bests + part * kLanes, best);
+    largest = Max(best, largest);
   }
-  std::nth_element(ranked, ranked + count - 1, ranked + parts * kLanes, std::greater<>());
-  const float enough = ranked[count - 1];
+  for (int64_t part = 0; part < parts; ++part) {
+    const Floats own = Read<Floats>(bests + part * kLanes);
+    Ints reaching{};
+    for (int i = 0; i < parts * kLanes; ++i) reaching -= Floats{} + bests[i] >= own;
+    enough = reaching >= count ? Max(own, enough) : enough;
+  }
+  return {MaxOf(enough), MaxOf(largest)};
+}
+
+// Writes the `count` highest log-probabilities in order, and their ids. Of equals, the lower id
+// comes first. Where too few are above -infinity, the rest has id 0.
+inline void Likeliest(const Row x, int count, float* log_probs, int32_t* ids) {
+  const float* const logits = (const float*)x.data;
+  float enough, largest;
+  std::tie(enough, largest) = EnoughAndLargest(x, count);
+  thread_local Workspace room;
+  int32_t *const looks = (int32_t*)room.Take(1, x.size / kLanes + 2).data, *end = looks;
+  Floats exps{};
+  ForEachVector(logits, x.size, -INFINITY, [&](int64_t first, Floats y) {
+    exps += ExpOfTerm(y - largest);
+    *end = first;
+    end += LanesOf(y >= enough) != 0;
+  });
   std::fill_n(log_probs, count, -INFINITY);
   std::fill_n(ids, count, 0);
-  for (int64_t lane = 0; lane < parts * kLanes; ++lane) {
-    const int64_t first = lane / kLanes * size, end = std::min(first + size, x.size);
-    for (int64_t id = first + lane % kLanes; bests[lane] >= enough && id < end; id += kLanes) {
-      const float logit = logits[id];
-      if (!(logit >= enough)) continue;
-      const auto beats = [&](int i) {
-        return logit > log_probs[i] || (logit == log_probs[i] && id < ids[i]);
-      };
-      if (!beats(count - 1)) continue;
+  for (const int32_t* look = looks; look < end; ++look) {
+    for (int lanes = LanesOf(x.Load(*look, NAN) >= enough); lanes; lanes &= lanes - 1) {
+      const int32_t id = *look + __builtin_ctz(lanes);
       int place = count - 1;
-      for (; place && beats(place - 1); --place) {
+      if (!(logits[id] > log_probs[place])) continue;
+      for (; place && logits[id] > log_probs[place - 1]; --place) {
         log_probs[place] = log_probs[place - 1];
         ids[place] = ids[place - 1];
       }
-      log_probs[place] = logit;
+      log_probs[place] = logits[id];
       ids[place] = id;
     }
   }
-  Floats exps{};
-  const float largest = log_probs[0];
-  ForEachVector(logits, x.size, -INFINITY, [&](int64_t, Floats y) { exps += Exp(y - largest); });
   const float log_partition = largest + std::log(SumOf(exps));
   for (int i = 0; i < count; ++i) log_probs[i] -= log_partition;
 }
