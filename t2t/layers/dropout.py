@@ -24,3 +24,11 @@ def dropout(x: tf.Tensor, rate: float, context: Context) -> tf.Tensor:
         context: Says whether this is training, and gives the seed.
     """
     return primitives.dropout(x, draw(rate, context))
+
+
+def drop_symbols(x: tf.Tensor, rate: float, context: Context) -> tf.Tensor:
+    """In training, zeroes that share of the vectors along the last axis, and scales no other."""
+    if not (context.training and rate):
+        return x
+    draws = tf.random.stateless_uniform(tf.shape(x)[:-1], context.next_seed())
+    return x * tf.cast(draws >= rate, x.dtype)[..., None]

@@ -5,6 +5,7 @@ import tensorflow as tf
 from t2t.backend import primitives
 from t2t.dims import Dim
 from t2t.features import Feature, Padded
+from t2t.layers.dropout import drop_symbols
 from t2t.layers.module import Context, Module, normal, zeros
 
 __all__ = ["Embedding"]
@@ -92,10 +93,7 @@ class InputEmbedding(Module):
 
     def __call__(self, ids: Padded, context: Context) -> Padded:
         known = ids.zero_padded
-        x = self.table(known, context.dtype)
-        if context.training and self.symbol_dropout:
-            draws = tf.random.stateless_uniform(tf.shape(known), context.next_seed())
-            x *= tf.cast(draws >= self.symbol_dropout, x.dtype)[..., None]
+        x = drop_symbols(self.table(known, context.dtype), self.symbol_dropout, context)
         if self.places is not None:
             is_word = tf.cumsum(tf.cast(known == self._end, tf.int32), 2, exclusive=True) == 0
             scales = tf.cast(is_word, x.dtype)[..., None] * tf.cast(self.places, x.dtype)

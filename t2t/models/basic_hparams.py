@@ -100,6 +100,8 @@ class Training(Group, effect="training"):
     """Or `ocd`, for optimal completion distillation."""
     symbol_dropout = HParam(0.0, minimum=0, below=1, before=0.0)
     """The share of input tokens that embed to zero in training."""
+    target_symbol_dropout = added(0.0, minimum=0, below=1)
+    """The same for the earlier targets that a decoder reads. Each is still predicted."""
     max_position_offset = HParam(0, minimum=0, below=2**20, before=0, needs="pos")
     """In training, each batch's sinusoids start at a random position up to this."""
     clip_grad_norm = HParam(2.0, minimum=0)

@@ -11,6 +11,7 @@ from t2t.errors import UserError, choose
 from t2t.features import SCORED, SEGMENTS, Batch, Features, Padded
 from t2t.hparams import HParams
 from t2t.layers.distillation import optimal_completion_loss
+from t2t.layers.dropout import drop_symbols
 from t2t.layers.losses import CrossEntropy, cross_entropy
 from t2t.layers.module import Context
 from t2t.layers.tokens import Tokens
@@ -152,6 +153,10 @@ class T2TModel(Model):
                 x, _ = self.body(x, memory, State.start(), own)
             return self.head.logits(x[:, -1]), state._replace(position=state.position + time)
 
+        if self.inventory.packed is not None and self.head is not self.target_embedding:
+            # This never runs. The largest matrix is thus packed first, and the rest can take the
+            # memory that its float32 form leaves.
+            self.head.logits(tf.zeros([1, self.hidden.size], context.dtype))
         slots = [*self.inventory.slots.values(), *[_PADDING] * self.skips_padding]
         at_once = self.reads_at_once or not self.incremental
         memory = self._memory(batch, context)
@@ -207,6 +212,7 @@ class T2TModel(Model):
             known = self._with_languages(known, memory, context)
         ids = tf.concat([0 * known[:, :1], known[:, :-1]], 1)  # A GPU cannot pad int64.
         previous, context = self._embed_previous(ids, 0, starts, context.over(targets.mask))
+        previous = drop_symbols(previous, self.hparams.target_symbol_dropout, context)
         result = self.body(previous, memory, State.start(), context)
         if not isinstance(result, tuple) or result[0].shape[2:].as_list() != [self.hidden.size]:
             raise UserError(

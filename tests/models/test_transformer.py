@@ -7,8 +7,10 @@ import pytest
 import tensorflow as tf
 
 from t2t import UserError, registry
+from t2t.backend.packing import PackedWeights
 from t2t.layers.module import Context
 from t2t.models import declarations
+from t2t.ops import libraries
 from t2t.training.schedules import learning_rate
 from tests.helpers import (
     NO_DROPOUT,
@@ -176,3 +178,28 @@ def test_the_well_known_sets_have_tensor2tensors_values(shared, name):
         assert ours[key] in (["none", 0] if theirs[key] is None else [theirs[key]]), key
     for step, rate in known["learning_rates"].get(name, {}).items():
         assert learning_rate(hparams, int(step), 250_000) == pytest.approx(rate, rel=1e-5)
+
+
+def test_target_symbol_dropout_hides_earlier_targets_in_training_alone(monkeypatch):
+    model, seen = make_model(f"{NO_DROPOUT},target_symbol_dropout=0.25"), []
+    monkeypatch.setattr(model, "body", lambda x, _, state, context: (seen.append(x) or x, state))
+    batch = batch_of(model, random_rows([3]), random_rows([1001]))
+    losses = [model(batch, Context(training)).losses for training in (False, True)]
+    whole, dropped = (x[0, 1:].numpy() for x in seen)
+    is_kept = dropped.any(1)
+    assert whole.any(1).all() and 700 < is_kept.sum() < 800
+    np.testing.assert_array_equal(dropped[is_kept], whole[is_kept])
+    assert [x.count for each in losses for x in each.values()] == [1001, 1001]
+
+
+@pytest.mark.parametrize("hparams", ["pos=timing", "pos=rotary,attention_chunk=2"])
+def test_in_prediction_an_encoder_has_one_row_for_all_padding(hparams):
+    if libraries.kernels_unless_twin("layers") is None:
+        pytest.skip("The twins multiply every row.")
+    model = make_model(hparams)
+    x = model._embed_inputs(batch_of(model, INPUTS, TARGETS)["inputs"], Context())
+    usual = model.encoder(x, Context()).values.numpy()
+    with PackedWeights(False, tf.init_scope, {}).in_use():
+        found = model.encoder(x, Context()).values.numpy()
+    np.testing.assert_allclose(found[x.mask], usual[x.mask], 0, 1e-5)
+    assert len(np.unique(found[~x.mask], axis=0)) == 1
