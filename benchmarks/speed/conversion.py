@@ -9,7 +9,10 @@ from benchmarks.speed.training import random_model
 from t2t import runtime
 
 _LONGEST = 512
-_POSITIONS: dict[str, dict] = {"timing": {}, "rotary": {"rotary_dim": 0, "rotary_interleave": False}}
+_POSITIONS: dict[str, dict] = {
+    "timing": {},
+    "rotary": {"rotary_dim": 0, "rotary_interleave": False},
+}
 _FEED_FORWARD: dict[str, dict] = {
     "dense_relu_dense": {"activation": "RELU"},
     "swiglu": {"activation": "SWISH", "ffn_glu": True},
