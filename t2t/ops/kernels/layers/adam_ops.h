@@ -99,10 +99,7 @@ REGISTER_OP("T2tOrthogonal")
     .Attr("fixed_point: bool")
     .Input("x: N * float")
     .Output("y: N * float")
-    .SetShapeFn([](InferenceContext* context) {
-      for (int i = 0; i < context->num_outputs(); ++i) context->set_output(i, context->input(i));
-      return absl::OkStatus();
-    });
+    .SetShapeFn(LikeInputs);
 
 class OrthogonalOp : public LayerKernel {
  public:

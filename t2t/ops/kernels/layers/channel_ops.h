@@ -53,10 +53,7 @@ REGISTER_OP("T2tActivationGrad")
     .T2T_ACTIVATION_INPUTS.Input("dy: T")
     .Output("dx: T")
     .Output("d_gate: M * T")
-    .SetShapeFn([](InferenceContext* context) {
-      for (int i = 0; i < context->num_outputs(); ++i) context->set_output(i, context->input(i));
-      return absl::OkStatus();
-    });
+    .SetShapeFn(LikeInputs);
 
 class ActivationGradOp : public ActivationOp {
  public:

@@ -16,6 +16,12 @@ inline auto Like(std::vector<int> inputs) {
   };
 }
 
+// A shape function: each output is like the input of its number.
+inline absl::Status LikeInputs(InferenceContext* context) {
+  for (int i = 0; i < context->num_outputs(); ++i) context->set_output(i, context->input(i));
+  return absl::OkStatus();
+}
+
 // How many graphs are running. While there are several, each keeps to its own thread.
 inline std::atomic<int> side_by_side{0};
 

@@ -48,10 +48,7 @@ REGISTER_OP("T2tNormGrad")
     .Output("dx: T")
     .Output("d_scale: float")
     .Output("d_bias: M * float")
-    .SetShapeFn([](InferenceContext* context) {
-      for (int i = 0; i < context->num_outputs(); ++i) context->set_output(i, context->input(i));
-      return absl::OkStatus();
-    });
+    .SetShapeFn(LikeInputs);
 
 class NormGradOp : public NormOp {
  public:
