@@ -154,8 +154,8 @@ class T2TModel(Model):
             return self.head.logits(x[:, -1]), state._replace(position=state.position + time)
 
         if self.inventory.packed is not None and self.head is not self.target_embedding:
-            # This never runs. The largest matrix is thus packed first, and the rest can take the
-            # memory that its float32 form leaves.
+            # A graph drops this product. The largest matrix is thus packed first, and the rest can
+            # take the memory that its float32 form leaves.
             self.head.logits(tf.zeros([1, self.hidden.size], context.dtype))
         slots = [*self.inventory.slots.values(), *[_PADDING] * self.skips_padding]
         at_once = self.reads_at_once or not self.incremental
