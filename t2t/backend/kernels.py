@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from t2t.backend import packing
+from t2t.backend import packing, rounding
 from t2t.backend.plain import Plain, tanh_gelu
 from t2t.distribute import stored
 from t2t.ops import libraries
@@ -12,7 +12,7 @@ from t2t.ops.fused import no_seed
 
 _DTYPES = tf.float32, tf.bfloat16
 _ACTIVATIONS = {tf.nn.gelu: "gelu", tanh_gelu: "tanh_gelu", tf.nn.silu: "silu"}
-_OF_PACKED = "precision", "transposed", "depth", "widths", "dtype", "relu", "epsilon"
+_OF_PACKED = "precision", "transposed", "depth", "widths", "dtype", "relu", "epsilon", "outliers"
 _FEW = 256  # The kernel of top_k sorts by insertion.
 
 
@@ -33,12 +33,13 @@ class Kernels(Plain):
             found = self._library.t2t_dense(x, list(matrices), list(biases), **given)
             return [tf.cast(y, dtype) for y in found]
         precision = "int8" if packed.is_int8 else x.dtype.name
+        outliers = rounding.outlier_count(matrices, transposed) if packed.is_int8 else 0
         norm, epsilon = [], 0.0
         if op := _maker(x, "T2tNorm"):
             (x, *norm), epsilon = op.inputs, op.get_attr("epsilon")
         found = self._library.t2t_packed_dense(
             x,
-            [packed.once(pack, each, precision, transposed) for each in matrices],
+            [packed.once(pack, each, precision, transposed, outliers) for each in matrices],
             _read(biases),
             norm,
             residual=[],
@@ -49,6 +50,7 @@ class Kernels(Plain):
             widths=[each.shape[not transposed] for each in matrices],
             dtype=dtype,
             relu=relu,
+            outliers=outliers,
         )
         return [self.dropout(y, how.get("drop")) for y in found]
 
@@ -155,8 +157,9 @@ def _maker(x: tf.Tensor, kind: str) -> tf.Operation | None:
     return x.op if x.op.type == kind and x.dtype == tf.float32 and not x.consumers() else None
 
 
-def pack(matrix: tf.Variable, precision: str, transposed: bool) -> tf.Tensor:
-    return libraries.kernels("layers").t2t_pack(stored.lent(matrix), precision, transposed)
+def pack(matrix: tf.Variable, precision: str, transposed: bool, outliers: int) -> tf.Tensor:
+    library = libraries.kernels("layers")
+    return library.t2t_pack(stored.lent(matrix), precision, transposed, outliers)
 
 
 def _drawn(drop: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The twin of int8.h: it rounds the sides of a product as the kernels do, and keeps them floats."""
+"""The twin of int8.h and weights.h: it rounds the sides of a product, and keeps them floats."""
 
 import functools
 from collections.abc import Sequence
@@ -10,19 +10,37 @@ import tensorflow as tf
 from t2t.backend.packing import PackedWeights
 
 _HADAMARD = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]], "f")] * 6) / 8
+_OUTLIERS, _DEEP = 16, 1024
+
+
+def outlier_count(matrices: Sequence[Any], is_table: bool) -> int:
+    """How many inputs stay in float32. They would slow a shallow product too much."""
+    has_some = len(matrices) == 1 and not is_table and matrices[0].shape[0] >= _DEEP
+    return _OUTLIERS if has_some else 0
 
 
 def for_int8(
     rows: tf.Tensor, matrices: Sequence[Any], is_table: bool, packed: PackedWeights
 ) -> tuple[tf.Tensor, list[tf.Tensor], tf.Tensor | None]:
-    """Both sides, and for an output layer's one table, what to add to each row of the product."""
+    """Both sides, and for a table or a matrix with outliers, what to add to their product."""
+    if outlier_count(matrices, is_table):
+        kernel, is_rounded, outliers, exact = packed.once(_without_outliers, *matrices)
+        aside = tf.gather(rows, outliers, axis=1)
+        return _rounded(rows * is_rounded, False), [kernel], tf.matmul(aside, exact)
     if not is_table:
         return _rounded(rows, False), [packed.once(_kernel, each) for each in matrices], None
     table, means, deviations = packed.once(_table, *matrices)
     return _rounded(rows * deviations, False), [table], tf.matmul(rows, means[:, None])
 
 
-def _kernel(matrix: tf.Variable) -> tf.Tensor:
+def _without_outliers(variable: tf.Variable) -> tuple[tf.Tensor, ...]:
+    matrix = tf.convert_to_tensor(variable)
+    outliers = tf.math.top_k(tf.reduce_max(tf.abs(matrix), 1), _OUTLIERS).indices
+    is_rounded = 1 - tf.reduce_sum(tf.one_hot(outliers, matrix.shape[0]), 0)
+    return _kernel(matrix * is_rounded[:, None]), is_rounded, outliers, tf.gather(matrix, outliers)
+
+
+def _kernel(matrix: Any) -> tf.Tensor:
     return tf.transpose(_rounded(tf.transpose(matrix), True))
 
 

@@ -265,7 +265,9 @@ def as_int8(x, is_weights):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize(("rows", "inputs", "outputs"), [*SHAPES, (4, 1030, 65), (4, 40, 4)])
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"), [*SHAPES, (4, 1030, 65), (150, 1024, 330), (4, 40, 4)]
+)
 def test_packed_products(rows, inputs, outputs, transposed):
     # These are turned with no rounding, in any order.
     drawn = (np.random.default_rng(0).normal(size=n) for n in ([rows, inputs], [inputs, outputs]))
@@ -296,7 +298,10 @@ def test_packed_products(rows, inputs, outputs, transposed):
             rounding = 0.05 * np.linalg.norm(x, axis=1, keepdims=True) + 1e-5
             assert (np.abs(found - product(False)) < 2 * rounding).all()
         else:
-            check(found, as_int8(x, False), as_int8(matrix.T, True).T)
+            exact = np.argsort(-np.abs(matrix).max(1), kind="stable")[: 16 * (inputs >= 1024)]
+            is_rounded = ~np.isin(np.arange(inputs), exact)
+            left, right = as_int8(x * is_rounded, False), as_int8(matrix.T * is_rounded, True).T
+            check(found, np.hstack([left, x[:, exact]]), np.vstack([right, matrix[exact]]))
     for is_int8 in False, True:  # The other rows do not change one bit.
         np.testing.assert_array_equal(product(is_int8, x=x[-1:]), product(is_int8)[-1:])
 
@@ -327,6 +332,23 @@ def test_rows_that_repeat_give_what_each_gives_alone(library, precision, has_nor
 
     alone = [product(x[r : r + 1], residual[r : r + 1])[0] for r in range(len(x))]
     np.testing.assert_array_equal(product(x, residual), alone)
+
+
+@pytest.mark.parametrize("way", [contextlib.nullcontext, libraries.twins])
+def test_in_int8_massive_inputs_with_large_weights_are_not_rounded(way):
+    """As at T5's first position. Rounded, they would bring an error of over 100."""
+    x, matrix, massive = noise(5, 2048).numpy(), noise(2048, 70).numpy(), [0, 700, 2047]
+    x[:, massive], matrix[massive, 5] = 1e4, -9
+
+    @tf.function(autograph=False)
+    def block(x, variable):
+        with PackedWeights(True, tf.init_scope, {}).in_use():
+            return primitives.dropout(primitives.linear(x, [variable])[0], None, x[:, :70])
+
+    with way():
+        found = block(tf.constant(x[[0, 1, 1, 1, 2, 3, 4]]), tf.Variable(matrix))
+    expected = (x[:, :70] + x.astype(float) @ matrix)[[0, 1, 1, 1, 2, 3, 4]]
+    assert 0.1 < np.std(found - expected) < 1
 
 
 def test_in_int8_an_outlying_channel_does_not_drown_the_others():
@@ -459,6 +481,7 @@ MISTAKES = {
     "must be the only one": lambda k: k.t2t_packed_dense(
         X, [[1], [1]], [], [], [], "int8", 4, [4, 4], tf.float32, transposed=True
     ),
+    "cannot have 5 outliers": lambda k: k.t2t_pack(W, "int8", False, 5),
     "no scalar": lambda k: k.t2t_norm(1.0, V, [], 1e-6),
     "scale must have shape": lambda k: k.t2t_norm(X, V[:3], [], 1e-6),
     "seed must have shape": lambda k: k.t2t_dropout(X, [1], [], 5),

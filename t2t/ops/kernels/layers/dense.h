@@ -2,7 +2,7 @@
 #pragma once
 
 #include "layers/dropout.h"
-#include "layers/int8.h"
+#include "layers/weights.h"
 
 namespace t2t {
 
@@ -13,7 +13,7 @@ struct DenseFinish {
   Matrix residual;  // float32 in the shape of y, or none. It is added last.
   // If given, row i of x stands for the rows of y from starts[i] up to starts[i + 1].
   const int64_t* starts;
-  const float* row_biases;  // For int8, one for each row of x, or none.
+  Matrix aside;  // What `Weights::Split` has set aside of each row of x.
 };
 
 // The rows that differ from the one before, and then the number of rows.
@@ -43,7 +43,7 @@ void FinishBlock(const Matrix sums, const float* row_scales, const Weights weigh
     const Row out{block[to].data, block.columns, !kPlain && block.is_half};
     const Row skip{finish.residual[to].data, finish.residual.columns, false};
     const float *const row = sums.floats(r), row_scale = kInt8 ? row_scales[top + r] : 0;
-    const float row_bias = kInt8 && finish.row_biases ? finish.row_biases[top + r] : 0;
+    const float row_bias = kInt8 && weights.channels ? *finish.aside.floats(top + r) : 0;
     const auto mask = !kPlain && finish.dropout.dropped ? finish.dropout[to] : Dropout::OfRow{};
     const auto finished = [&](int64_t c) {
       Floats value = Read<Floats>(row + c);
@@ -60,14 +60,31 @@ void FinishBlock(const Matrix sums, const float* row_scales, const Weights weigh
   }
 }
 
+// Turns a block of whole sums into floats, and adds the products of the outliers.
+inline void AddOutliers(const Matrix sums, const float* row_scales, const Matrix aside,
+                        const Weights weights, int64_t side) {
+  for (int64_t r = 0; r < sums.rows; ++r) {
+    float* const row = sums.floats(r);
+    for (int64_t c = 0; c < sums.columns; c += kLanes) {
+      Write(row + c, weights.Scaled(Read<Floats>(row + c), row_scales[r], side + c));
+    }
+  }
+  Multiply(RowsOf(aside), weights.exact(), side, sums, true);
+}
+
 // Writes y. `row_scales` is for int8, where x holds words.
 inline void Dense(const Matrix& x, const float* row_scales, const Weights& weights,
                   const DenseFinish& finish, const Matrix& y, const ThreadPool& pool) {
   static constexpr std::array kKinds{FinishBlock<false, false>, FinishBlock<false, true>,
                                      FinishBlock<true, false>, FinishBlock<true, true>};
-  const auto own = kKinds[2 * weights.is_int8() + !(y.is_half || finish.dropout.dropped)];
+  const bool is_whole = weights.is_int8() && !weights.outliers;
+  const auto own = kKinds[2 * is_whole + !(y.is_half || finish.dropout.dropped)];
   Multiply(RowsOf(x), weights, y, pool,
            [&](Matrix sums, Matrix, int64_t top, int64_t side) {
+             if (weights.outliers) {
+               AddOutliers(sums, row_scales + top, finish.aside.Rows(top, sums.rows), weights,
+                           side);
+             }
              own(sums, row_scales, weights, finish, y, top, side);
            },
            {finish.bias,

@@ -180,6 +180,7 @@ inline Precision PrecisionNamed(const std::string& name) {
 REGISTER_OP("T2tPack")
     .Attr(T2T_PRECISION)
     .Attr("transposed: bool")
+    .Attr("outliers: int = 0")
     .Input("kernel: float")
     .Output("packed: int32")
     .SetShapeFn(Shapes({}, {"P"}));
@@ -189,11 +190,12 @@ class PackOp : public LayerKernel {
   explicit PackOp(tf::OpKernelConstruction* context)
       : LayerKernel(context),
         precision_(PrecisionNamed(Attribute<std::string>(context, "precision"))),
-        transposed_(Attribute<bool>(context, "transposed")) {}
+        transposed_(Attribute<bool>(context, "transposed")),
+        outliers_(Attribute<int>(context, "outliers")) {}
 
   void Run(LayerCall& call) const override {
     const Factor kernel{call.Input(0, "kernel", {-1, -1}), !transposed_};
-    Weights weights(precision_, kernel.count(), kernel.depth(), nullptr, transposed_);
+    Weights weights(precision_, kernel.count(), kernel.depth(), nullptr, transposed_, outliers_);
     weights.data = (uint32_t*)call.Allocate(0, {weights.whole_size()}).data();
     weights.Fill(kernel, call.pool());
   }
@@ -201,6 +203,7 @@ class PackOp : public LayerKernel {
  private:
   const Precision precision_;
   const bool transposed_;
+  const int outliers_;
 };
 T2T_REGISTER_CPU("T2tPack", PackOp);
 
@@ -215,6 +218,7 @@ REGISTER_OP("T2tPackedDense")
     .Attr("S: int >= 0")
     .Attr("R: int >= 0")
     .Attr("epsilon: float = 0")
+    .Attr("outliers: int = 0")
     .Input("x: T")
     .Input("packed: N * int32")
     .Input("biases: M * float")
@@ -251,6 +255,7 @@ class PackedDenseOp : public DenseKernel {
         precision_(PrecisionNamed(Attribute<std::string>(context, "precision"))),
         transposed_(Attribute<bool>(context, "transposed")),
         depth_(Attribute<int>(context, "depth")),
+        outliers_(Attribute<int>(context, "outliers")),
         norms_(Attribute<int>(context, "S")),
         residuals_(Attribute<int>(context, "R")),
         epsilon_(Attribute<float>(context, "epsilon")),
@@ -258,65 +263,75 @@ class PackedDenseOp : public DenseKernel {
 
   void Run(LayerCall& call) const override {
     if (int(widths_.size()) != count_) Refuse("Give a width for every matrix.");
-    if (transposed_ && count_ > 1) Refuse("A transposed matrix must be the only one.");
+    if ((transposed_ || outliers_) && count_ > 1) {
+      Refuse("A matrix that is transposed, or has outliers, must be the only one.");
+    }
     const Matrix whole = call.Input(0);
     if (whole.columns != depth_) {
       Refuse("x must have ", depth_, " channels, but has ", whole.columns, ".");
     }
     if (norms_ > 2 || residuals_ > (count_ == 1))
       Refuse("A product has one norm and one residual.");
-    const auto of_norm = [&](int i) {
-      return i < norms_ ? call.Input(1 + count_ + biases_ + i, "norm", {depth_}) : Matrix{};
-    };
-    const Norm norm{of_norm(0), of_norm(1), epsilon_};
     const std::vector<int64_t> starts = StartsOfRuns(whole);
-    QuantizedRows x{whole.Rows(0, starts.size() - 1), nullptr};
-    const auto normed = [&](int64_t r, char* to) {
-      const Row row = whole[starts[r]], out{to, depth_, false};
-      return row.is_half ? norm.Forward(row, out) : norm.Forward({row.data, depth_, false}, out);
-    };
     const Weights first = WeightsOf(call, 0);
-    std::vector<float> row_biases(first.channels ? x.words.rows : 0);
-    if (first.is_int8()) {
-      x = QuantizeRows(x.words, PackingRoom(), call.pool(), [&](int64_t r) {
-        if (!norms_ && !first.channels) return whole[starts[r]];
-        thread_local Workspace room;
-        const Row own{room.Take(1, depth_).data, depth_, false};
-        const Row row = norms_ ? normed(r, own.data) : whole[starts[r]];
-        if (first.channels) row_biases[r] = first.Unstandardize(row, own);
-        return own;
-      });
-    } else if (norms_ || x.words.rows < whole.rows) {
-      x.words = PackingRoom().Take(x.words.rows, depth_);
-      x.words.is_half = whole.is_half && !norms_;
-      call.pool().ForEachRow(x.words, [&](int64_t r, int64_t) {
-        if (norms_) return void(normed(r, x.words[r].data));
-        std::copy_n(whole[starts[r]].data, whole.stride, x.words[r].data);
-      });
-    }
+    thread_local Workspace room;
+    const Matrix aside = room.Take(starts.size() - 1, first.aside());
+    const QuantizedRows x = LeftSide(call, starts, first, aside);
     for (int i = 0; i < count_; ++i) {
       const Matrix y = Output(call, i, widths_[i]);
       const Weights weights = WeightsOf(call, i);
       const Matrix residual =
           residuals_ ? call.Input(num_inputs() - 1, "residual", call[0].shape(), y.columns)
                      : Matrix{};
-      const DenseFinish finish{Bias(call, i, y.columns), relu_, {}, residual, starts.data(),
-                               row_biases.data()};
+      const DenseFinish finish{Bias(call, i, y.columns), relu_, {}, residual, starts.data(), aside};
       Dense(x.words, x.scales, weights, finish, y, call.pool());
       if (y.rows <= 4 * kTileRows) FetchSuccessor(weights);
     }
   }
 
  private:
+  // The first row of each run, after any norm, and in int8 rounded.
+  QuantizedRows LeftSide(const LayerCall& call, const std::vector<int64_t>& starts,
+                         const Weights& weights, const Matrix aside) const {
+    const auto of_norm = [&](int i) {
+      return i < norms_ ? call.Input(1 + count_ + biases_ + i, "norm", {depth_}) : Matrix{};
+    };
+    const Norm norm{of_norm(0), of_norm(1), epsilon_};
+    const Matrix whole = call.Input(0);
+    const auto normed = [&](int64_t r, char* to) {
+      const Row row = whole[starts[r]], out{to, depth_, false};
+      return row.is_half ? norm.Forward(row, out) : norm.Forward({row.data, depth_, false}, out);
+    };
+    Matrix x = whole.Rows(0, starts.size() - 1);
+    if (weights.is_int8()) {
+      return QuantizeRows(x, PackingRoom(), call.pool(), [&](int64_t r) {
+        if (!norms_ && !aside.columns) return whole[starts[r]];
+        thread_local Workspace room;
+        const Row own{room.Take(1, depth_).data, depth_, false};
+        const Row row = norms_ ? normed(r, own.data) : whole[starts[r]];
+        return aside.columns ? weights.Split(row, own, aside.floats(r)) : row;
+      });
+    }
+    if (norms_ || x.rows < whole.rows) {
+      x = PackingRoom().Take(x.rows, depth_);
+      x.is_half = whole.is_half && !norms_;
+      call.pool().ForEachRow(x, [&](int64_t r, int64_t) {
+        if (norms_) return void(normed(r, x[r].data));
+        std::copy_n(whole[starts[r]].data, whole.stride, x[r].data);
+      });
+    }
+    return {x, nullptr};
+  }
+
   Weights WeightsOf(const LayerCall& call, int i) const {
-    Weights weights(precision_, widths_[i], depth_, nullptr, transposed_);
+    Weights weights(precision_, widths_[i], depth_, nullptr, transposed_, outliers_);
     weights.data = (uint32_t*)call.Shaped(1 + i, "packed", {weights.whole_size()}).data();
     return weights;
   }
 
   const Precision precision_;
   const bool transposed_;
-  const int depth_, norms_, residuals_;
+  const int depth_, outliers_, norms_, residuals_;
   const float epsilon_;
   const std::vector<int> widths_;
 };

@@ -3,10 +3,6 @@
 // In T5 and Llama a few channels dwarf the others, which would then round to nothing. So both sides
 // are first turned by Hadamard's matrix, 64 channels at a time. That spreads a large value over its
 // block, and leaves the product as it is (Ashkboos et al., 2024).
-//
-// The largest channels that an output layer gets are nearly constant, and all its rows weigh those
-// nearly alike. Rounding would then give each id a bias of its own. So each channel of such a table
-// is rounded less its mean, and over its deviation, and the left side makes up for both.
 #pragma once
 
 #include "common/product.h"
@@ -118,97 +114,5 @@ QuantizedRows QuantizeRows(const Matrix& x, Workspace& room, const ThreadPool& p
   });
   return rows;
 }
-
-// Weights that are packed once, in any precision. For int8, two vectors follow the panels: the
-// scale of each column, and what the left side's offset adds to its sums. For a table, two more
-// do: the mean and the deviation of each channel.
-struct Weights : Packed {
-  Weights(Precision precision, int64_t count, int64_t depth, const void* data = nullptr,
-          bool is_table = false)
-      : Packed{precision, count,
-               precision == Precision::kInt8 ? Int8WordsIn(depth) : WordsIn(depth, precision),
-               (uint32_t*)data},
-        channels(is_table && is_int8() ? depth : 0) {}
-
-  int64_t channels;  // Those with a mean and a deviation.
-
-  bool is_int8() const { return precision == Precision::kInt8; }
-  int64_t whole_size() const { return size() + 2 * is_int8() * panels() * kPanel + 2 * channels; }
-  float* scales() const { return (float*)(data + size()); }
-  int32_t* excess() const { return (int32_t*)(scales() + panels() * kPanel); }
-  Matrix moments() const { return Matrix::Of(excess() + panels() * kPanel, 2, channels); }
-
-  // Writes what a table is multiplied by in place of x. Returns what the means add to each result.
-  float Unstandardize(const Row x, const Row out) const {
-    const Row means = moments()[0], deviations = moments()[1];
-    Floats sum{};
-    for (int64_t c = 0; c < channels; c += kLanes) {
-      sum += x.Load(c) * means.Load(c);
-      out.Store(c, x.Load(c) * deviations.Load(c));
-    }
-    return SumOf(sum);
-  }
-
-  void Fill(const Factor& x, const ThreadPool& pool) const {
-    std::fill_n(data + size() - std::min(size(), words * kPanel),
-                whole_size() - size() + std::min(size(), words * kPanel), 0);
-    if (!is_int8()) return Packed::Fill(x, pool);
-    if (channels) FindMoments(x.matrix, pool);
-    pool.ForEach(panels(), 4.0 * size(), [&](int64_t panel) {
-      const int64_t first = panel * kPanel;
-      const Factor part = x.Part(first, std::min<int64_t>(kPanel, count - first));
-      thread_local Workspace float_room, byte_room;
-      Matrix rows = part.matrix;
-      if (x.by_columns) {
-        rows = float_room.Take(part.count(), part.depth());
-        CopyWords(part.matrix, true, (uint32_t*)rows.data, rows.stride / 4);
-      }
-      const Matrix bytes = byte_room.Take(rows.rows, words);
-      for (int64_t r = 0; r < rows.rows; ++r) {
-        const Row row = channels ? Standardized(rows[r], float_room) : rows[r];
-        scales()[first + r] = Quantize(row, false, bytes[r].data);
-        int32_t sum = 0;
-        for (int64_t k = 0; k < rows.columns; ++k) sum += int8_t(bytes[r].data[k]);
-        excess()[first + r] = Int8Words::kOffset * sum;
-      }
-      CopyWords(bytes, true, at(first, 0), kPanel);
-    });
-  }
-
-  // Turns a vector of the sums of a row into floats.
-  T2T_SHARED Floats Scaled(Floats sums, float row_scale, int64_t column) const {
-    const Floats whole =
-        __builtin_convertvector(Ints(sums) - Read<Ints>(excess() + column), Floats);
-    return whole * (Read<Floats>(scales() + column) * row_scale);
-  }
-
- private:
-  void FindMoments(const Matrix table, const ThreadPool& pool) const {
-    constexpr int64_t kWidth = 256;
-    pool.ForEach(CeilDiv(channels, kWidth), double(count) * channels, [&](int64_t task) {
-      const int64_t first = task * kWidth, width = std::min(kWidth, channels - first);
-      double sums[kWidth] = {}, squares[kWidth] = {};
-      for (int64_t r = 0; r < count; ++r) {
-        const float* const row = table.floats(r) + first;
-        for (int64_t c = 0; c < width; ++c)
-          sums[c] += row[c], squares[c] += double(row[c]) * row[c];
-      }
-      for (int64_t c = 0; c < width; ++c) {
-        const double mean = sums[c] / count, variance = squares[c] / count - mean * mean;
-        moments().floats(0)[first + c] = mean;
-        moments().floats(1)[first + c] = std::sqrt(variance + 1e-8 * mean * mean + 1e-30);
-      }
-    });
-  }
-
-  Row Standardized(const Row x, Workspace& room) const {
-    const Row means = moments()[0], deviations = moments()[1],
-              out{room.Take(1, x.size).data, x.size};
-    for (int64_t c = 0; c < channels; c += kLanes) {
-      out.Store(c, (x.Load(c) - means.Load(c)) / deviations.Load(c, 1));
-    }
-    return out;
-  }
-};
 
 }  // namespace t2t
