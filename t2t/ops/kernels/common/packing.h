@@ -145,6 +145,13 @@ inline auto WordCopier(const Factor& x, Precision precision) {
   return CopyWords<>;
 }
 
+// Whether its rows are whole words of this precision as they are.
+inline bool IsWords(const Factor& x, Precision precision) {
+  if (x.by_columns || precision == Precision::kInt16) return false;
+  if (precision != Precision::kBfloat16) return !x.matrix.is_half;
+  return x.matrix.is_half && x.depth() % 2 == 0 && x.matrix.stride % 4 == 0;
+}
+
 // The left side of a product, as the tiles read it: [rows, kLeftStride].
 inline void CopyChunk(const Factor& x, Precision precision, uint32_t* out) {
   thread_local Workspace room;

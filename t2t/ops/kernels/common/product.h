@@ -37,10 +37,12 @@ inline void Multiply(const Factor& left, const Packed& right, int64_t first, con
                      bool continues = false, std::array<Matrix, 2> soon = {}) {
   thread_local Workspace room;
   const int64_t rows = left.count(), words = WordsIn(left.depth(), right.precision);
-  uint32_t* const chunk = (uint32_t*)room.Take(rows, kLeftStride).data;
+  const bool in_place = kReadsInPlace && IsWords(left, right.precision);
+  uint32_t* const chunk = in_place ? nullptr : (uint32_t*)room.Take(rows, kLeftStride).data;
   const int64_t tiles = CeilDiv(rows, kTileRows);
   for (int64_t word = 0; word < std::max<int64_t>(words, 1); word += kChunk) {
-    CopyChunk(Deep(left, right.precision, word), right.precision, chunk);
+    const Factor part = Deep(left, right.precision, word);
+    if (!in_place) CopyChunk(part, right.precision, chunk);
     const bool is_last = word + kChunk >= words;
     const int64_t turns = std::max<int64_t>(tiles * CeilDiv(sums.columns, kPanel), 1);
     Fetcher one(is_last ? soon[0] : Deep(left, right.precision, word + kChunk).matrix, turns);
@@ -53,7 +55,8 @@ inline void Multiply(const Factor& left, const Packed& right, int64_t first, con
       const bool wraps = column + kPanel >= sums.columns && !is_last;
       const uint32_t* const next =
           wraps ? right.at(first, word + kChunk) : right.at(first + column + kPanel, word);
-      TileWork work{chunk,
+      TileWork work{in_place ? (uint32_t*)part.matrix.data : chunk,
+                    in_place ? part.matrix.stride / 4 : kLeftStride,
                     panel,
                     nullptr,
                     depth,
@@ -74,7 +77,7 @@ inline void Multiply(const Factor& left, const Packed& right, int64_t first, con
           RunTile(right.precision, height, vectors, work);
         }
         tile += count, row += count * height;
-        work.left += count * height * kLeftStride, work.sums += count * height * sums.stride;
+        work.left += count * height * work.down(), work.sums += count * height * sums.stride;
         one.Turn(count);
         other.Turn(count);
       }
@@ -94,8 +97,7 @@ void Multiply(const Factor& left, const Packed& right, const Matrix& out, const 
   const double cycles = double(std::max<int64_t>(rows, 12)) * right.size() / (2 * kLanes);
   const int threads = pool.Size(cycles);
   int64_t down = CeilDiv(rows, kMostRows);
-  int64_t across =
-      CeilDiv(right.count, kMostColumns << (panels > 64 || right.precision == Precision::kInt16));
+  int64_t across = CeilDiv(right.count, kMostColumns << (panels > 64 || HasPairs(right.precision)));
   // One tile streams through the right side, which lies in order only within a chunk or a panel.
   if (tiles == 1) across = right.words > kChunk ? panels : CeilDiv(right.count, 64);
   while (down * across < 8 * threads && (down * across) % threads) {

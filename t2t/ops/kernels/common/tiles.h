@@ -136,8 +136,13 @@ constexpr int kStreamLocality = 0;
 constexpr int kStreamLocality = 2;
 #endif
 
+// Whether a left side that needs no rounding is read where it lies. With AVX2 the loop's own
+// instructions count, so there the distance between rows stays a constant.
+constexpr bool kReadsInPlace = kLanes == 16;
+
 struct TileWork {
-  const uint32_t* left;   // [rows, kLeftStride]
+  const uint32_t* left;  // [rows, down()]
+  int64_t left_stride;
   const uint32_t* right;  // [words, kPanel]
   const uint32_t* ahead;  // What to fetch meanwhile, a vector for each word. See kStreamAhead.
   int words;
@@ -146,6 +151,8 @@ struct TileWork {
   bool continues;  // Whether to add to the sums that are there.
   // For int16, [kPanel]. That of a row of the left side follows its kChunk words.
   const float* scales;
+
+  T2T_SHARED int64_t down() const { return kReadsInPlace ? left_stride : kLeftStride; }
 };
 
 template <typename Format, int kRows, int kVectors, bool kFetches>
@@ -153,7 +160,7 @@ T2T_SHARED void InlineTile(const TileWork& work) {
   using Sums = typename Format::Sums;
   constexpr bool kIsScaled = std::is_same_v<Format, Int16Words>;
   const uint32_t *const left = work.left, *const right = work.right, *const ahead = work.ahead;
-  const int64_t words = work.words, stride = work.stride;
+  const int64_t words = work.words, stride = work.stride, down = work.down();
   char* const out = work.sums;
   const bool continues = work.continues;
   const float* const scales = work.scales;
@@ -179,13 +186,13 @@ T2T_SHARED void InlineTile(const TileWork& work) {
     }
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
-      const uint32_t* const a = left + r * kLeftStride + k;
+      const auto a = [&](int word) { return Words{} + Read<uint32_t>(left + r * down + k + word); };
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
         if constexpr (kStep<Format> == 2) {
-          sums[r][v] = Format::Add(sums[r][v], Words{} + a[0], b[0][v], Words{} + a[1], b[1][v]);
+          sums[r][v] = Format::Add(sums[r][v], a(0), b[0][v], a(1), b[1][v]);
         } else {
-          sums[r][v] = Format::Add(sums[r][v], Words{} + a[0], b[0][v]);
+          sums[r][v] = Format::Add(sums[r][v], a(0), b[0][v]);
         }
       }
     }
@@ -219,7 +226,7 @@ template <typename Format, int kRows, int kVectors>
 void Tile(const TileWork& work) {
   if constexpr (kStep<Format> == 2 && kRows > 4) {  // The registers hold fewer rows.
     TileWork rest = work;
-    rest.left += 3 * kLeftStride, rest.sums += 3 * work.stride, rest.ahead = work.right;
+    rest.left += 3 * work.down(), rest.sums += 3 * work.stride, rest.ahead = work.right;
     Tile<Format, 3, kVectors>(work);
     Tile<Format, kRows - 3, kVectors>(rest);
   } else {
@@ -235,7 +242,7 @@ void Tiles(const TileWork& first, int count) {
 #pragma GCC unroll 1
   for (int i = 0; i < count * kStep<Format>; ++i) {
     InlineTile<Format, kRows, kTileVectors, false>(work);
-    work.left += kRows * kLeftStride, work.sums += kRows * work.stride;
+    work.left += kRows * work.down(), work.sums += kRows * work.stride;
   }
 }
 
