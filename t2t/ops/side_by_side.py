@@ -39,7 +39,7 @@ def _library() -> Any:
 
 @functools.cache
 def _threads(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, "lane", _library().T2tKeepStockOpsHere)
+    return ThreadPoolExecutor(count, "lane")
 
 
 @contextlib.contextmanager

@@ -210,7 +210,14 @@ T2T_SHARED Words LowHalves(Words a, Words b) {
 
 // The low byte of each word of the four, in their order.
 T2T_SHARED Words LowBytes(Words a, Words b, Words c, Words d) {
-#if defined(__AVX2__) && !defined(T2T_AVX512)
+#if defined(T2T_AVX512)
+  const auto halves = [](Words x, Words y) {
+    return _mm512_packus_epi32(__m512i(x & 255), __m512i(y & 255));
+  };
+  const Ints mixed = Ints(_mm512_packus_epi16(halves(a, b), halves(c, d)));
+  return Words(
+      _mm512_permutexvar_epi32(__m512i(kLaneNumbers % 4 * 4 + kLaneNumbers / 4), __m512i(mixed)));
+#elif defined(__AVX2__)
   const auto halves = [](Words x, Words y) {
     return _mm256_packus_epi32(__m256i(x & 255), __m256i(y & 255));
   };

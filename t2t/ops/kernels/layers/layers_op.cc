@@ -6,8 +6,6 @@
 #include "layers/channel_ops.h"
 #include "layers/dense_ops.h"
 #include "layers/row_ops.h"
-#include "tensorflow/core/util/work_sharder.h"
 
 // For ops/side_by_side.py.
 extern "C" void T2tCountGraphs(int change) { t2t::side_by_side += change; }
-extern "C" void T2tKeepStockOpsHere() { tensorflow::SetPerThreadMaxParallelism(1); }
