@@ -26,8 +26,8 @@ EXTRAS = {
         "tokenizers>=0.22,<1",
     ],
     "serve": [
-        "fastapi>=0.115",
         "python-multipart>=0.0.18",
+        "starlette>=0.40",
         "tensorflow-text>=2.21,<2.22",
         "uvicorn>=0.30",
     ],

@@ -44,6 +44,10 @@ def parts(given: argparse.Namespace) -> dict[str, Callable[[Path], object]]:
     def run_of(name: str) -> str:
         return public.prepared(name, models)[0]
 
+    def server(_: Path) -> None:
+        serving.measure(given.run, texts.tokenized()[0], "int8", rounds)
+        serving.measure(run_of(public.T5_SMALL), texts.requests()[0], "int8", rounds)
+
     def quality(_: Path) -> None:
         runs = {x: run_of(x) for x in (public.SMOL, public.BERT, public.T5_SMALL, public.FLAN)}
         costs.measure(texts, given.run, runs, given.precisions)
@@ -62,7 +66,7 @@ def parts(given: argparse.Namespace) -> dict[str, Callable[[Path], object]]:
         "long": lambda _: random_weights.training("long", TRAINING["long"], rounds),
         "tuning": lambda _: random_weights.tuning(rounds),
         "random": lambda x: random_weights.base_size(x, rounds),
-        "server": lambda _: serving.measure(given.run, texts.tokenized()[0], "int8", rounds),
+        "server": server,
         "sums": lambda _: baum_welch(rounds),
         "quality": quality,  # It comes last, since it alone imports TensorFlow here.
     }

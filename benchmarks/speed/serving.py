@@ -74,7 +74,9 @@ def measure(run: str, lines: list[str], precision: str, count: int) -> None:
         finally:
             server.terminate()
     file_seconds, seconds = map(statistics.median, zip(*rounds[1:], strict=True))
-    print(f"\nServing in {precision}\n  From a file: {len(lines) / file_seconds:,.0f} lines/s")
+    print(
+        f"\nServing {run} in {precision}\n  From a file: {len(lines) / file_seconds:,.0f} lines/s"
+    )
     share = f"{file_seconds / seconds:.0%} of that"
     print(f"  {CLIENTS} clients: {len(lines) / seconds:,.0f} lines/s, {share}")
     print(f"  {differing} of {len(rounds) * len(lines):,} replies differ from the file's")

@@ -27,7 +27,7 @@ def main(flags: Command) -> None:
     if flags.port > 65535 or not (flags.max_body_bytes and flags.max_queue and flags.host):
         raise UserError("--port is at most 65535, and no other flag can be 0 or empty.")
     options = DecodeOptions.create(*flags.decode_hparams)  # A mistake does not wait for the model.
-    for module in "fastapi", "uvicorn":
+    for module in "starlette", "uvicorn":
         import_extra(module, "serve")
     from t2t.inference.serving import listening
 

@@ -212,7 +212,7 @@ class Decoding(Limits):
         if not count:
             return iter(())
         graph = trace(options)
-        if 1 < self.lanes(options) <= count:
+        if count > 1 and 1 < self.lanes(options) <= count:
             return side_by_side.results(graph, given)
         return itertools.starmap(graph, given)
 
@@ -313,7 +313,7 @@ class Decoding(Limits):
     def _text(self, ids: list[int], example: Example) -> str:
         decode = self.model.vocabulary_of("targets").decode
         before = list(example.get("targets", ())[-_PROMPT_END:])
-        return decode([*before, *ids])[len(decode(before)) :]
+        return decode([*before, *ids])[len(decode(before)) :] if before else decode(ids)
 
     def _batches(
         self,

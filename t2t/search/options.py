@@ -213,8 +213,10 @@ class DecodeOptions(Group):
 
     def seeded(self) -> "DecodeOptions":
         """With a fresh seed, unless one was given."""
-        seed = secrets.randbelow(2**31) if "seed" in self.unset else self.seed
-        return dataclasses.replace(self, seed=seed, unset=self.unset - {"seed"})
+        return dataclasses.replace(self, seed=self.drawn_seed(), unset=self.unset - {"seed"})
+
+    def drawn_seed(self) -> int:
+        return secrets.randbelow(2**31) if "seed" in self.unset else self.seed
 
     def in_graph(self) -> "DecodeOptions":
         """The same for all the options that one traced search can serve."""

@@ -13,6 +13,7 @@ import signal
 import socket
 import subprocess
 import threading
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
@@ -20,13 +21,15 @@ from google.protobuf import json_format
 from PIL import Image
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 
 import t2t
 from t2t import UserError
 from t2t.inference.runs import Run
-from t2t.inference.serving import routes
-from t2t.inference.serving.batching import Batcher, FullError
+from t2t.inference.serving import exchanges, routes
+from t2t.inference.serving.batching import Batcher, FullError, Inbox
 from t2t.inference.serving.service import Service
 from t2t.search.options import DecodeOptions
 from tests import helpers
@@ -397,6 +400,43 @@ def test_the_batcher_joins_jobs_bounds_its_queue_and_keeps_faults_apart():
     assert [job.result() for job in (first, *jobs)] == [[1], [3, 2], [2], [1]]
 
 
+def test_results_that_end_together_wake_the_loop_once(monkeypatch):
+    async def run():
+        inbox, futures, loop = Inbox(), [Future() for _ in range(4)], asyncio.get_running_loop()
+        wakings, wake = [], loop.call_soon_threadsafe
+        monkeypatch.setattr(loop, "call_soon_threadsafe", lambda f: wakings.append(wake(f)))
+        tasks = [asyncio.create_task(inbox.result(each)) for each in futures]
+        await asyncio.sleep(0)
+        futures[0].set_result([1])
+        futures[1].set_result([2])
+        futures[2].set_exception(KeyError())
+        tasks[1].cancel()  # Its client leaves as the result is on its way.
+        tasks[3].cancel()
+        first, *others = await asyncio.gather(*tasks, return_exceptions=True)
+        assert first == [1] and len(wakings) == 1 and futures[3].cancelled()
+        assert [*map(type, others)] == [asyncio.CancelledError, KeyError, asyncio.CancelledError]
+
+    asyncio.run(run())
+
+
+@pytest.mark.parametrize(("size", "arrives"), [(10, False), (2**20, True)])
+def test_a_body_has_more_time_for_what_has_arrived(size, arrives, monkeypatch):
+    monkeypatch.setattr(exchanges, "_BODY_SECONDS", 0.05)
+    pauses = [0.2, 0]
+
+    async def receive():
+        if pause := pauses.pop():
+            await asyncio.sleep(pause)
+        return {"type": "http.request", "body": bytes(size), "more_body": bool(pauses)}
+
+    reading = exchanges.body_of(Request({"type": "http", "headers": []}, receive), 2**21, "")
+    if arrives:
+        assert asyncio.run(reading) == bytes(2 * size)
+    else:
+        with pytest.raises(HTTPException, match="did not arrive"):
+            asyncio.run(reading)
+
+
 def test_a_model_of_media_takes_a_files_contents_and_never_a_path(tmp_path):
     model = helpers.make_model(
         "layer_sizes=[1],filter_sizes=[4,4],crop_height=0,crop_width=0,crop_padding=0",
@@ -412,7 +452,8 @@ def test_a_model_of_media_takes_a_files_contents_and_never_a_path(tmp_path):
     with Service(Run(model, 1, "any_1"), [], 4) as service:
         inputs = [service.input(data, options) for data in (path.read_bytes(), array.getvalue())]
         found = [
-            [(x.text, x.score) for x in row] for row in service.submit(inputs, options).result()
+            [(x.text, x.score) for x in row]
+            for row in asyncio.run(service.results(inputs, options))
         ]
         assert found == helpers.candidates(model, [str(path)] * 2, options)
         for given, message in (str(path), "Send its contents"), (b"text", "the image: it is not"):

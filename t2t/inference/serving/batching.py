@@ -1,5 +1,6 @@
 """Gathers the inputs of concurrent requests, so that a thread can work on many at once."""
 
+import asyncio
 import collections
 import dataclasses
 import threading
@@ -125,3 +126,35 @@ class Batcher:
             return
         for job in jobs:
             job.future.set_result([next(results) for _ in job.items])
+
+
+class Inbox:
+    """Hands futures' results to an event loop. Waking that costs as much as a request does, so
+    those that end together share one waking."""
+
+    def __init__(self) -> None:
+        self._ended: collections.deque[asyncio.Future[None]] = collections.deque()
+        self._is_waking = False
+
+    async def result(self, future: Future[list[Any]]) -> list[Any]:
+        ended = asyncio.get_running_loop().create_future()
+        future.add_done_callback(lambda _: self._post(ended))
+        try:
+            await ended
+        finally:
+            future.cancel()
+        return future.result()
+
+    def _post(self, ended: asyncio.Future[None]) -> None:
+        if ended.cancelled():  # Its loop may have closed.
+            return
+        self._ended.append(ended)
+        if not self._is_waking:
+            self._is_waking = True
+            ended.get_loop().call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._is_waking = False
+        while self._ended:
+            if not (ended := self._ended.popleft()).cancelled():
+                ended.set_result(None)

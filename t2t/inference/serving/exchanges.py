@@ -7,10 +7,9 @@ import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any
 
-from fastapi import Request, Response
-from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
 
 from t2t.errors import UserError
 from t2t.inference.serving.batching import FullError
@@ -74,15 +73,22 @@ def working(has_parameters: bool) -> Iterator[None]:
 
 async def unless_gone(request: Request, work: Coroutine[Any, Any, Any]) -> Any:
     """Cancels the work if its client leaves. With the body read, only that can be received."""
-    task, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    own = asyncio.current_task()
+    assert own
+
+    async def watch() -> None:
+        await request.receive()
+        own.cancel()
+
+    watcher = asyncio.create_task(watch())
     try:
-        await asyncio.wait([task, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if task.done():
-            return task.result()
-        raise HTTPException(408, "The client has gone.")
+        return await work
+    except asyncio.CancelledError:
+        if watcher.done() and not own.uncancel():
+            raise HTTPException(408, "The client has gone.") from None
+        raise
     finally:
-        task.cancel()
-        leaving.cancel()
+        watcher.cancel()
 
 
 async def body_of(request: Request, limit: int, hint: str) -> bytes:
@@ -90,14 +96,15 @@ async def body_of(request: Request, limit: int, hint: str) -> bytes:
     too_large = HTTPException(413, message)
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
-    body = bytearray()
+    body, deadline = bytearray(), asyncio.get_running_loop().time() + _BODY_SECONDS
     try:
-        async with asyncio.timeout(_BODY_SECONDS) as clock:
+        async with asyncio.timeout_at(deadline) as clock:
             async for chunk in request.stream():
                 body += chunk
-                clock.reschedule((clock.when() or 0) + len(chunk) / _BYTES_A_SECOND)
                 if len(body) > limit:
                     raise too_large
+                if len(body) > _BYTES_A_SECOND:
+                    clock.reschedule(deadline + len(body) / _BYTES_A_SECOND)
     except (TimeoutError, ClientDisconnect):
         message = f"The body did not arrive whole within {_BODY_SECONDS} s."
         raise HTTPException(408, message, {"Connection": "close"}) from None

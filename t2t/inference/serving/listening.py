@@ -54,6 +54,7 @@ def serve(app: Any, listener: socket.socket) -> None:
         log_config=None,
         log_level="error",
         access_log=False,
+        proxy_headers=False,
         server_header=False,
         timeout_graceful_shutdown=_FINISHING_SECONDS,
     )

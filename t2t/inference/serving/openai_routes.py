@@ -8,8 +8,10 @@ import time
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 
 from t2t.inference.serving import exchanges, openai_requests, transcriptions
 from t2t.inference.serving.openai_requests import CHAT, COMPLETIONS, EMBEDDINGS, Asked
@@ -27,7 +29,7 @@ def failure(error: HTTPException) -> dict[str, Any]:
     return {"error": {"message": error.detail, "type": kind, **named}}
 
 
-def add_routes(app: FastAPI, service: Service, name: str, max_body_bytes: int) -> None:
+def add_routes(app: Starlette, service: Service, name: str, max_body_bytes: int) -> None:
     listed = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "t2t"}
 
     async def models(request: Request) -> Response:
@@ -59,7 +61,7 @@ def add_routes(app: FastAPI, service: Service, name: str, max_body_bytes: int) -
 
 
 async def _embeddings(service: Service, asked: Asked) -> dict[str, Any]:
-    found = await asyncio.wrap_future(service.submit(asked.inputs, asked.options, "embed"))
+    found = await service.results(asked.inputs, asked.options, "embed")
     data, is_packed = [], asked.given.get("encoding_format") == "base64"
     for index, [output] in enumerate(found):
         values = output.values.astype("<f4")
@@ -90,7 +92,7 @@ class _Completion:
         inputs, options = self._asked.inputs, self._asked.options
         found: list[list[Output]] = [[] for _ in inputs]
         if self._writes:
-            found = await asyncio.wrap_future(self._service.submit(inputs, options))
+            found = await self._service.results(inputs, options)
         outputs = [self._best(index, each) for index, each in enumerate(found)]
         choices = []
         for index, output in enumerate(outputs):

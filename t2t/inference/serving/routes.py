@@ -9,8 +9,10 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 
 from t2t.errors import excerpt
 from t2t.inference.serving import exchanges, openai_routes, page_words, protocol
@@ -25,8 +27,7 @@ _QUICK_BYTES = 2**13
 _MODEL = re.compile(r"([^/:]+)(?:/versions/([^/:]+))?(|/metadata|:predict)")
 
 
-def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+def make_app(service: Service, name: str, max_body_bytes: int) -> Starlette:
     version, options = service.run.step, service.options
     lists = options.return_beams or options.write_beam_scores
     n_best_signatures = protocol.SIGNATURES[not lists :]
@@ -34,8 +35,7 @@ def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
     limit_of_text *= not service.reader.takes_files
     template = Path(__file__).with_name("page.html").read_text("utf-8")
 
-    @app.exception_handler(HTTPException)
-    async def refusal(request: Request, error: HTTPException) -> Response:
+    async def refusal(request: Request, error: Any) -> Response:
         is_openai = request.url.path in openai_routes.PATHS
         shown = openai_routes.failure(error) if is_openai else _failure(error)
         return as_json(shown, error.status_code, error.headers)
@@ -110,11 +110,13 @@ def make_app(service: Service, name: str, max_body_bytes: int) -> FastAPI:
         if query.streams:
             return await exchanges.as_events(events(), _failure)
         with exchanges.working(bool(query.parameters)):
-            return as_json(reply(await asyncio.wrap_future(service.submit(inputs, own))))
+            return as_json(reply(await service.results(inputs, own)))
 
+    app = Starlette(exception_handlers={HTTPException: refusal})
+    app.router.redirect_slashes = False
+    app.add_route("/v1/models/{rest:path}", model, ["GET", "POST"])
     app.add_route("/", page)
     openai_routes.add_routes(app, service, name, max_body_bytes)
-    app.add_route("/v1/models/{rest:path}", model, ["GET", "POST"])
     return app
 
 

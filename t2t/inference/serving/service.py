@@ -1,11 +1,9 @@
 """A run behind a queue: what the server checks of each request, and how it decodes them."""
 
-import asyncio
 import dataclasses
 import functools
 import tempfile
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +11,7 @@ from t2t.data_generators.vocabularies import utf8
 from t2t.errors import BadFileError, UserError, excerpt, unknown_name
 from t2t.inference.input_reader import InputReader
 from t2t.inference.runs import Run, model_of
-from t2t.inference.serving.batching import Batcher, FullError
+from t2t.inference.serving.batching import Batcher, FullError, Inbox
 from t2t.models.decoding import Decoding, Output
 from t2t.models.limits import LONGEST_BY_DEFAULT
 from t2t.search.base import KEYS_A_SEED
@@ -53,8 +51,10 @@ class Service:
         decoding = decoding_for(run.model, functools.partial(model_of, None))
         self.decoding, self.options = decoding, DecodeOptions.create(*decode_hparams)
         self.reader = InputReader(run.model, self.decoding)
-        for is_n_best in False, True:
-            self.decoding.prepare(self.options_for({}, is_n_best))
+        self._usual = [dataclasses.replace(self.options, return_beams=x) for x in (False, True)]
+        for each in self._usual:
+            self.decoding.prepare(each)
+        self._inbox = Inbox()
         self._streams = 0
         # A transcriber has tools that only one thread may use.
         threads = decoding.lanes(self.options) if type(decoding) is Decoding else 1
@@ -70,11 +70,11 @@ class Service:
         self.batcher.close()
 
     def options_for(self, parameters: Mapping[str, Any], is_n_best: bool) -> DecodeOptions:
+        if not parameters:
+            return self._usual[is_n_best]
         for name in parameters.keys() - set(PARAMETERS):
             raise unknown_name("name in parameters", name, PARAMETERS)
-        options = self.options
-        if parameters:
-            options = DecodeOptions.create(*self._decode_hparams, values=parameters)
+        options = DecodeOptions.create(*self._decode_hparams, values=parameters)
         for name in parameters.keys() & _BOUNDED.keys():
             most = max(_BOUNDED[name], getattr(self.options, name) or 0)
             if name != "beam_size":
@@ -111,18 +111,17 @@ class Service:
             warnings.append(f"Only its {'start' if reader.has_inputs else 'end'} was read.")
         return Input(example, warnings)
 
-    def submit(
+    async def results(
         self, inputs: Sequence[Input], options: DecodeOptions, method: str = "decode"
-    ) -> Future[list[list[Output]]]:
+    ) -> list[list[Output]]:
         """Requests that differ only in their seeds are decoded, or embedded, together."""
-        seed = (options := options.seeded()).seed
-        kind = method, dataclasses.replace(options, seed=0)
-        items = [(each.example, seed * KEYS_A_SEED + index) for index, each in enumerate(inputs)]
-        return self.batcher.submit(kind, items)
+        first = options.drawn_seed() * KEYS_A_SEED
+        items = [(each.example, first + index) for index, each in enumerate(inputs)]
+        return await self._inbox.result(self.batcher.submit((method, _unseeded(options)), items))
 
     async def call(self, function: Callable[[], Any]) -> Any:
         """Only the batcher's threads use the model."""
-        return (await asyncio.wrap_future(self.batcher.call(function)))[0]
+        return (await self._inbox.result(self.batcher.call(function)))[0]
 
     async def stream(
         self, given: Input, options: DecodeOptions, index: int = 0
@@ -155,6 +154,11 @@ class Service:
     def _decode(self, kind: tuple[str, DecodeOptions], items: list[tuple[Any, int]]) -> list[Any]:
         examples, keys = zip(*items, strict=True) if items else ((), ())
         return getattr(self.decoding, kind[0])(examples, kind[1], keys)
+
+
+@functools.lru_cache(64)
+def _unseeded(options: DecodeOptions) -> DecodeOptions:
+    return dataclasses.replace(options.seeded(), seed=0)
 
 
 def _next_or_result(pieces: Generator[str, None, Any]) -> Any:

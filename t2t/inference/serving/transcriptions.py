@@ -6,10 +6,11 @@ import dataclasses
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
-from fastapi import Request, Response
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+from starlette.responses import Response
 
 from t2t.errors import UserError, choose, excerpt, unknown_name
 from t2t.inference.serving import exchanges
