@@ -280,7 +280,12 @@ class Plain:
         kernel = tf.transpose(kernel, [1, 2, 0, 3, 4])
         kernel = tf.reshape(kernel, [height, width, seen.shape[4], -1])
         padding = [[0, 0], *([n // 2, (n - 1) // 2] for n in (height, width)), [0, 0]]
-        return conv2d(tf.reshape(seen, [-1, *seen.shape[2:]]), kernel, others, padding)
+        seen = tf.reshape(seen, [-1, *seen.shape[2:]])
+        if seen.dtype == tf.bfloat16:
+            # Given the padding, TensorFlow would take the gradients without oneDNN. They would then
+            # be summed in bfloat16, and take twenty times as long.
+            return conv2d(tf.pad(seen, padding), kernel, others, "VALID")
+        return conv2d(seen, kernel, others, padding)
 
     def _convolved_by_product(self, x: tf.Tensor, kernel: tf.Tensor, strides: Sizes) -> tf.Tensor:
         seen = tf.concat(self.shifted(x, kernel.shape[:3], strides), 4)

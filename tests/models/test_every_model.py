@@ -21,7 +21,7 @@ from t2t.inference.runs import Run
 from t2t.layers.module import Context
 from t2t.models.abilities import Classifies, Codes, ScoresFrames, Steps
 from t2t.models.decoding import Decoding
-from t2t.models.model import checked_outputs, has_bounded_state, is_searched
+from t2t.models.model import checked_outputs, has_bounded_state, is_ours, is_searched
 from t2t.models.prediction import predict
 from t2t.models.transformer_ae import TransformerAE
 from t2t.search.base import SearchRequest
@@ -324,8 +324,10 @@ def test_bfloat16_gives_the_gradients_of_float32_on_a_large_batch(model, twins, 
     exact, halved = (gradients_of(model, batch, each) for each in (tf.float32, tf.bfloat16))
     floor = 0.001 * max(map(tf.norm, exact.values()))
     errors = {k: float(tf.norm(halved[k] - x) / (tf.norm(x) + floor)) for k, x in exact.items()}
-    # Rounding sends a few of an autoencoder's patches to another code.
-    assert max(errors.values()) < (0.25 if isinstance(model, Codes) else 0.06), errors
+    # Rounding sends a few of an autoencoder's patches to another code. The example's cosines are
+    # multiplied by ten, and their rounding with them, which gives 0.04 to 0.07 at any batch size.
+    most = 0.25 if isinstance(model, Codes) else 0.06 if is_ours(model) else 0.1
+    assert max(errors.values()) < most, errors
 
 
 def test_the_kernels_match_their_twins(model, monkeypatch):

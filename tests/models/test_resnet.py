@@ -7,6 +7,8 @@ import pytest
 import tensorflow as tf
 
 from t2t import UserError, registry
+from t2t.backend import primitives
+from t2t.dims import Dim
 from t2t.distribute.layouts import Layout
 from t2t.distribute.planning import Plan
 from t2t.features import Padded
@@ -29,6 +31,20 @@ def test_a_convolution_is_tensorflows_in_three_dimensions(window, strides, where
     padded = np.pad(x, [(0, 0), *((n // 2, (n - 1) // 2) for n in window), (0, 0)])
     expected = tf.nn.conv3d(padded, layer.kernel, [1, *strides, 1], "VALID")
     np.testing.assert_allclose(layer(tf.constant(x), Context(**where)), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("strides", [(1, 1, 1), (1, 2, 2)])
+def test_a_convolutions_gradients_in_bfloat16_are_rounded_only_once(strides):
+    given = [tf.cast(normal(*x) + 1, tf.bfloat16) for x in ([32, 1, 16, 16, 8], [1, 3, 3, 8, 16])]
+
+    def gradients(dtype):
+        with tf.GradientTape() as tape:
+            tape.watch(sides := [tf.cast(each, dtype) for each in given])
+            y = primitives.convolve(*sides, strides, Dim("outputs", 16))
+        return [tf.cast(each, tf.float32) for each in tape.gradient(y, sides)]
+
+    for found, exact in zip(gradients(tf.bfloat16), gradients(tf.float32), strict=True):
+        np.testing.assert_allclose(found, exact, rtol=2**-8)
 
 
 @pytest.mark.parametrize(
