@@ -36,22 +36,27 @@ def total(b, segment_scores):
     return np.logaddexp.reduce([-np.inf, *(score for score, _ in paths(b, segment_scores))])
 
 
-@pytest.mark.parametrize("by_state", [False, True])
-def test_baum_welch_and_viterbi_match_brute_force(by_state, monkeypatch):
-    if by_state:  # All edges into a state have one emission, which has code of its own.
-        own = AUTOMATON._replace(emissions=np.asarray(AUTOMATON.targets) // 2 * 2)
-        monkeypatch.setitem(globals(), "AUTOMATON", own)
+@pytest.mark.parametrize("kind", ["any", "by state", "chain"])
+def test_baum_welch_and_viterbi_match_brute_force(kind, monkeypatch):
+    """Chains have code of their own, and so do others whose states each have one emission."""
+    own = AUTOMATON
+    if kind == "chain":
+        ends = np.sort([own.sources, own.targets], 0)
+        own = own._replace(sources=ends[0], targets=ends[1])
+    if kind != "any":
+        own = own._replace(emissions=np.asarray(own.targets) // 2 * 2)
+    monkeypatch.setitem(globals(), "AUTOMATON", own)
     scores = spoiled(2 * normal(5, 4, 3) + 5, FRAMES)
     totals, posteriors = ops.forward_backward(scores, FRAMES, AUTOMATON)
     best, emissions = ops.viterbi(scores, FRAMES, AUTOMATON)
     np.testing.assert_allclose(totals, [total(b, scores[b, :, None]) for b in range(5)], rtol=1e-6)
-    assert totals[3] == best[3] == -np.inf and not (
-        posteriors[3].numpy().any() or emissions[3].numpy().any()
-    )
+    has_path = np.isfinite(totals)
+    assert has_path.sum() >= 3 and not has_path[3] and (best[~has_path] == -np.inf).numpy().all()
+    assert not (posteriors[~has_path].numpy().any() or emissions[~has_path].numpy().any())
     [d_total] = gradients(lambda x: 2 * ops.forward_backward(x, FRAMES, AUTOMATON)[0], scores)
     [d_best] = gradients(lambda x: ops.viterbi(x, FRAMES, AUTOMATON)[0], scores)
     np.testing.assert_array_equal(d_total, 2 * posteriors)
-    for b in 0, 1, 2, 4:
+    for b in np.flatnonzero(has_path):
         [slopes] = finite_differences(lambda x, b=b: total(b, x[:, None]), np.nan_to_num(scores[b]))
         np.testing.assert_allclose(posteriors[b], slopes, atol=1e-5)
         score, steps = max(paths(b, scores[b, :, None]))
@@ -119,8 +124,9 @@ def test_the_lowest_edge_wins_a_tie():
     assert [winner([1, 1], [2, 1]), winner([1, 0], [2, 1]), winner([0, 1], [1, 2])] == [2, 2, 1]
 
 
+@pytest.mark.parametrize("is_chain", [True, False])
 @pytest.mark.parametrize(("blank", "label_loop"), [(0, True), (0, False), (-1, True)])
-def test_the_ctc_automaton_gives_the_ctc_loss(blank, label_loop):
+def test_the_ctc_automaton_gives_the_ctc_loss(blank, label_loop, is_chain):
     labels, counts, frames = (
         np.random.default_rng(0).integers(1, 4, [4, 50]),
         [50, 7, 0, 0],
@@ -130,6 +136,12 @@ def test_the_ctc_automaton_gives_the_ctc_loss(blank, label_loop):
     automaton = ops.ctc_automaton(
         spoiled(labels, counts, -1), counts, blank, label_loop, num_classes=5
     )
+    if not is_chain:  # Its states are numbered backwards.
+        last = automaton.final_weights.shape[1] - 1
+        automaton = automaton._replace(
+            **{name: last - getattr(automaton, name) for name in ("sources", "targets", "start")},
+            final_weights=automaton.final_weights[:, ::-1],
+        )
     totals, posteriors = ops.forward_backward(scores, frames, automaton)
 
     def loss(x):

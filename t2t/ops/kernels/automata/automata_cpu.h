@@ -69,7 +69,10 @@ float BaumWelch(const Automaton& automaton, Steps steps, Wide* scratch, float* p
 inline float BaumWelchOnCpu(const Automaton& automaton, Wide* scratch, float* posteriors) {
   const std::vector<int> emissions = EmissionsOfStates(automaton);
   if (emissions.empty()) return BaumWelch(automaton, PlainSteps(automaton), scratch, posteriors);
-  return BaumWelch(automaton, LayeredSteps(automaton, emissions), scratch, posteriors);
+  if (Diagonals::Suit(automaton)) {
+    return BaumWelch(automaton, LayeredSteps<Diagonals>(automaton, emissions), scratch, posteriors);
+  }
+  return BaumWelch(automaton, LayeredSteps<Layers>(automaton, emissions), scratch, posteriors);
 }
 
 inline float ViterbiOnCpu(const Automaton& automaton, double* scratch, int64_t* emissions) {
