@@ -22,12 +22,6 @@ _ON_REQUEST = "long", "tuning", "random"
 _OF_A_RUN = "run", "server"
 
 
-def small(tmp_dir: str, folder: Path, rounds: int) -> None:
-    theirs = random_weights.training("small", TRAINING["small"], rounds)
-    ours = commands.trainer(tmp_dir, folder)
-    print(f"  t2t-trainer on Multi30k: {ours:,.0f} tokens/s, {ours / theirs:.2f} times that peer")
-
-
 def baum_welch(rounds: int) -> None:
     both = [turns.Contender(f"t2t {x}", "sums:loss_and_gradient", [x]) for x in (False, True)]
     ctc, general = turns.race(both, rounds).values()
@@ -61,7 +55,9 @@ def parts(given: argparse.Namespace) -> dict[str, Callable[[Path], object]]:
         "flan": lambda _: real_weights.t5(public.FLAN, texts, models, rounds),
         "smol": lambda _: real_weights.smol(texts, models, rounds),
         "bert": lambda _: real_weights.bert(texts, models, rounds),
-        "small": lambda x: small(given.tmp_dir, x, rounds),
+        "small": lambda x: random_weights.training(
+            "small", TRAINING["small"], rounds, commands.trainers(given.tmp_dir, x)
+        ),
         "base": lambda _: random_weights.training("base", TRAINING["base"], rounds),
         "long": lambda _: random_weights.training("long", TRAINING["long"], rounds),
         "tuning": lambda _: random_weights.tuning(rounds),

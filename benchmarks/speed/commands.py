@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.speed.sizes import SMALL
+from benchmarks.speed.turns import Contender, Entry
 
 _IMPORTS = {
     "import tensorflow": "import gc; gc.disable(); import tensorflow; print()",
@@ -58,29 +59,32 @@ def start_up(run: str, line: str, folder: Path, rounds: int) -> None:
         print(f"  {name:<34}{seconds:5.2f} s, {shares}")
 
 
-def trainer(tmp_dir: str, folder: Path) -> float:
-    """Target tokens a second on Multi30k, padding not counted, between a short run and a longer."""
-    sizes = (
-        f"num_hidden_layers={SMALL.layers},hidden_size={SMALL.hidden},filter_size={SMALL.filter},"
-        f"num_heads={SMALL.heads},batch_size={SMALL.batch * SMALL.length}"
-    )
+def trainers(tmp_dir: str, folder: Path) -> list[Contender]:
+    """A short run and a longer one on Multi30k, whose data is made here."""
     data = "--problem=translate_ende_multi30k", f"--data_dir={folder / 'data'}"
     subprocess.run(
         command("datagen", *data, f"--tmp_dir={tmp_dir}"), check=True, capture_output=True
     )
-    flags = (
-        *data,
-        "--hparams_set=transformer_base",
-        f"--hparams={sizes}",
-        "--local_eval_frequency=0",
+    return [
+        Contender(f"t2t-trainer, {n} steps", "commands:trainer", [data, n, str(folder / "run")])
+        for n in _STEPS
+    ]
+
+
+def trainer(data: list[str], steps: int, run: str) -> Entry:
+    """It tells the target tokens of a run, padding not counted."""
+    sizes = (
+        f"num_hidden_layers={SMALL.layers},hidden_size={SMALL.hidden},filter_size={SMALL.filter},"
+        f"num_heads={SMALL.heads},batch_size={SMALL.batch * SMALL.length}"
     )
-    seconds, tokens = [], []
-    for steps in _STEPS:
-        own = f"--train_steps={steps}", f"--output_dir={folder / 'run'}"
-        started = time.perf_counter()
-        subprocess.run(command("trainer", *flags, *own), check=True, capture_output=True)
-        seconds.append(time.perf_counter() - started)
-        counts = re.findall(r'"tokens": (\d+)', (folder / "run/metrics.jsonl").read_text())
-        tokens.append(sum(map(int, counts)))
-        shutil.rmtree(folder / "run")
-    return (tokens[1] - tokens[0]) / (seconds[1] - seconds[0])
+    flags = "--hparams_set=transformer_base", f"--hparams={sizes}", "--local_eval_frequency=0"
+    words = command("trainer", *data, *flags, f"--train_steps={steps}", f"--output_dir={run}")
+    facts = {}
+
+    def train() -> None:
+        subprocess.run(words, check=True, capture_output=True)
+        counts = re.findall(r'"tokens": (\d+)', Path(run, "metrics.jsonl").read_text())
+        facts["tokens"] = sum(map(int, counts))
+        shutil.rmtree(run)
+
+    return train, lambda: facts

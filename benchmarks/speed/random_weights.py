@@ -1,6 +1,7 @@
 """The races whose work is a size, and not a text: steps of training, and decoding at base size."""
 
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.speed import decoding, fine_tuning, turns
@@ -24,8 +25,8 @@ def ceilings(rounds: int) -> dict[str, float]:
     return best
 
 
-def training(name: str, size: Size, rounds: int) -> float:
-    """Returns PyTorch's tokens a second."""
+def training(name: str, size: Size, rounds: int, trainers: Sequence[Contender] = ()) -> None:
+    """`trainers` are a short run and a longer one, whose difference is compared too."""
     # Where the processor has no bfloat16, PyTorch emulates it, many times slower.
     best = "bfloat16" if runtime.cpu_has_bfloat16() else "float32"
     settings = {("float32", "eager, tuned malloc")}
@@ -39,12 +40,21 @@ def training(name: str, size: Size, rounds: int) -> float:
         contenders += [
             Contender(title, "training:torch", arguments, TUNED_MALLOC if malloc else {})
         ]
-    results = turns.race(contenders, rounds)
+    results = turns.race([*contenders, *trainers], rounds)
+    runs = [results.pop(each.name) for each in trainers]
     if len({each.facts["weights"] for each in results.values()}) > 1:
         raise RuntimeError("The contenders train models of different sizes.")
     tokens = size.batch * size.length
     peer = turns.report(f"Training, {name}: {size}", results, tokens)
-    return tokens / statistics.median(results[peer].seconds)
+    if runs:
+        short, long = runs
+        more = long.facts["tokens"] - short.facts["tokens"]
+        ours = [more / (a - b) for a, b in zip(long.seconds, short.seconds, strict=True)]
+        ratios = [a * b / tokens for a, b in zip(ours, results[peer].seconds, strict=True)]
+        speed, seconds = statistics.median(ours), statistics.median(results[peer].seconds)
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f} by round"
+        share = f"{speed * seconds / tokens:.2f} times that peer ({spread})"
+        print(f"  t2t-trainer on Multi30k: {speed:,.0f} tokens/s, {share}")
 
 
 def tuning(rounds: int) -> None:
