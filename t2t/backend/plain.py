@@ -365,14 +365,14 @@ def as_stores(x: KeysValues, first: Any = 0) -> KeysValues:
 
 def conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Any, padding: Any) -> tf.Tensor:
     """Like `tf.nn.conv2d`, with every sum in float32."""
-    return _widely(lambda a, b: tf.nn.conv2d(a, b, strides, padding), x, kernel)
+    return widely(lambda a, b: tf.nn.conv2d(a, b, strides, padding), x, kernel)
 
 
 def _product(x: tf.Tensor, matrix: tf.Tensor, transposed: bool) -> tf.Tensor:
-    return _widely(lambda a, b: tf.matmul(a, b, transpose_b=transposed), x, matrix)
+    return widely(lambda a, b: tf.matmul(a, b, transpose_b=transposed), x, matrix)
 
 
-def _widely(multiply: Callable, x: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+def widely(multiply: Callable, x: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     """With no bfloat16 in hardware, TensorFlow would cut results, or sum them in bfloat16."""
     if x.dtype != tf.bfloat16 or runtime.bfloat16_is_faster() or is_under_xla():
         return multiply(x, weights)

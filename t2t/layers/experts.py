@@ -1,12 +1,13 @@
 """A mixture of experts with top-2 routing (Shazeer et al., 2017; Lepikhin et al., 2021)."""
 
 import math
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
 from t2t.backend import primitives
-from t2t.backend.plain import one_hot
+from t2t.backend.plain import one_hot, widely
 from t2t.dims import BATCH, Dim
 from t2t.layers.dense import Dense
 from t2t.layers.dropout import dropout
@@ -90,9 +91,9 @@ class MixtureOfExperts(Module):
         seats = one_hot(tf.cast(queue, tf.int32), places) * chosen[..., None]  # [b, t, e, p]
         outer, place = (self.experts, BATCH, _PLACES), primitives.place
         y = place(tf.einsum("btep,bth->ebph", tf.cast(seats, x.dtype), x), [*outer, self.hidden])
-        y = tf.einsum("ebph,ehf->ebpf", y, tf.cast(self.widen, x.dtype))
+        y = widely(partial(tf.einsum, "ebph,ehf->ebpf"), y, tf.cast(self.widen, x.dtype))
         y = dropout(tf.nn.relu(place(y, [*outer, self.inner])), self.dropout_rate, context)
-        y = tf.einsum("ebpf,efh->ebph", y, tf.cast(self.narrow, x.dtype))
+        y = widely(partial(tf.einsum, "ebpf,efh->ebph"), y, tf.cast(self.narrow, x.dtype))
         weights = tf.cast(seats * gates[..., None], x.dtype)
         return tf.einsum("btep,ebph->bth", weights, place(y, [*outer, self.hidden]))
 
@@ -105,7 +106,8 @@ class MixtureOfExperts(Module):
             tf.unstack(gates, axis=1), *map(tf.unstack, weights), strict=True
         ):
             indices.append(own := tf.where(gate > 0)[:, 0])
-            y = tf.matmul(tf.nn.relu(tf.matmul(tf.gather(rows, own), widen)), narrow)
+            y = tf.nn.relu(widely(tf.matmul, tf.gather(rows, own), widen))
+            y = widely(tf.matmul, y, narrow)
             outputs.append(y * tf.cast(tf.gather(gate, own), x.dtype)[:, None])
         y = tf.math.unsorted_segment_sum(
             tf.concat(outputs, 0), tf.concat(indices, 0), tf.shape(rows)[0]

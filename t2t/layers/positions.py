@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from t2t import dims
 from t2t.backend import primitives
-from t2t.backend.plain import distances
+from t2t.backend.plain import distances, widely
 from t2t.dims import Dim
 from t2t.layers.module import Context, Module, glorot, normal
 
@@ -169,15 +169,17 @@ class RelativePositions(AttentionPositions):
         self.values = self.param("values", [distances, head], glorot())
 
     def adjust_logits(self, logits: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
-        vectors, queries = self._vectors(self.keys, logits), queries * queries.shape[-1] ** -0.5
-        return logits + dims.dot((queries, (*self._OUTER, self.head)), vectors, self.head).tensor
+        queries *= queries.shape[-1] ** -0.5
+        return logits + self._dot(queries, self._vectors(self.keys, logits), self.head)
 
     def adjust_output(self, output: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        vectors = self._vectors(self.values, weights)
-        return output + dims.dot((weights, (*self._OUTER, self._KEY)), vectors, self._KEY).tensor
+        return output + self._dot(weights, self._vectors(self.values, weights), self._KEY)
 
-    def _vectors(self, table: tf.Variable, logits: tf.Tensor) -> dims.Named:
+    def _dot(self, x: tf.Tensor, vectors: tf.Tensor, along: Dim) -> tf.Tensor:
+        own, theirs = (*self._OUTER, along), (self._QUERY, self._KEY, self.head)
+        return widely(lambda a, b: dims.dot((a, own), (b, theirs), along).tensor, x, vectors)
+
+    def _vectors(self, table: tf.Variable, logits: tf.Tensor) -> tf.Tensor:
         reach = self.max_distance
         rows = distances(tf.shape(logits)[2], tf.shape(logits)[3], reach) + reach
-        vectors = tf.cast(primitives.rows(table, rows), logits.dtype)
-        return dims.Named(vectors, (self._QUERY, self._KEY, self.head))
+        return tf.cast(primitives.rows(table, rows), logits.dtype)

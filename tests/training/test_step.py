@@ -66,6 +66,7 @@ def test_with_ops_int16_gradients_are_far_closer_than_that(whole, more, monkeypa
 )
 def test_auto_takes_the_fastest_precision(flags, name, monkeypatch):
     monkeypatch.delenv("T2T_OPS_TWINS", raising=False)
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
     monkeypatch.setattr(runtime, "processor", lambda: flags)
     monkeypatch.setattr(runtime, "cpu_has_bfloat16", runtime.cpu_has_bfloat16.__wrapped__)
     assert precision_of(HParams(precision="auto"), has_kernels=True) == name
