@@ -280,12 +280,7 @@ class Plain:
         kernel = tf.transpose(kernel, [1, 2, 0, 3, 4])
         kernel = tf.reshape(kernel, [height, width, seen.shape[4], -1])
         padding = [[0, 0], *([n // 2, (n - 1) // 2] for n in (height, width)), [0, 0]]
-        seen = tf.reshape(seen, [-1, *seen.shape[2:]])
-        if seen.dtype == tf.bfloat16:
-            # Given the padding, TensorFlow would take the gradients without oneDNN. They would then
-            # be summed in bfloat16, and take twenty times as long.
-            return conv2d(tf.pad(seen, padding), kernel, others, "VALID")
-        return conv2d(seen, kernel, others, padding)
+        return conv2d(tf.reshape(seen, [-1, *seen.shape[2:]]), kernel, others, padding)
 
     def _convolved_by_product(self, x: tf.Tensor, kernel: tf.Tensor, strides: Sizes) -> tf.Tensor:
         seen = tf.concat(self.shifted(x, kernel.shape[:3], strides), 4)
@@ -365,6 +360,10 @@ def as_stores(x: KeysValues, first: Any = 0) -> KeysValues:
 
 def conv2d(x: tf.Tensor, kernel: tf.Tensor, strides: Any, padding: Any) -> tf.Tensor:
     """Like `tf.nn.conv2d`, with every sum in float32."""
+    if x.dtype == tf.bfloat16 and not isinstance(padding, str):
+        # Given the padding's sizes, TensorFlow would take the gradients without oneDNN. They would
+        # then be summed in bfloat16, and take twenty times as long.
+        x, padding = tf.pad(x, padding), "VALID"
     return widely(lambda a, b: tf.nn.conv2d(a, b, strides, padding), x, kernel)
 
 

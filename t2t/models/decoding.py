@@ -212,6 +212,7 @@ class Decoding(Limits):
         if not count:
             return iter(())
         graph = trace(options)
+        # `lanes` is slow to ask TensorFlow, and the server comes here with each batch.
         if count > 1 and 1 < self.lanes(options) <= count:
             return side_by_side.results(graph, given)
         return itertools.starmap(graph, given)
@@ -313,7 +314,7 @@ class Decoding(Limits):
     def _text(self, ids: list[int], example: Example) -> str:
         decode = self.model.vocabulary_of("targets").decode
         before = list(example.get("targets", ())[-_PROMPT_END:])
-        return decode([*before, *ids])[len(decode(before)) :] if before else decode(ids)
+        return decode([*before, *ids])[len(decode(before)) :]
 
     def _batches(
         self,
